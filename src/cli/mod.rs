@@ -1,0 +1,6 @@
+//! The command line.
+
+/// Runs the `standfast` program with this process's arguments.
+pub fn main() -> std::process::ExitCode {
+    std::process::ExitCode::FAILURE
+}

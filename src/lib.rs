@@ -1,0 +1,16 @@
+//! A Redis proxy with Sentinel built in. This crate is a program: its library exposes only the
+//! entry point. `docs/architecture.md` explains how the modules fit together.
+
+mod admin;
+mod cli;
+mod config;
+mod engine;
+mod metrics;
+mod net;
+mod proxy;
+mod resp;
+mod route;
+mod sentinel;
+mod status;
+
+pub use cli::main;

@@ -1,0 +1,126 @@
+//! Where traffic goes now: the one thing that the control plane and the data plane share.
+//!
+//! Routes travel from the engine to the workers, and hints travel back.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arc_swap::ArcSwap;
+use tokio::sync::{Notify, watch};
+
+use crate::config::Address;
+
+/// One Redis process. A restart at the same address is another node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Node {
+    pub address: Address,
+    /// Checked on every new backend connection, before any client's request goes out on it.
+    pub run_id: String,
+}
+
+/// Why requests must wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Hold {
+    /// No master has been confirmed yet.
+    Unconfirmed,
+    /// The master has not answered at all. One that is busy with a script is still served, so
+    /// that `SCRIPT KILL` reaches it.
+    Unreachable,
+    /// The other voters may have replaced the master without our knowing.
+    Fenced,
+    /// The master came back without its history.
+    Restarted,
+}
+
+impl fmt::Display for Hold {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Unconfirmed => "no master is confirmed",
+            Self::Unreachable => "the master does not answer",
+            Self::Fenced => "this proxy is cut off from the other voters",
+            Self::Restarted => "the master restarted without its data",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Target {
+    Serve(Node),
+    /// Nothing is sent to the master and none of its replies is delivered. Connections stay open
+    /// for `hold_timeout`, so a hold that ends with the same node costs no request.
+    Hold(Hold),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Route {
+    pub target: Target,
+    /// The previous master still answers, as in a switchover. Requests in flight there are given
+    /// time to be refused and sent again, instead of being declared in doubt at once.
+    pub previous_answers: bool,
+    /// Healthy replicas that are fresh enough to serve reads.
+    pub readers: Vec<Node>,
+    /// The replicas whose acknowledgement makes a write durable, as the master lists them.
+    pub acknowledgers: Vec<Address>,
+}
+
+impl Route {
+    pub fn new(target: Target) -> Self {
+        Self {
+            target,
+            previous_answers: false,
+            readers: Vec::new(),
+            acknowledgers: Vec::new(),
+        }
+    }
+}
+
+/// The current route of every master, by name.
+#[derive(Default)]
+pub(crate) struct Routes {
+    current: ArcSwap<HashMap<String, Arc<Route>>>,
+    changed: watch::Sender<()>,
+    hinted: Mutex<BTreeSet<String>>,
+    hint_arrived: Notify,
+}
+
+impl Routes {
+    /// A master that has no route yet is held.
+    pub fn get(&self, master: &str) -> Arc<Route> {
+        let published = self.current.load().get(master).cloned();
+        published.unwrap_or_else(|| Arc::new(Route::new(Target::Hold(Hold::Unconfirmed))))
+    }
+
+    /// Replaces a master's route and wakes the workers, unless nothing changed.
+    pub fn publish(&self, master: &str, route: Route) {
+        if *self.get(master) == route {
+            return;
+        }
+        let route = Arc::new(route);
+        self.current.rcu(|current| {
+            let mut next = HashMap::clone(current);
+            next.insert(master.to_owned(), Arc::clone(&route));
+            next
+        });
+        self.changed.send_replace(());
+    }
+
+    /// Fires after each change to any route.
+    pub fn subscribe(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
+    }
+
+    /// Asks the engine to probe a master now: a connection broke, or the node refused a request
+    /// or is not the process that the route names. A hint is never a verdict.
+    pub fn hint(&self, master: &str) {
+        let mut hinted = self.hinted.lock().unwrap_or_else(PoisonError::into_inner);
+        hinted.insert(master.to_owned());
+        self.hint_arrived.notify_one();
+    }
+
+    /// Waits for hints, and returns the masters that they name. Cancel safe.
+    pub async fn hints(&self) -> BTreeSet<String> {
+        self.hint_arrived.notified().await;
+        std::mem::take(&mut self.hinted.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}

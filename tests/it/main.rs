@@ -1,0 +1,9 @@
+//! Tests of the real binary against real Redis processes, in one executable to link only once.
+
+mod chaos;
+mod clients;
+mod libraries;
+mod operations;
+mod rig;
+mod sentinel;
+mod voters;
