@@ -1,1 +1,229 @@
-//! What the control plane shows of itself.
+//! What the control plane shows of itself: a snapshot, and the stream of events.
+//!
+//! The snapshot is replaced before the events that explain a change are sent, and before a request
+//! that caused it is answered. Ages are milliseconds, as of the moment the snapshot was taken.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arc_swap::ArcSwap;
+use serde::{Deserialize, Serialize};
+use tokio::sync::broadcast;
+
+use crate::config::Address;
+
+/// How many events are kept for newcomers, and how far a subscriber may lag.
+const EVENTS_MAX: usize = 1024;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Status {
+    /// Forty hex digits.
+    pub id: String,
+    /// An observer follows the voters and has no vote.
+    pub observer: bool,
+    pub current_epoch: u64,
+    /// When the snapshot was taken.
+    pub unix_ms: u64,
+    /// How often this process stood still for long enough to distrust what it knew.
+    pub stalls: u64,
+    pub masters: Vec<MasterStatus>,
+}
+
+impl Status {
+    pub fn master(&self, name: &str) -> Option<&MasterStatus> {
+        self.masters.iter().find(|master| master.name == name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct MasterStatus {
+    pub name: String,
+    /// The node that the highest known config epoch names.
+    pub node: NodeStatus,
+    pub config_epoch: u64,
+    /// Why clients' requests are waiting, if they are.
+    pub hold: Option<String>,
+    pub odown_ms: Option<u64>,
+    /// The failover that this voter is running, if any.
+    pub failover: Option<FailoverStatus>,
+    /// This voter's latest vote.
+    pub vote: Vote,
+    /// All known voters, dead ones and this one included.
+    pub voters: usize,
+    /// Those of them that answer.
+    pub voters_usable: usize,
+    /// The quorum or a majority of `voters`, whichever is more.
+    pub votes_needed: usize,
+    pub replicas: Vec<NodeStatus>,
+    pub peers: Vec<PeerStatus>,
+    pub settings: SettingsStatus,
+    /// What an operator should mend, one sentence each.
+    pub problems: Vec<String>,
+    /// Fields that end the `SENTINEL MASTER` record. Other standfast voters rely on them.
+    #[serde(skip)]
+    pub extra_fields: Vec<(&'static str, String)>,
+}
+
+/// The settings in force, `SENTINEL SET` included.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SettingsStatus {
+    pub quorum: usize,
+    pub down_after_ms: u64,
+    pub crash_after_ms: u64,
+    pub failover_timeout_ms: u64,
+    pub parallel_syncs: usize,
+    pub fence: bool,
+    /// How many replicas must have a write before it is acknowledged; 0 with async durability.
+    pub min_acks: usize,
+}
+
+/// The health of the link to a node or a peer.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LinkStatus {
+    pub connected: bool,
+    pub pending_commands: usize,
+    /// Age of the oldest unanswered probe; 0 if there is none.
+    pub last_ping_sent_ms: u64,
+    pub last_ok_ping_reply_ms: u64,
+    pub last_ping_reply_ms: u64,
+    pub sdown_ms: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum NodeRole {
+    Master,
+    Replica,
+}
+
+/// A Redis node, as its latest INFO described it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct NodeStatus {
+    pub address: Address,
+    /// Empty until the node has answered INFO.
+    pub run_id: String,
+    pub link: LinkStatus,
+    pub info_refresh_ms: Option<u64>,
+    pub role_reported: NodeRole,
+    pub role_reported_ms: u64,
+    /// The master that a replica says it has.
+    pub follows: Option<Address>,
+    pub master_link_up: bool,
+    pub master_link_down_ms: u64,
+    pub priority: u32,
+    pub offset: u64,
+    /// How far a replica's acknowledgements trail the master, by the master's own account.
+    pub lag_bytes: Option<u64>,
+    /// False with `replica-announced no`: `SENTINEL REPLICAS` leaves such a replica out.
+    pub announced: bool,
+    /// Why this replica could not be promoted now.
+    pub ineligible: Option<String>,
+    /// Its part in this voter's failover, as Sentinel's flag: `promoted` or `reconf_*`.
+    pub failover_flag: Option<String>,
+    /// The text of the latest INFO, for `SENTINEL INFO-CACHE`.
+    #[serde(skip)]
+    pub info: Option<Arc<str>>,
+}
+
+/// Another voter.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PeerStatus {
+    pub id: String,
+    pub address: Address,
+    pub link: LinkStatus,
+    pub last_hello_ms: u64,
+    /// It has lately said that the master is down.
+    pub master_down: bool,
+    /// It has lately named the same master and config epoch as this process.
+    pub confirms: bool,
+    /// Whether it is standfast or a stock Sentinel, once it has answered.
+    pub standfast: Option<bool>,
+    pub vote: Vote,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Vote {
+    /// `None` before the first vote, and where only the epoch was kept.
+    pub leader: Option<String>,
+    pub epoch: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct FailoverStatus {
+    /// Sentinel's `failover-state`, such as `wait_promotion`.
+    pub state: String,
+    pub epoch: u64,
+    /// An operator asked for it.
+    pub forced: bool,
+    /// The master is alive and hands over without loss.
+    pub switchover: bool,
+    pub target: Option<Address>,
+    pub elapsed_ms: u64,
+}
+
+/// Something that happened, in Sentinel's words.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Event {
+    /// Counts from 1 in each process.
+    pub sequence: u64,
+    pub unix_ms: u64,
+    /// The pub/sub channel, such as `+switch-master`.
+    pub name: String,
+    /// The pub/sub message.
+    pub payload: String,
+    /// The reason, where the payload has no room for it, as for an aborted failover.
+    pub detail: Option<String>,
+    /// The master that it concerns.
+    pub master: Option<String>,
+    /// Sentinel logs it as a warning, and so passes it to the notification script.
+    pub warning: bool,
+}
+
+/// Where the control plane posts its status, for any thread to read.
+pub(crate) struct StatusBoard {
+    status: ArcSwap<Status>,
+    recent: Mutex<VecDeque<Arc<Event>>>,
+    stream: broadcast::Sender<Arc<Event>>,
+}
+
+impl Default for StatusBoard {
+    fn default() -> Self {
+        Self {
+            status: ArcSwap::default(),
+            recent: Mutex::default(),
+            stream: broadcast::Sender::new(EVENTS_MAX),
+        }
+    }
+}
+
+impl StatusBoard {
+    pub fn status(&self) -> Arc<Status> {
+        self.status.load_full()
+    }
+
+    /// The latest events, oldest first.
+    pub fn recent_events(&self) -> Vec<Arc<Event>> {
+        let recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        recent.iter().cloned().collect()
+    }
+
+    /// Events from now on. A subscriber that falls far behind is told how many it missed.
+    pub fn subscribe(&self) -> broadcast::Receiver<Arc<Event>> {
+        self.stream.subscribe()
+    }
+
+    pub fn publish(&self, status: Status) {
+        self.status.store(Arc::new(status));
+    }
+
+    pub fn announce(&self, event: Event) {
+        let event = Arc::new(event);
+        let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        if recent.len() == EVENTS_MAX {
+            recent.pop_front();
+        }
+        recent.push_back(Arc::clone(&event));
+        // Sending fails only when nobody is subscribed.
+        self.stream.send(event).ok();
+    }
+}

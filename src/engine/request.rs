@@ -1,0 +1,115 @@
+//! What peers and operators ask of the engine, and how it answers.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Address;
+use crate::status::Vote;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Request {
+    /// `SENTINEL is-master-down-by-addr`. Without a candidate it asks for no vote.
+    IsMasterDown {
+        address: Address,
+        epoch: u64,
+        candidate: Option<String>,
+    },
+    /// The message of a `PUBLISH __sentinel__:hello`.
+    Hello(Vec<u8>),
+    /// `SENTINEL FAILOVER`: a switchover if the master answers, else a forced failover. It is
+    /// answered at once, and ends with `+switch-master` or a `-failover-abort-*` event.
+    Failover {
+        master: String,
+        to: Option<Address>,
+    },
+    Monitor {
+        master: String,
+        address: Address,
+        quorum: usize,
+    },
+    /// All of the settings take effect, or none.
+    Set {
+        master: String,
+        settings: Vec<Setting>,
+    },
+    Remove {
+        master: String,
+    },
+    /// `SENTINEL RESET`, for one of the masters that its pattern matches.
+    Reset {
+        master: String,
+    },
+    /// Drops a voter, named by id or address, from every master.
+    Forget {
+        voter: String,
+    },
+    /// `SENTINEL FLUSHCONFIG`: writes the state file again.
+    Flush,
+    /// Puts an event that arose outside the engine, such as `-script-error`, on the stream.
+    Announce {
+        name: &'static str,
+        payload: String,
+    },
+}
+
+/// What `SENTINEL SET` can change.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Setting {
+    Quorum(usize),
+    DownAfter(Duration),
+    CrashAfter(Duration),
+    FailoverTimeout(Duration),
+    ParallelSyncs(usize),
+    AuthUser(String),
+    AuthPass(Password),
+}
+
+/// A password given at run time. It is kept in the state file and shown nowhere.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Password(pub String);
+
+impl fmt::Debug for Password {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Password(..)")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Answer {
+    Done,
+    /// To `IsMasterDown`.
+    Opinion {
+        down: bool,
+        vote: Vote,
+    },
+}
+
+/// Each message is a complete Redis error, code included.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("ERR No such master with that name")]
+    NoSuchMaster,
+    #[error("ERR Duplicate master name.")]
+    DuplicateMaster,
+    #[error("ERR No such voter")]
+    NoSuchVoter,
+    #[error("INPROG Failover already in progress")]
+    InProgress,
+    #[error("NOGOODSLAVE No suitable replica to promote")]
+    NoGoodReplica,
+    /// The replica that the operator named cannot take over.
+    #[error("NOGOODSLAVE {0}")]
+    BadTarget(String),
+    #[error("NOQUORUM Not enough voters answer to authorize a switchover")]
+    NoQuorum,
+    #[error("ERR This is an observer: ask a voter")]
+    Observer,
+    #[error("ERR The state file cannot be written")]
+    NotSaved,
+    #[error("ERR Shutting down")]
+    ShuttingDown,
+    #[error("ERR {0}")]
+    Invalid(String),
+}
