@@ -1,9 +1,190 @@
-//! Configuration.
+//! Turns `proxy.toml`, or flags, into one validated [`Config`].
 
-#[derive(
-    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
-)]
-pub(crate) struct Address {
-    host: String,
-    port: u16,
+mod address;
+mod error;
+mod file;
+mod node_url;
+mod scalar;
+mod secret;
+#[cfg(test)]
+mod tests;
+mod tls;
+mod validate;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use address::{Address, Listen};
+pub(crate) use error::Error;
+pub(crate) use file::{parse, read};
+pub(crate) use secret::{Credentials, Secret};
+pub(crate) use tls::{ClientTls, Identity, PeerTls, ServerTls};
+
+pub(crate) const REDIS_PORT: u16 = 6379;
+pub(crate) const SENTINEL_PORT: u16 = 26379;
+pub(crate) const ADMIN_PORT: u16 = 9379;
+
+/// Everything that one process is told. Paths are already joined to the file's directory, and
+/// secrets already read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Config {
+    pub state_dir: PathBuf,
+    pub workers: usize,
+    pub clients_max: usize,
+    pub shutdown_timeout: Duration,
+    pub sentinel: SentinelConfig,
+    pub admin: AdminConfig,
+    pub masters: Vec<MasterConfig>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            state_dir: "state".into(),
+            workers: 1,
+            clients_max: 50_000,
+            shutdown_timeout: Duration::from_secs(10),
+            sentinel: SentinelConfig::default(),
+            admin: AdminConfig::default(),
+            masters: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct SentinelConfig {
+    pub role: Role,
+    pub listen: SocketAddr,
+    /// Where peers reach this voter, if not at `listen`.
+    pub announce: Option<Address>,
+    /// If not empty, only these may vote. The list may include this voter.
+    pub peers: Vec<Address>,
+    /// Demanded on the Sentinel port, and presented to peers.
+    pub credentials: Option<Credentials>,
+    pub allow_unauthenticated: bool,
+    pub tls: Option<PeerTls>,
+}
+
+impl Default for SentinelConfig {
+    fn default() -> Self {
+        Self {
+            role: Role::Voter,
+            listen: (Ipv4Addr::LOCALHOST, SENTINEL_PORT).into(),
+            announce: None,
+            peers: Vec::new(),
+            credentials: None,
+            allow_unauthenticated: false,
+            tls: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct AdminConfig {
+    pub listen: Listen,
+}
+
+impl Default for AdminConfig {
+    fn default() -> Self {
+        Self {
+            listen: Listen::loopback(ADMIN_PORT),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct MasterConfig {
+    pub name: String,
+    pub listen: Listen,
+    pub replica_listen: Option<Listen>,
+    /// Any known nodes. The rest are discovered.
+    pub nodes: Vec<Address>,
+    pub quorum: usize,
+    pub down_after: Duration,
+    /// How long a master may refuse connections before it counts as down.
+    pub crash_after: Duration,
+    pub failover_timeout: Duration,
+    pub hold_timeout: Duration,
+    pub in_doubt: InDoubt,
+    pub connections: Connections,
+    pub durability: Durability,
+    pub min_acks: usize,
+    pub ack_timeout: Duration,
+    pub fence: bool,
+    pub parallel_syncs: usize,
+    /// The proxy's own, never lent to a client.
+    pub credentials: Option<Credentials>,
+    pub notification_script: Option<PathBuf>,
+    pub reconfig_script: Option<PathBuf>,
+    /// Towards nodes.
+    pub tls: Option<ClientTls>,
+    /// Towards apps, on `listen` and `replica_listen`.
+    pub listen_tls: Option<ServerTls>,
+}
+
+impl MasterConfig {
+    pub const NAME: &str = "mymaster";
+    pub const DOWN_AFTER: Duration = Duration::from_secs(5);
+
+    /// The defaults, several of which follow from `down_after`.
+    pub fn new(name: impl Into<String>, nodes: Vec<Address>, down_after: Duration) -> Self {
+        Self {
+            name: name.into(),
+            listen: Listen::loopback(REDIS_PORT),
+            replica_listen: None,
+            nodes,
+            quorum: 2,
+            down_after,
+            crash_after: down_after,
+            failover_timeout: Duration::from_secs(30),
+            hold_timeout: down_after.saturating_add(Duration::from_secs(5)),
+            in_doubt: InDoubt::Error,
+            connections: Connections::Shared,
+            durability: Durability::Async,
+            min_acks: 1,
+            ack_timeout: down_after,
+            fence: true,
+            parallel_syncs: 1,
+            credentials: None,
+            notification_script: None,
+            reconfig_script: None,
+            tls: None,
+            listen_tls: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Role {
+    Voter,
+    /// Follows the voters, and never says hello or votes.
+    Observer,
+}
+
+/// What a client gets for a write whose outcome is unknown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum InDoubt {
+    Error,
+    Close,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Connections {
+    Shared,
+    /// Every client has a backend connection of its own.
+    Dedicated,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Durability {
+    Async,
+    /// A write's reply waits until `min_acks` replicas have it.
+    Replicated,
 }

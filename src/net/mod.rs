@@ -1,1 +1,13 @@
-//! The `net` module.
+//! Sockets: listening, connecting, TLS and name resolution.
+
+mod connector;
+mod listener;
+mod resolver;
+mod stream;
+mod tls;
+
+pub(crate) use connector::Connector;
+pub(crate) use listener::{Acceptor, Incoming, Listener};
+pub(crate) use resolver::resolve;
+pub(crate) use stream::Stream;
+pub(crate) use tls::ServerCertificates;

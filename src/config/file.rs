@@ -1,0 +1,210 @@
+//! `proxy.toml` as it is written, and the step from there to a [`Config`].
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::error::{Error, Invalid};
+use super::node_url::NodeUrl;
+use super::scalar::{Scalar, or};
+use super::secret::CredentialKeys;
+use super::tls::{ClientTable, PeerTable, ServerTable};
+use super::{
+    Address, AdminConfig, ClientTls, Config, Connections, Credentials, Durability, InDoubt, Listen,
+    MasterConfig, Role, Secret, SentinelConfig,
+};
+
+const FILE_BYTES_MAX: u64 = 4 << 20;
+
+/// The text of a configuration or password file, without its byte-order mark.
+pub(crate) fn read(path: &Path) -> Result<String, Error> {
+    let text = File::open(path)
+        .and_then(|file| io::read_to_string(file.take(FILE_BYTES_MAX + 1)))
+        .map_err(|error| Error::new(path, None, error))?;
+    if text.len() as u64 > FILE_BYTES_MAX {
+        return Err(Error::new(path, None, "the file is larger than 4 MiB"));
+    }
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// `path` names the file in errors, and its directory is where relative paths start.
+pub(crate) fn parse(path: &Path, text: &str) -> Result<Config, Error> {
+    let document: Document =
+        toml::from_str(text).map_err(|error| Error::from_toml(path, text, &error))?;
+    let config = document.resolve(path.parent().unwrap_or(path));
+    config.map_err(|invalid| Error::from_invalid(path, text, &invalid))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Document {
+    pub state_dir: Option<PathBuf>,
+    pub workers: Option<Scalar<usize>>,
+    pub clients_max: Option<Scalar<usize>>,
+    pub shutdown_timeout: Option<Scalar<Duration>>,
+    pub sentinel: SentinelTable,
+    pub admin: AdminTable,
+    pub master: Vec<MasterTable>,
+}
+
+impl Document {
+    pub fn resolve(self, directory: &Path) -> Result<Config, Invalid> {
+        let defaults = Config::default();
+        let sentinel = self.sentinel.resolve(directory);
+        let masters = self.master.into_iter().enumerate().map(|(index, table)| {
+            let master = table.resolve(directory);
+            master.map_err(|invalid| invalid.in_master(index))
+        });
+        let config = Config {
+            state_dir: directory.join(self.state_dir.unwrap_or(defaults.state_dir)),
+            workers: or(self.workers, defaults.workers),
+            clients_max: or(self.clients_max, defaults.clients_max),
+            shutdown_timeout: or(self.shutdown_timeout, defaults.shutdown_timeout),
+            sentinel: sentinel.map_err(|invalid| invalid.in_table("sentinel"))?,
+            admin: AdminConfig {
+                listen: or(self.admin.listen, defaults.admin.listen).within(directory),
+            },
+            masters: masters.collect::<Result<_, _>>()?,
+        };
+        config.validate()?;
+        Ok(config)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table, [admin]")]
+pub(super) struct AdminTable {
+    pub listen: Option<Scalar<Listen>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table, [sentinel]")]
+pub(super) struct SentinelTable {
+    role: Option<Role>,
+    listen: Option<Scalar<Listen>>,
+    announce: Option<Scalar<Address>>,
+    peers: Vec<Scalar<Address>>,
+    username: Option<String>,
+    password: Option<Secret>,
+    password_file: Option<PathBuf>,
+    password_env: Option<String>,
+    allow_unauthenticated: Option<Scalar<bool>>,
+    tls: Option<PeerTable>,
+}
+
+impl SentinelTable {
+    fn resolve(self, directory: &Path) -> Result<SentinelConfig, Invalid> {
+        let defaults = SentinelConfig::default();
+        let Listen::Tcp(listen) = or(self.listen, Listen::Tcp(defaults.listen)) else {
+            return Err(Invalid::new("listen", "peers need a TCP address"));
+        };
+        let credentials = CredentialKeys {
+            username: self.username,
+            password: self.password,
+            password_file: self.password_file,
+            password_env: self.password_env,
+        };
+        Ok(SentinelConfig {
+            role: self.role.unwrap_or(defaults.role),
+            listen,
+            announce: self.announce.map(|announce| announce.0),
+            peers: self.peers.into_iter().map(|peer| peer.0).collect(),
+            credentials: credentials.resolve(directory)?,
+            allow_unauthenticated: or(self.allow_unauthenticated, defaults.allow_unauthenticated),
+            tls: self.tls.map(|tls| tls.resolve(directory)),
+        })
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table, [[master]]")]
+pub(super) struct MasterTable {
+    name: Option<String>,
+    listen: Option<Scalar<Listen>>,
+    replica_listen: Option<Scalar<Listen>>,
+    nodes: Vec<Scalar<NodeUrl>>,
+    quorum: Option<Scalar<usize>>,
+    down_after: Option<Scalar<Duration>>,
+    crash_after: Option<Scalar<Duration>>,
+    failover_timeout: Option<Scalar<Duration>>,
+    hold_timeout: Option<Scalar<Duration>>,
+    in_doubt: Option<InDoubt>,
+    connections: Option<Connections>,
+    durability: Option<Durability>,
+    min_acks: Option<Scalar<usize>>,
+    ack_timeout: Option<Scalar<Duration>>,
+    fence: Option<Scalar<bool>>,
+    parallel_syncs: Option<Scalar<usize>>,
+    username: Option<String>,
+    password: Option<Secret>,
+    password_file: Option<PathBuf>,
+    password_env: Option<String>,
+    notification_script: Option<PathBuf>,
+    reconfig_script: Option<PathBuf>,
+    tls: Option<ClientTable>,
+    listen_tls: Option<ServerTable>,
+}
+
+impl MasterTable {
+    fn resolve(self, directory: &Path) -> Result<MasterConfig, Invalid> {
+        let urls: Vec<NodeUrl> = self.nodes.into_iter().map(|node| node.0).collect();
+        let credentials = CredentialKeys {
+            username: self.username,
+            password: self.password,
+            password_file: self.password_file,
+            password_env: self.password_env,
+        };
+        let tls = self.tls.map(|tls| tls.resolve(directory)).transpose();
+        let defaults = MasterConfig::new(
+            self.name.as_deref().unwrap_or(MasterConfig::NAME),
+            urls.iter().map(|url| url.address.clone()).collect(),
+            or(self.down_after, MasterConfig::DOWN_AFTER),
+        );
+        Ok(MasterConfig {
+            listen: or(self.listen, defaults.listen).within(directory),
+            replica_listen: self.replica_listen.map(|listen| listen.0.within(directory)),
+            quorum: or(self.quorum, defaults.quorum),
+            crash_after: or(self.crash_after, defaults.crash_after),
+            failover_timeout: or(self.failover_timeout, defaults.failover_timeout),
+            hold_timeout: or(self.hold_timeout, defaults.hold_timeout),
+            in_doubt: self.in_doubt.unwrap_or(defaults.in_doubt),
+            connections: self.connections.unwrap_or(defaults.connections),
+            durability: self.durability.unwrap_or(defaults.durability),
+            min_acks: or(self.min_acks, defaults.min_acks),
+            ack_timeout: or(self.ack_timeout, defaults.ack_timeout),
+            fence: or(self.fence, defaults.fence),
+            parallel_syncs: or(self.parallel_syncs, defaults.parallel_syncs),
+            credentials: one_login(credentials.resolve(directory)?, &urls)?,
+            notification_script: self.notification_script.map(|path| directory.join(path)),
+            reconfig_script: self.reconfig_script.map(|path| directory.join(path)),
+            tls: one_transport(tls.map_err(|invalid| invalid.in_table("tls"))?, &urls)?,
+            listen_tls: self.listen_tls.map(|tls| tls.resolve(directory)),
+            ..defaults
+        })
+    }
+}
+
+/// Any node can become the master, and most are discovered, so all share one login.
+fn one_login(keys: Option<Credentials>, urls: &[NodeUrl]) -> Result<Option<Credentials>, Invalid> {
+    let in_urls = urls.iter().filter_map(|url| url.credentials.clone());
+    let mut logins = keys.into_iter().chain(in_urls);
+    let first = logins.next();
+    if logins.any(|login| Some(login) != first) {
+        let cause = "all nodes of a master take the same credentials, but these differ";
+        return Err(Invalid::new("nodes", cause));
+    }
+    Ok(first)
+}
+
+fn one_transport(table: Option<ClientTls>, urls: &[NodeUrl]) -> Result<Option<ClientTls>, Invalid> {
+    let any_says = |tls| urls.iter().any(|url| url.tls == Some(tls));
+    let tls = table.or_else(|| any_says(true).then(ClientTls::default));
+    if tls.is_some() && any_says(false) {
+        let cause = "redis:// means no TLS, but this master uses TLS: write rediss://";
+        return Err(Invalid::new("nodes", cause));
+    }
+    Ok(tls)
+}

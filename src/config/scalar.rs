@@ -1,0 +1,69 @@
+//! Single values as people write them. Templates quote everything, so `"2"` is as good as `2`.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, de};
+
+use super::{Address, Listen, SENTINEL_PORT};
+
+/// A value that is read from the text of a TOML string, number or boolean.
+pub(super) struct Scalar<T>(pub T);
+
+pub(super) trait FromText: Sized {
+    fn from_text(text: &str) -> Result<Self, String>;
+}
+
+impl<'de, T: FromText> Deserialize<'de> for Scalar<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let parsed = match toml::Value::deserialize(deserializer)? {
+            toml::Value::String(text) => T::from_text(text.trim()),
+            toml::Value::Array(_) | toml::Value::Table(_) => Err("expected one value".into()),
+            other => T::from_text(&other.to_string()),
+        };
+        parsed.map(Self).map_err(de::Error::custom)
+    }
+}
+
+/// Replaces a default with what was written, if anything was.
+pub(super) fn or<T>(written: Option<Scalar<T>>, default: T) -> T {
+    written.map_or(default, |scalar| scalar.0)
+}
+
+impl FromText for usize {
+    fn from_text(text: &str) -> Result<Self, String> {
+        text.parse()
+            .map_err(|_| format!("expected a whole number, not {text:?}"))
+    }
+}
+
+impl FromText for bool {
+    fn from_text(text: &str) -> Result<Self, String> {
+        text.parse()
+            .map_err(|_| format!("expected true or false, not {text:?}"))
+    }
+}
+
+impl FromText for Duration {
+    fn from_text(text: &str) -> Result<Self, String> {
+        if text.parse::<f64>().is_ok_and(|number| number > 0.0) {
+            return Err(format!(
+                "{text} needs a unit: write \"{text}ms\" or \"{text}s\""
+            ));
+        }
+        humantime::parse_duration(text)
+            .map_err(|_| format!("expected a duration such as \"500ms\" or \"5s\", not {text:?}"))
+    }
+}
+
+impl FromText for Listen {
+    fn from_text(text: &str) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+/// The address of a Sentinel port.
+impl FromText for Address {
+    fn from_text(text: &str) -> Result<Self, String> {
+        Self::parse_or_port(text, SENTINEL_PORT)
+    }
+}

@@ -1,0 +1,76 @@
+//! Opens connections to nodes and peers.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use super::stream::{Stream, tune};
+use super::tls::Certificates;
+use crate::config::{Address, ClientTls};
+
+/// How long one of a name's several addresses may keep the next from being tried.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_millis(250);
+
+/// The default connects without TLS.
+#[derive(Clone, Default)]
+pub(crate) struct Connector {
+    certificates: Option<Arc<Certificates<ClientTls>>>,
+    server_name: Option<ServerName<'static>>,
+}
+
+impl Connector {
+    /// Fails if a certificate file is unusable.
+    pub fn new(tls: Option<&ClientTls>) -> io::Result<Self> {
+        let name = tls.and_then(|tls| tls.server_name.as_deref());
+        Ok(Self {
+            certificates: tls.map(Certificates::load).transpose()?,
+            server_name: name.map(server_name).transpose()?,
+        })
+    }
+
+    /// Has no deadline of its own. A refusal keeps its kind, `ConnectionRefused`, and a failed
+    /// TLS handshake is `InvalidData`.
+    pub async fn connect(&self, address: &Address) -> io::Result<Stream> {
+        let stream = connect_to_any(&super::resolve(address).await?).await?;
+        tune(&stream)?;
+        let Some(certificates) = &self.certificates else {
+            return Ok(Stream::Tcp(stream));
+        };
+        let name = match &self.server_name {
+            Some(name) => name.clone(),
+            None => server_name(address.host())?,
+        };
+        let handshake = TlsConnector::from(certificates.current()).connect(name, stream);
+        Ok(Stream::Tls(Box::new(Box::pin(handshake).await?.into())))
+    }
+}
+
+async fn connect_to_any(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+    let (last, others) = addresses.split_last().ok_or(io::ErrorKind::NotFound)?;
+    for address in others {
+        let attempt = tokio::time::timeout(ATTEMPT_TIMEOUT, connect_to(*address));
+        if let Ok(Ok(stream)) = attempt.await {
+            return Ok(stream);
+        }
+    }
+    connect_to(*last).await
+}
+
+async fn connect_to(address: SocketAddr) -> io::Result<TcpStream> {
+    let stream = TcpStream::connect(address).await?;
+    // Retrying a dead local port, the kernel may pick that very port as ours and join the two.
+    if stream.local_addr()? == address {
+        return Err(io::ErrorKind::ConnectionRefused.into());
+    }
+    Ok(stream)
+}
+
+fn server_name(name: &str) -> io::Result<ServerName<'static>> {
+    ServerName::try_from(name.to_owned())
+        .map_err(|_| io::Error::other(format!("{name:?} is not a valid TLS server name")))
+}

@@ -1,0 +1,190 @@
+//! Listening sockets, bound once and accepted from by any number of threads.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::net::SocketAddr;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use listenfd::ListenFd;
+use socket2::{Domain, SockAddr, Socket, Type};
+use tokio::net::{TcpListener, UnixListener};
+use tokio_rustls::TlsAcceptor;
+
+use super::stream::{Stream, tune};
+use super::tls::ServerCertificates;
+use crate::config::Listen;
+
+/// The kernel lowers this to its own limit.
+const BACKLOG: i32 = 65_535;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// With no descriptors left, accept fails at once and the socket stays readable.
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
+
+/// Needs no runtime. The socket closes once this and all its acceptors are dropped.
+pub(crate) struct Listener {
+    listen: Listen,
+    socket: Socket,
+    tls: Arc<ArcSwapOption<ServerCertificates>>,
+    /// An inherited Unix socket's file belongs to the service manager.
+    inherited: bool,
+}
+
+impl Listener {
+    pub fn bind(listen: &Listen) -> io::Result<Self> {
+        let socket = match listen {
+            Listen::Tcp(address) => bind_tcp(*address),
+            Listen::Unix(path) => bind_unix(path),
+        };
+        let explain = |error: io::Error| {
+            io::Error::new(error.kind(), format!("cannot listen on {listen}: {error}"))
+        };
+        Self::new(listen.clone(), socket.map_err(explain)?, false)
+    }
+
+    /// The sockets that systemd passed to this process. Call before any thread starts, because
+    /// it clears the environment variables that it reads.
+    pub fn inherited() -> io::Result<Vec<Self>> {
+        let mut passed = ListenFd::from_env();
+        let mut listeners = Vec::new();
+        for index in 0..passed.len() {
+            let socket = match passed.take_tcp_listener(index) {
+                Ok(socket) => socket.map(Socket::from),
+                Err(_) => passed.take_unix_listener(index)?.map(Socket::from),
+            };
+            listeners.extend(socket.map(Self::adopt).transpose()?);
+        }
+        Ok(listeners)
+    }
+
+    fn adopt(socket: Socket) -> io::Result<Self> {
+        let address = socket.local_addr()?;
+        let listen = match (address.as_socket(), address.as_pathname()) {
+            (Some(address), _) => Listen::Tcp(address),
+            (_, Some(path)) => Listen::Unix(path.to_owned()),
+            _ => return Err(io::Error::other("an inherited Unix socket has no path")),
+        };
+        Self::new(listen, socket, true)
+    }
+
+    fn new(listen: Listen, socket: Socket, inherited: bool) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        Ok(Self {
+            listen,
+            socket,
+            tls: Arc::default(),
+            inherited,
+        })
+    }
+
+    pub fn address(&self) -> &Listen {
+        &self.listen
+    }
+
+    /// Applies to connections accepted from now on, also by existing acceptors.
+    pub fn set_tls(&self, certificates: Option<Arc<ServerCertificates>>) {
+        self.tls.store(certificates);
+    }
+
+    /// Call inside the runtime that will accept.
+    pub fn acceptor(&self) -> io::Result<Acceptor> {
+        let socket = self.socket.try_clone()?;
+        let socket = match self.listen {
+            Listen::Tcp(_) => Registered::Tcp(TcpListener::from_std(socket.into())?),
+            Listen::Unix(_) => Registered::Unix(UnixListener::from_std(socket.into())?),
+        };
+        let tls = Arc::clone(&self.tls);
+        Ok(Acceptor { socket, tls })
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let (Listen::Unix(path), false) = (&self.listen, self.inherited) {
+            // A file left behind is replaced at the next start.
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+fn bind_tcp(address: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket)
+}
+
+fn bind_unix(path: &Path) -> io::Result<Socket> {
+    if is_abandoned_socket(path) {
+        fs::remove_file(path)?;
+    }
+    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    socket.bind(&SockAddr::unix(path)?)?;
+    // As open as a loopback port. The directory's permissions narrow it.
+    fs::set_permissions(path, Permissions::from_mode(0o666))?;
+    socket.listen(BACKLOG)?;
+    Ok(socket)
+}
+
+fn is_abandoned_socket(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket())
+        && std::os::unix::net::UnixStream::connect(path)
+            .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+}
+
+/// One runtime's handle on a [`Listener`].
+pub(crate) struct Acceptor {
+    socket: Registered,
+    tls: Arc<ArcSwapOption<ServerCertificates>>,
+}
+
+enum Registered {
+    Tcp(TcpListener),
+    Unix(UnixListener),
+}
+
+impl Acceptor {
+    /// Cancel safe. It pauses before it returns an error, so the caller may try again at once.
+    pub async fn accept(&self) -> io::Result<Incoming> {
+        let accepted = match &self.socket {
+            Registered::Tcp(socket) => socket.accept().await.map(|new| Stream::Tcp(new.0)),
+            Registered::Unix(socket) => socket.accept().await.map(|new| Stream::Unix(new.0)),
+        };
+        if accepted.is_err() {
+            tokio::time::sleep(ACCEPT_BACKOFF).await;
+        }
+        Ok(Incoming {
+            stream: accepted?,
+            tls: self.tls.load_full(),
+        })
+    }
+}
+
+/// A connection that has not had its handshake yet.
+pub(crate) struct Incoming {
+    stream: Stream,
+    tls: Option<Arc<ServerCertificates>>,
+}
+
+impl Incoming {
+    /// Call in the connection's own task, so that a slow handshake delays nobody else.
+    pub async fn establish(self) -> io::Result<Stream> {
+        let Stream::Tcp(stream) = self.stream else {
+            return Ok(self.stream);
+        };
+        tune(&stream)?;
+        let Some(certificates) = self.tls else {
+            return Ok(Stream::Tcp(stream));
+        };
+        // Boxed, to keep TLS's state out of every plain client's task.
+        let handshake = Box::pin(async move {
+            let handshake = TlsAcceptor::from(certificates.current()).accept(stream);
+            tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await
+        });
+        Ok(Stream::Tls(Box::new(handshake.await??.into())))
+    }
+}

@@ -1,0 +1,170 @@
+//! rustls configurations that follow their files.
+//!
+//! Each handshake first looks at the files' metadata, which costs far less than the handshake. So
+//! a renewed certificate needs no signal, and connections that are already open stay open.
+
+use std::fmt::Display;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+
+use crate::config::{ClientTls, Identity, ServerTls};
+
+pub(crate) type ServerCertificates = Certificates<ServerTls>;
+
+/// Settings that name files, from which a rustls configuration is built.
+pub(crate) trait Source: Clone {
+    type Built;
+    fn files(&self) -> Vec<&PathBuf>;
+    fn build(&self) -> io::Result<Self::Built>;
+}
+
+pub(crate) struct Certificates<S: Source> {
+    source: S,
+    loaded: Mutex<(Vec<Stamp>, Arc<S::Built>)>,
+}
+
+/// Inode, length and modification time. Kubernetes swaps a symbolic link, which changes the inode.
+type Stamp = Option<(u64, u64, SystemTime)>;
+
+impl<S: Source> Certificates<S> {
+    pub fn load(source: &S) -> io::Result<Arc<Self>> {
+        let loaded = Mutex::new((stamps(source), Arc::new(source.build()?)));
+        let source = source.clone();
+        Ok(Arc::new(Self { source, loaded }))
+    }
+
+    /// Files that are broken, as they are halfway through a renewal, leave the last good ones in use.
+    pub(super) fn current(&self) -> Arc<S::Built> {
+        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        let stamps = stamps(&self.source);
+        if stamps != loaded.0 {
+            loaded.0 = stamps;
+            match self.source.build() {
+                Ok(built) => {
+                    loaded.1 = Arc::new(built);
+                    tracing::info!("reloaded certificates from {:?}", self.source.files());
+                }
+                Err(error) => tracing::warn!("keeping the previous certificates: {error}"),
+            }
+        }
+        Arc::clone(&loaded.1)
+    }
+}
+
+fn stamps(source: &impl Source) -> Vec<Stamp> {
+    let stamp = |path: &PathBuf| {
+        let metadata = path.metadata().ok()?;
+        Some((metadata.ino(), metadata.len(), metadata.modified().ok()?))
+    };
+    source.files().into_iter().map(stamp).collect()
+}
+
+impl Source for ServerTls {
+    type Built = ServerConfig;
+
+    fn files(&self) -> Vec<&PathBuf> {
+        let identity = [&self.identity.cert_file, &self.identity.key_file];
+        identity.into_iter().chain(&self.client_ca_file).collect()
+    }
+
+    fn build(&self) -> io::Result<ServerConfig> {
+        let verifier = match &self.client_ca_file {
+            Some(path) => WebPkiClientVerifier::builder(Arc::new(authorities(path)?))
+                .build()
+                .map_err(|error| unusable(path, error))?,
+            None => WebPkiClientVerifier::no_client_auth(),
+        };
+        let builder = ServerConfig::builder().with_client_cert_verifier(verifier);
+        with_identity(&self.identity, |chain, key| {
+            builder.with_single_cert(chain, key)
+        })
+    }
+}
+
+impl Source for ClientTls {
+    type Built = ClientConfig;
+
+    fn files(&self) -> Vec<&PathBuf> {
+        let identity = self.identity.iter();
+        let identity = identity.flat_map(|identity| [&identity.cert_file, &identity.key_file]);
+        identity.chain(&self.ca_file).collect()
+    }
+
+    fn build(&self) -> io::Result<ClientConfig> {
+        let roots = match &self.ca_file {
+            Some(path) => authorities(path)?,
+            None => system_authorities()?,
+        };
+        let builder = ClientConfig::builder().with_root_certificates(roots);
+        let mut config = match &self.identity {
+            Some(identity) => with_identity(identity, |chain, key| {
+                builder.with_client_auth_cert(chain, key)
+            })?,
+            None => builder.with_no_client_auth(),
+        };
+        // Sessions are cached by name, and nodes that share a name do not share their tickets.
+        config.resumption = rustls::client::Resumption::disabled();
+        Ok(config)
+    }
+}
+
+fn with_identity<T>(
+    identity: &Identity,
+    finish: impl FnOnce(
+        Vec<CertificateDer<'static>>,
+        PrivateKeyDer<'static>,
+    ) -> Result<T, rustls::Error>,
+) -> io::Result<T> {
+    let Identity {
+        cert_file,
+        key_file,
+    } = identity;
+    let chain = certificates(cert_file)?;
+    let pem = std::fs::read(key_file).map_err(|error| unusable(key_file, error))?;
+    // The parser's own message can quote a line of the key.
+    let key = PrivateKeyDer::from_pem_slice(&pem)
+        .map_err(|_| unusable(key_file, "holds no unencrypted PEM private key"))?;
+    finish(chain, key).map_err(|error| {
+        let cause = format!("cannot be used with {}: {error}", key_file.display());
+        unusable(cert_file, cause)
+    })
+}
+
+fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
+    let pem = std::fs::read(path).map_err(|error| unusable(path, error))?;
+    match CertificateDer::pem_slice_iter(&pem).collect::<Result<Vec<_>, _>>() {
+        Ok(chain) if !chain.is_empty() => Ok(chain),
+        _ => Err(unusable(path, "holds no valid PEM certificate")),
+    }
+}
+
+fn authorities(path: &Path) -> io::Result<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    for certificate in certificates(path)? {
+        let added = roots.add(certificate);
+        added.map_err(|error| unusable(path, error))?;
+    }
+    Ok(roots)
+}
+
+fn system_authorities() -> io::Result<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    if roots.is_empty() {
+        let cause = "this system trusts no certificate authority: set ca_file";
+        return Err(io::Error::other(cause));
+    }
+    Ok(roots)
+}
+
+fn unusable(path: &Path, cause: impl Display) -> io::Error {
+    io::Error::other(format!("{}: {cause}", path.display()))
+}
