@@ -1,0 +1,124 @@
+//! A TCP relay that misbehaves on request.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::thread;
+use std::time::Duration;
+
+use super::free_address;
+
+pub struct Relay {
+    pub address: SocketAddr,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    paused: bool,
+    dropping_replies: bool,
+    delay: Duration,
+    stopped: bool,
+    sockets: Vec<TcpStream>,
+}
+
+impl Relay {
+    pub fn start(target: SocketAddr) -> Self {
+        Self::start_at(free_address(), target)
+    }
+
+    pub fn start_at(address: SocketAddr, target: SocketAddr) -> Self {
+        let listener = TcpListener::bind(address).unwrap();
+        let shared = Arc::<Shared>::default();
+        let accepting = Arc::clone(&shared);
+        thread::spawn(move || accept(&listener, target, &accepting));
+        Self { address, shared }
+    }
+
+    /// Holds all bytes in both directions, as a partition does, until `heal`.
+    pub fn pause(&self) {
+        self.shared.state().paused = true;
+    }
+
+    /// Lets requests through and discards what comes back, until `heal`.
+    pub fn drop_replies(&self) {
+        self.shared.state().dropping_replies = true;
+    }
+
+    /// Delays each chunk, in both directions, until `heal`.
+    pub fn delay(&self, delay: Duration) {
+        self.shared.state().delay = delay;
+    }
+
+    /// Closes every open connection. New ones are still accepted.
+    pub fn cut(&self) {
+        for socket in self.shared.state().sockets.drain(..) {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+
+    pub fn heal(&self) {
+        let mut state = self.shared.state();
+        (state.paused, state.dropping_replies, state.delay) = Default::default();
+        self.shared.changed.notify_all();
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.shared.state().stopped = true;
+        self.cut();
+        self.heal();
+        // Wakes the accepting thread.
+        let _ = TcpStream::connect(self.address);
+    }
+}
+
+impl Shared {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+}
+
+fn accept(listener: &TcpListener, target: SocketAddr, shared: &Arc<Shared>) {
+    for client in listener.incoming().flatten() {
+        let mut state = shared.state();
+        if state.stopped {
+            return;
+        }
+        let Ok(server) = TcpStream::connect(target) else {
+            continue;
+        };
+        for (from, to, replies) in [(&client, &server, false), (&server, &client, true)] {
+            let (from, to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+            let shared = Arc::clone(shared);
+            thread::spawn(move || pump(from, to, replies, &shared));
+        }
+        state.sockets.extend([client, server]);
+    }
+}
+
+fn pump(mut from: TcpStream, mut to: TcpStream, replies: bool, shared: &Shared) {
+    let _ = to.set_nodelay(true);
+    let mut buffer = vec![0; 64 * 1024];
+    loop {
+        let length = from.read(&mut buffer).unwrap_or(0);
+        let state = shared
+            .changed
+            .wait_while(shared.state(), |state| state.paused);
+        let (delay, discard) = state
+            .map(|state| (state.delay, replies && state.dropping_replies))
+            .unwrap();
+        thread::sleep(delay);
+        if length == 0 || (!discard && to.write_all(&buffer[..length]).is_err()) {
+            let _ = to.shutdown(Shutdown::Both);
+            return;
+        }
+    }
+}
