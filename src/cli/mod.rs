@@ -1,5 +1,7 @@
 //! The command line.
 
+mod connection;
+
 /// Runs the `standfast` program with this process's arguments.
 pub fn main() -> std::process::ExitCode {
     std::process::ExitCode::FAILURE

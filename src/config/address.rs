@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::error::Invalid;
+
 /// The longest name that DNS can carry.
 const HOST_BYTES_MAX: usize = 253;
 
@@ -133,6 +135,13 @@ pub(crate) enum Listen {
 impl Listen {
     pub fn loopback(port: u16) -> Self {
         Self::Tcp((Ipv4Addr::LOCALHOST, port).into())
+    }
+
+    pub(super) fn for_peers(&self, key: &'static str) -> Result<SocketAddr, Invalid> {
+        match self {
+            Self::Tcp(address) => Ok(*address),
+            Self::Unix(_) => Err(Invalid::new(key, "peers need a TCP address")),
+        }
     }
 
     pub(super) fn within(self, directory: &Path) -> Self {

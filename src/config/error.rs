@@ -27,6 +27,9 @@ impl Error {
         let offset = error.span().map(|span| span.start);
         let key = offset.and_then(|offset| key_at(&document(text)?, offset));
         let cause = match key {
+            Some(key) if key == "master" && error.message().ends_with("a sequence") => {
+                "master: write [[master]], with double brackets".to_owned()
+            }
             Some(key) => format!("{key}: {}", error.message()),
             None => error.message().to_owned(),
         };

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::error::{Error, Invalid};
 use super::node_url::NodeUrl;
-use super::scalar::{Scalar, or};
+use super::scalar::{Scalar, list, or};
 use super::secret::CredentialKeys;
 use super::tls::{ClientTable, PeerTable, ServerTable};
 use super::{
@@ -35,6 +35,7 @@ pub(crate) fn parse(path: &Path, text: &str) -> Result<Config, Error> {
     let document: Document =
         toml::from_str(text).map_err(|error| Error::from_toml(path, text, &error))?;
     let config = document.resolve(path.parent().unwrap_or(path));
+    let config = config.and_then(|config| config.validate().map(|()| config));
     config.map_err(|invalid| Error::from_invalid(path, text, &invalid))
 }
 
@@ -51,6 +52,7 @@ pub(super) struct Document {
 }
 
 impl Document {
+    /// The result is not validated yet.
     pub fn resolve(self, directory: &Path) -> Result<Config, Invalid> {
         let defaults = Config::default();
         let sentinel = self.sentinel.resolve(directory);
@@ -58,7 +60,7 @@ impl Document {
             let master = table.resolve(directory);
             master.map_err(|invalid| invalid.in_master(index))
         });
-        let config = Config {
+        Ok(Config {
             state_dir: directory.join(self.state_dir.unwrap_or(defaults.state_dir)),
             workers: or(self.workers, defaults.workers),
             clients_max: or(self.clients_max, defaults.clients_max),
@@ -68,9 +70,7 @@ impl Document {
                 listen: or(self.admin.listen, defaults.admin.listen).within(directory),
             },
             masters: masters.collect::<Result<_, _>>()?,
-        };
-        config.validate()?;
-        Ok(config)
+        })
     }
 }
 
@@ -83,24 +83,23 @@ pub(super) struct AdminTable {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table, [sentinel]")]
 pub(super) struct SentinelTable {
-    role: Option<Role>,
-    listen: Option<Scalar<Listen>>,
-    announce: Option<Scalar<Address>>,
-    peers: Vec<Scalar<Address>>,
-    username: Option<String>,
-    password: Option<Secret>,
-    password_file: Option<PathBuf>,
-    password_env: Option<String>,
-    allow_unauthenticated: Option<Scalar<bool>>,
-    tls: Option<PeerTable>,
+    pub role: Option<Role>,
+    pub listen: Option<Scalar<Listen>>,
+    pub announce: Option<Scalar<Address>>,
+    #[serde(deserialize_with = "list")]
+    pub peers: Vec<Scalar<Address>>,
+    pub username: Option<String>,
+    pub password: Option<Secret>,
+    pub password_file: Option<PathBuf>,
+    pub password_env: Option<String>,
+    pub allow_unauthenticated: Option<Scalar<bool>>,
+    pub tls: Option<PeerTable>,
 }
 
 impl SentinelTable {
     fn resolve(self, directory: &Path) -> Result<SentinelConfig, Invalid> {
         let defaults = SentinelConfig::default();
-        let Listen::Tcp(listen) = or(self.listen, Listen::Tcp(defaults.listen)) else {
-            return Err(Invalid::new("listen", "peers need a TCP address"));
-        };
+        let listen = or(self.listen, Listen::Tcp(defaults.listen)).for_peers("listen")?;
         let credentials = CredentialKeys {
             username: self.username,
             password: self.password,
@@ -122,30 +121,31 @@ impl SentinelTable {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table, [[master]]")]
 pub(super) struct MasterTable {
-    name: Option<String>,
-    listen: Option<Scalar<Listen>>,
-    replica_listen: Option<Scalar<Listen>>,
-    nodes: Vec<Scalar<NodeUrl>>,
-    quorum: Option<Scalar<usize>>,
-    down_after: Option<Scalar<Duration>>,
-    crash_after: Option<Scalar<Duration>>,
-    failover_timeout: Option<Scalar<Duration>>,
-    hold_timeout: Option<Scalar<Duration>>,
-    in_doubt: Option<InDoubt>,
-    connections: Option<Connections>,
-    durability: Option<Durability>,
-    min_acks: Option<Scalar<usize>>,
-    ack_timeout: Option<Scalar<Duration>>,
-    fence: Option<Scalar<bool>>,
-    parallel_syncs: Option<Scalar<usize>>,
-    username: Option<String>,
-    password: Option<Secret>,
-    password_file: Option<PathBuf>,
-    password_env: Option<String>,
-    notification_script: Option<PathBuf>,
-    reconfig_script: Option<PathBuf>,
-    tls: Option<ClientTable>,
-    listen_tls: Option<ServerTable>,
+    pub name: Option<String>,
+    pub listen: Option<Scalar<Listen>>,
+    pub replica_listen: Option<Scalar<Listen>>,
+    #[serde(deserialize_with = "list")]
+    pub nodes: Vec<Scalar<NodeUrl>>,
+    pub quorum: Option<Scalar<usize>>,
+    pub down_after: Option<Scalar<Duration>>,
+    pub crash_after: Option<Scalar<Duration>>,
+    pub failover_timeout: Option<Scalar<Duration>>,
+    pub hold_timeout: Option<Scalar<Duration>>,
+    pub in_doubt: Option<InDoubt>,
+    pub connections: Option<Connections>,
+    pub durability: Option<Durability>,
+    pub min_acks: Option<Scalar<usize>>,
+    pub ack_timeout: Option<Scalar<Duration>>,
+    pub fence: Option<Scalar<bool>>,
+    pub parallel_syncs: Option<Scalar<usize>>,
+    pub username: Option<String>,
+    pub password: Option<Secret>,
+    pub password_file: Option<PathBuf>,
+    pub password_env: Option<String>,
+    pub notification_script: Option<PathBuf>,
+    pub reconfig_script: Option<PathBuf>,
+    pub tls: Option<ClientTable>,
+    pub listen_tls: Option<ServerTable>,
 }
 
 impl MasterTable {

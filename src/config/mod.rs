@@ -3,6 +3,7 @@
 mod address;
 mod error;
 mod file;
+mod flags;
 mod node_url;
 mod scalar;
 mod secret;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use address::{Address, Listen};
 pub(crate) use error::Error;
 pub(crate) use file::{parse, read};
+pub(crate) use flags::{Flags, LoadError};
 pub(crate) use secret::{Credentials, Secret};
 pub(crate) use tls::{ClientTls, Identity, PeerTls, ServerTls};
 
@@ -157,9 +159,10 @@ impl MasterConfig {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Role {
+    /// Watches the nodes, and takes part in elections.
     Voter,
     /// Follows the voters, and never says hello or votes.
     Observer,

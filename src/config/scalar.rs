@@ -13,15 +13,33 @@ pub(super) trait FromText: Sized {
     fn from_text(text: &str) -> Result<Self, String>;
 }
 
-impl<'de, T: FromText> Deserialize<'de> for Scalar<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let parsed = match toml::Value::deserialize(deserializer)? {
+impl<T: FromText> Scalar<T> {
+    fn from_value(value: toml::Value) -> Result<Self, String> {
+        let parsed = match value {
             toml::Value::String(text) => T::from_text(text.trim()),
             toml::Value::Array(_) | toml::Value::Table(_) => Err("expected one value".into()),
             other => T::from_text(&other.to_string()),
         };
-        parsed.map(Self).map_err(de::Error::custom)
+        parsed.map(Self)
     }
+}
+
+impl<'de, T: FromText> Deserialize<'de> for Scalar<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_value(toml::Value::deserialize(deserializer)?).map_err(de::Error::custom)
+    }
+}
+
+/// A list, or one value that stands for a list of one.
+pub(super) fn list<'de, D: Deserializer<'de>, T: FromText>(
+    deserializer: D,
+) -> Result<Vec<Scalar<T>>, D::Error> {
+    let values = match toml::Value::deserialize(deserializer)? {
+        toml::Value::Array(values) => values,
+        value => vec![value],
+    };
+    let scalars: Result<_, String> = values.into_iter().map(Scalar::from_value).collect();
+    scalars.map_err(de::Error::custom)
 }
 
 /// Replaces a default with what was written, if anything was.

@@ -1,0 +1,116 @@
+//! A command-line tool's connection to a node, a proxy or a Sentinel port.
+
+use std::collections::HashMap;
+use std::io;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::config::{Address, Credentials};
+use crate::net::{Connector, Stream};
+use crate::resp::codec::{self, Decoder, Frame};
+
+/// How long connecting, or one command, may take.
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) struct Connection {
+    stream: Stream,
+    input: BytesMut,
+    decoder: Decoder,
+}
+
+impl Connection {
+    /// Refused credentials are a `PermissionDenied` error.
+    pub async fn open(
+        connector: &Connector,
+        address: &Address,
+        credentials: Option<&Credentials>,
+    ) -> io::Result<Self> {
+        let mut connection = Self {
+            stream: in_time(connector.connect(address)).await?,
+            input: BytesMut::new(),
+            decoder: Decoder::default(),
+        };
+        if let Some(Credentials { username, password }) = credentials {
+            let words = [Some("AUTH"), username.as_deref(), Some(password.expose())];
+            let words: Vec<&str> = words.into_iter().flatten().collect();
+            if let Frame::Error(refusal) = connection.call(&words).await? {
+                // A server that does not know AUTH quotes the arguments back.
+                let refusal = refusal.split(", with args").next().unwrap_or_default();
+                return Err(io::Error::new(io::ErrorKind::PermissionDenied, refusal));
+            }
+        }
+        Ok(connection)
+    }
+
+    /// An error reply is a frame like any other.
+    pub async fn call(&mut self, words: &[&str]) -> io::Result<Frame> {
+        in_time(async {
+            self.send(words).await?;
+            self.read().await
+        })
+        .await
+    }
+
+    /// Like `call`, but an error reply is an error.
+    pub async fn query(&mut self, words: &[&str]) -> io::Result<Frame> {
+        match self.call(words).await? {
+            Frame::Error(error) if error.starts_with("NOAUTH") || error.starts_with("NOPERM") => {
+                Err(io::Error::new(io::ErrorKind::PermissionDenied, &*error))
+            }
+            Frame::Error(error) => Err(io::Error::other(&*error)),
+            frame => Ok(frame),
+        }
+    }
+
+    pub async fn send(&mut self, words: &[&str]) -> io::Result<()> {
+        self.stream.write_all(&codec::command(words)).await?;
+        self.stream.flush().await
+    }
+
+    /// Waits without a deadline. Cancel safe.
+    pub async fn read(&mut self) -> io::Result<Frame> {
+        loop {
+            let decoded = self.decoder.next(&mut self.input);
+            if let Some(frame) = decoded.map_err(io::Error::other)? {
+                return Ok(frame);
+            }
+            if self.stream.read_buf(&mut self.input).await? == 0 {
+                let cause = "the other end closed the connection";
+                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, cause));
+            }
+        }
+    }
+}
+
+async fn in_time<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    let late = |_| io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {TIMEOUT:?}"));
+    tokio::time::timeout(TIMEOUT, work).await.map_err(late)?
+}
+
+/// The text of a string or an integer, and otherwise nothing.
+pub(super) fn text(frame: &Frame) -> String {
+    match frame {
+        Frame::SimpleString(bytes) | Frame::BulkString(bytes) => {
+            String::from_utf8_lossy(bytes).into_owned()
+        }
+        Frame::Integer(number) => number.to_string(),
+        Frame::Error(_) | Frame::Array(_) | Frame::Null => String::new(),
+    }
+}
+
+/// The items of an array, and otherwise none.
+pub(super) fn items(frame: &Frame) -> &[Frame] {
+    match frame {
+        Frame::Array(items) => items,
+        _ => &[],
+    }
+}
+
+/// A flat array of keys and values.
+pub(super) fn record(frame: &Frame) -> HashMap<String, String> {
+    let (pairs, _) = items(frame).as_chunks();
+    let entry = |[key, value]: &[Frame; 2]| (text(key), text(value));
+    pairs.iter().map(entry).collect()
+}

@@ -1,0 +1,189 @@
+//! Flags and environment variables: enough for one master without a file, and for what differs
+//! between hosts that share one.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use super::error::Invalid;
+use super::file::{Document, MasterTable, SentinelTable};
+use super::scalar::{FromText, Scalar};
+use super::{Address, Config, Listen, Role};
+
+const DEFAULT_FILE: &str = "proxy.toml";
+/// Passwords have no flags, which every user of the host could read.
+const NODE_PASSWORD: &str = "STANDFAST_PASSWORD";
+const SENTINEL_PASSWORD: &str = "STANDFAST_SENTINEL_PASSWORD";
+
+const OVERRIDES: &str = "With or without a file";
+const INSTEAD: &str =
+    "Instead of a file (passwords: STANDFAST_PASSWORD, STANDFAST_SENTINEL_PASSWORD)";
+
+/// Where the configuration comes from.
+#[derive(Args, Clone)]
+pub(crate) struct Flags {
+    /// A proxy.toml, or a stock sentinel.conf [default: proxy.toml, unless --node is given]
+    #[arg(short, long, env = "STANDFAST_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Where apps connect: HOST:PORT, PORT or unix:PATH. With several masters, NAME=ADDRESS for each
+    #[arg(long, env = "STANDFAST_LISTEN", value_name = "ADDRESS", value_delimiter = ',', help_heading = OVERRIDES)]
+    listen: Vec<String>,
+    /// The Sentinel port [default: 127.0.0.1:26379]
+    #[arg(long, env = "STANDFAST_SENTINEL_LISTEN", value_name = "ADDRESS", help_heading = OVERRIDES)]
+    sentinel_listen: Option<Listen>,
+    /// Where peers reach the Sentinel port
+    #[arg(long, env = "STANDFAST_ANNOUNCE", value_name = "ADDRESS", value_parser = Address::from_text, help_heading = OVERRIDES)]
+    announce: Option<Address>,
+    /// The HTTP port for metrics, health and the status page [default: 127.0.0.1:9379]
+    #[arg(long, env = "STANDFAST_ADMIN_LISTEN", value_name = "ADDRESS", help_heading = OVERRIDES)]
+    admin_listen: Option<Listen>,
+    /// Where a voter keeps its id, epochs and votes [default: state]
+    #[arg(long, env = "STANDFAST_STATE_DIR", value_name = "DIR", help_heading = OVERRIDES)]
+    state_dir: Option<PathBuf>,
+
+    #[command(flatten)]
+    instead: InsteadOfFile,
+}
+
+/// Values stay text here, because clap would quote a bad URL, password and all.
+#[derive(Args, Clone)]
+#[group(conflicts_with = "config", requires = "nodes", multiple = true)]
+struct InsteadOfFile {
+    /// A Redis node, as HOST:PORT or a redis:// or rediss:// URL. The others are discovered
+    #[arg(long = "node", env = "STANDFAST_NODES", hide_env_values = true, value_name = "NODE", value_delimiter = ',', help_heading = INSTEAD)]
+    nodes: Vec<String>,
+    /// The master's name, the same on every voter [default: mymaster]
+    #[arg(long, env = "STANDFAST_NAME", help_heading = INSTEAD)]
+    name: Option<String>,
+    /// How many voters must see the master down [default: 2]
+    #[arg(long, env = "STANDFAST_QUORUM", value_name = "COUNT", help_heading = INSTEAD)]
+    quorum: Option<String>,
+    /// How long a silent master is given [default: 5s]
+    #[arg(long, env = "STANDFAST_DOWN_AFTER", value_name = "DURATION", help_heading = INSTEAD)]
+    down_after: Option<String>,
+    /// How long a master that refuses connections is given [default: --down-after]
+    #[arg(long, env = "STANDFAST_CRASH_AFTER", value_name = "DURATION", help_heading = INSTEAD)]
+    crash_after: Option<String>,
+    /// The ACL user for the nodes
+    #[arg(long, env = "STANDFAST_USERNAME", value_name = "USER", help_heading = INSTEAD)]
+    username: Option<String>,
+    /// Whether this proxy votes or only follows [default: voter]
+    #[arg(long, env = "STANDFAST_ROLE", help_heading = INSTEAD)]
+    role: Option<Role>,
+    /// A voter's Sentinel port. If any are given, only these may vote
+    #[arg(long = "peer", env = "STANDFAST_PEERS", value_name = "ADDRESS", value_delimiter = ',', help_heading = INSTEAD)]
+    peers: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum LoadError {
+    #[error(transparent)]
+    File(#[from] super::Error),
+    #[error(transparent)]
+    Flag(#[from] Invalid),
+    #[error("there is no {DEFAULT_FILE} here: give --config FILE, or --node HOST:PORT")]
+    Nothing,
+}
+
+impl Flags {
+    /// `None` if the flags stand alone.
+    pub fn file(&self) -> Option<&Path> {
+        let default = self
+            .instead
+            .nodes
+            .is_empty()
+            .then_some(Path::new(DEFAULT_FILE));
+        self.config.as_deref().or(default)
+    }
+
+    /// Reads everything afresh on each call. Also returns warnings for the operator.
+    pub fn load(&self) -> Result<(Config, Vec<String>), LoadError> {
+        let (mut config, warnings) = match self.file() {
+            Some(path) if self.config.is_none() && !path.exists() => {
+                return Err(LoadError::Nothing);
+            }
+            Some(path) => (super::parse(path, &super::read(path)?)?, Vec::new()),
+            None => (self.instead.document()?.resolve(Path::new(""))?, Vec::new()),
+        };
+        self.override_listeners(&mut config)?;
+        self.override_process(&mut config)?;
+        config.validate()?;
+        Ok((config, warnings))
+    }
+
+    fn override_listeners(&self, config: &mut Config) -> Result<(), Invalid> {
+        let invalid = |cause: String| Invalid::new("--listen", cause);
+        for text in &self.listen {
+            let named = text.split_once('=').filter(|_| !text.starts_with("unix:"));
+            let (master, address) = match (named, config.masters.as_mut_slice()) {
+                (Some((name, address)), masters) => {
+                    let master = masters.iter_mut().find(|master| master.name == name);
+                    let unknown = || invalid(format!("there is no master named {name:?}"));
+                    (master.ok_or_else(unknown)?, address)
+                }
+                (None, [only]) => (only, text.as_str()),
+                (None, _) => {
+                    return Err(invalid(
+                        "there are several masters: write NAME=ADDRESS".into(),
+                    ));
+                }
+            };
+            master.listen = address.parse().map_err(invalid)?;
+        }
+        Ok(())
+    }
+
+    fn override_process(&self, config: &mut Config) -> Result<(), Invalid> {
+        if let Some(listen) = &self.sentinel_listen {
+            config.sentinel.listen = listen.for_peers("--sentinel-listen")?;
+        }
+        if let Some(announce) = &self.announce {
+            config.sentinel.announce = Some(announce.clone());
+        }
+        if let Some(listen) = &self.admin_listen {
+            config.admin.listen = listen.clone();
+        }
+        if let Some(state_dir) = &self.state_dir {
+            config.state_dir.clone_from(state_dir);
+        }
+        Ok(())
+    }
+}
+
+impl InsteadOfFile {
+    /// The file that these flags stand for.
+    fn document(&self) -> Result<Document, Invalid> {
+        let if_set = |name: &str| std::env::var_os(name).map(|_| name.to_owned());
+        let sentinel = SentinelTable {
+            role: self.role,
+            peers: scalars("--peer", &self.peers)?,
+            password_env: if_set(SENTINEL_PASSWORD),
+            ..SentinelTable::default()
+        };
+        let master = MasterTable {
+            name: self.name.clone(),
+            nodes: scalars("--node", &self.nodes)?,
+            quorum: scalars("--quorum", &self.quorum)?.pop(),
+            down_after: scalars("--down-after", &self.down_after)?.pop(),
+            crash_after: scalars("--crash-after", &self.crash_after)?.pop(),
+            username: self.username.clone(),
+            password_env: if_set(NODE_PASSWORD),
+            ..MasterTable::default()
+        };
+        Ok(Document {
+            sentinel,
+            master: vec![master],
+            ..Document::default()
+        })
+    }
+}
+
+fn scalars<'a, T: FromText>(
+    flag: &'static str,
+    texts: impl IntoIterator<Item = &'a String>,
+) -> Result<Vec<Scalar<T>>, Invalid> {
+    let parse = |text: &String| T::from_text(text.trim()).map(Scalar);
+    let parsed: Result<_, String> = texts.into_iter().map(parse).collect();
+    parsed.map_err(|cause| Invalid::new(flag, cause))
+}
