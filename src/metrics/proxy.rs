@@ -90,7 +90,10 @@ pub(crate) struct ProxyFamilies {
     limits: IntCounterVec,
 }
 
-fn register<C: Collector + Clone + 'static>(registry: &Registry, family: C) -> prometheus::Result<C> {
+fn register<C: Collector + Clone + 'static>(
+    registry: &Registry,
+    family: C,
+) -> prometheus::Result<C> {
     registry.register(Box::new(family.clone()))?;
     Ok(family)
 }
@@ -99,25 +102,74 @@ impl ProxyFamilies {
     pub fn register(registry: &Registry) -> prometheus::Result<Self> {
         let opts = |name: &str, help: &str| Opts::new(format!("standfast_{name}"), help);
         let labels = |extra: &[&'static str]| [&["master"], extra].concat();
-        let counter = |name, extra, help| register(registry, IntCounterVec::new(opts(name, help), &labels(extra))?);
-        let gauge = |name, extra, help| register(registry, IntGaugeVec::new(opts(name, help), &labels(extra))?);
-        let latency = opts("request_duration_seconds", "Time from reading a request to its reply, on a sample.");
+        let counter = |name, extra, help| {
+            register(
+                registry,
+                IntCounterVec::new(opts(name, help), &labels(extra))?,
+            )
+        };
+        let gauge = |name, extra, help| {
+            register(
+                registry,
+                IntGaugeVec::new(opts(name, help), &labels(extra))?,
+            )
+        };
+        let latency = opts(
+            "request_duration_seconds",
+            "Time from reading a request to its reply, on a sample.",
+        );
         let latency = HistogramOpts::from(latency).buckets(LATENCY_BUCKETS.to_vec());
         Ok(Self {
             requests: counter("requests_total", &["class"], "Requests answered.")?,
-            errors: counter("request_errors_total", &["class"], "Requests answered with an error.")?,
+            errors: counter(
+                "request_errors_total",
+                &["class"],
+                "Requests answered with an error.",
+            )?,
             latency: register(registry, HistogramVec::new(latency, &labels(&["class"]))?)?,
             clients: gauge("clients", &[], "Connected clients.")?,
             accepted: counter("clients_accepted_total", &[], "Clients accepted.")?,
-            closed: counter("clients_closed_total", &["reason"], "Clients that the proxy closed.")?,
-            connections: gauge("backend_connections", &["use"], "Open connections that carry clients' requests.")?,
-            opened: counter("backend_connections_opened_total", &[], "Data-plane connections opened.")?,
+            closed: counter(
+                "clients_closed_total",
+                &["reason"],
+                "Clients that the proxy closed.",
+            )?,
+            connections: gauge(
+                "backend_connections",
+                &["use"],
+                "Open connections that carry clients' requests.",
+            )?,
+            opened: counter(
+                "backend_connections_opened_total",
+                &[],
+                "Data-plane connections opened.",
+            )?,
             held_now: gauge("held_requests", &[], "Requests that wait for a master now.")?,
-            held: counter("requests_held_total", &[], "Requests that had to wait for a master.")?,
-            resent: counter("requests_resent_total", &[], "Requests sent again because that was safe.")?,
-            in_doubt: counter("requests_in_doubt_total", &[], "Requests whose outcome is unknown.")?,
-            expired: counter("requests_expired_total", &[], "Held requests answered MASTERDOWN.")?,
-            limits: counter("limits_reached_total", &["limit"], "Times that a bound was reached.")?,
+            held: counter(
+                "requests_held_total",
+                &[],
+                "Requests that had to wait for a master.",
+            )?,
+            resent: counter(
+                "requests_resent_total",
+                &[],
+                "Requests sent again because that was safe.",
+            )?,
+            in_doubt: counter(
+                "requests_in_doubt_total",
+                &[],
+                "Requests whose outcome is unknown.",
+            )?,
+            expired: counter(
+                "requests_expired_total",
+                &[],
+                "Held requests answered MASTERDOWN.",
+            )?,
+            limits: counter(
+                "limits_reached_total",
+                &["limit"],
+                "Times that a bound was reached.",
+            )?,
         })
     }
 
@@ -127,7 +179,8 @@ impl ProxyFamilies {
             errors: Class::VALUES.map(|class| self.errors.with_label_values(&[name, class])),
             latency: Class::VALUES.map(|class| self.latency.with_label_values(&[name, class])),
             closed: Closure::VALUES.map(|reason| self.closed.with_label_values(&[name, reason])),
-            connections: Use::VALUES.map(|usage| self.connections.with_label_values(&[name, usage])),
+            connections: Use::VALUES
+                .map(|usage| self.connections.with_label_values(&[name, usage])),
             limits: Limit::VALUES.map(|limit| self.limits.with_label_values(&[name, limit])),
             clients: self.clients.with_label_values(&[name]),
             accepted: self.accepted.with_label_values(&[name]),

@@ -1,0 +1,165 @@
+//! Who is connected to the Sentinel port, and who gets a seat when it is full.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use prometheus::{IntGauge, Registry};
+use tokio::sync::Notify;
+
+use super::reply::Protocol;
+
+/// What `CLIENT LIST` shows of one client.
+#[derive(Clone, Debug)]
+pub(super) struct Profile {
+    pub id: u64,
+    pub address: Option<SocketAddr>,
+    pub local_address: Option<SocketAddr>,
+    pub authenticated: bool,
+    pub protocol: Protocol,
+    pub name: String,
+    pub library: String,
+    pub library_version: String,
+    pub channels: usize,
+    pub patterns: usize,
+    pub last_command: &'static str,
+    pub connected: Instant,
+    pub last_active: Instant,
+    dismissal: Arc<Notify>,
+}
+
+impl Profile {
+    fn new(id: u64, authenticated: bool) -> Self {
+        Self {
+            id,
+            address: None,
+            local_address: None,
+            authenticated,
+            protocol: Protocol::default(),
+            name: String::new(),
+            library: String::new(),
+            library_version: String::new(),
+            channels: 0,
+            patterns: 0,
+            last_command: "NULL",
+            connected: Instant::now(),
+            last_active: Instant::now(),
+            dismissal: Arc::default(),
+        }
+    }
+
+    pub fn is_subscriber(&self) -> bool {
+        self.channels + self.patterns > 0
+    }
+
+    /// Fires when the client is killed, or loses its seat.
+    pub fn dismissal(&self) -> Arc<Notify> {
+        Arc::clone(&self.dismissal)
+    }
+}
+
+#[derive(Default)]
+struct Seats {
+    /// Ids only grow, so the oldest client comes first.
+    taken: BTreeMap<u64, Profile>,
+    last_id: u64,
+}
+
+pub(super) struct Clients {
+    seats: Mutex<Seats>,
+    clients_max: usize,
+    connected: IntGauge,
+}
+
+impl Clients {
+    pub fn new(clients_max: usize, registry: &Registry) -> Self {
+        let help = "Clients of the Sentinel port, peers and observers included.";
+        let connected = IntGauge::new("standfast_sentinel_port_clients", help);
+        let connected = connected.expect("the name is valid");
+        let registered = registry.register(Box::new(connected.clone()));
+        registered.expect("there is one Sentinel port");
+        Self {
+            seats: Mutex::default(),
+            clients_max,
+            connected,
+        }
+    }
+
+    /// When all seats are taken, the oldest client that has not authenticated loses its own, so
+    /// that strangers cannot lock the other voters out.
+    pub fn admit(self: &Arc<Self>, authenticated: bool) -> Option<Seat> {
+        let mut seats = self.seats();
+        if seats.taken.len() >= self.clients_max {
+            let stranger = seats.taken.values().find(|other| !other.authenticated)?.id;
+            seats.taken.remove(&stranger)?.dismissal.notify_one();
+        }
+        seats.last_id += 1;
+        let profile = Profile::new(seats.last_id, authenticated);
+        seats.taken.insert(profile.id, profile.clone());
+        self.connected.inc();
+        let clients = Arc::clone(self);
+        Some(Seat { clients, profile })
+    }
+
+    pub fn list(&self, wanted: impl Fn(&Profile) -> bool) -> Vec<Profile> {
+        let seats = self.seats();
+        let found = seats.taken.values().filter(|profile| wanted(profile));
+        found.cloned().collect()
+    }
+
+    pub fn connected(&self) -> i64 {
+        self.connected.get()
+    }
+
+    pub fn admitted(&self) -> u64 {
+        self.seats().last_id
+    }
+
+    fn seats(&self) -> MutexGuard<'_, Seats> {
+        self.seats.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// One client's place, given up on drop.
+pub(super) struct Seat {
+    clients: Arc<Clients>,
+    /// Others see a change only after [`Seat::share`].
+    pub profile: Profile,
+}
+
+impl Seat {
+    pub fn share(&self) {
+        if let Some(listed) = self.clients.seats().taken.get_mut(&self.profile.id) {
+            listed.clone_from(&self.profile);
+        }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.clients.seats().taken.remove(&self.profile.id);
+        self.clients.connected.dec();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_full_port_unseats_strangers_and_nobody_else() {
+        let clients = Arc::new(Clients::new(2, &Registry::new()));
+        let peer = clients.admit(true).unwrap();
+        let stranger = clients.admit(false).unwrap();
+
+        let mut newcomer = clients.admit(false).unwrap();
+        stranger.profile.dismissal().notified().await;
+        newcomer.profile.authenticated = true;
+        newcomer.share();
+        assert!(clients.admit(false).is_none());
+
+        drop(peer);
+        assert!(clients.admit(false).is_some());
+    }
+}
