@@ -14,7 +14,7 @@ use super::secret::CredentialKeys;
 use super::tls::{ClientTable, PeerTable, ServerTable};
 use super::{
     Address, AdminConfig, ClientTls, Config, Connections, Credentials, Durability, InDoubt, Listen,
-    MasterConfig, Role, Secret, SentinelConfig,
+    MasterConfig, Role, Secret, SentinelConfig, stock,
 };
 
 const FILE_BYTES_MAX: u64 = 4 << 20;
@@ -28,6 +28,16 @@ pub(crate) fn read(path: &Path) -> Result<String, Error> {
         return Err(Error::new(path, None, "the file is larger than 4 MiB"));
     }
     Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// Reads a file of either kind, and also returns warnings for the operator.
+pub(crate) fn load(path: &Path) -> Result<(Config, Vec<String>), Error> {
+    let text = read(path)?;
+    if stock::recognizes(&text) {
+        stock::parse(path, &text)
+    } else {
+        Ok((parse(path, &text)?, Vec::new()))
+    }
 }
 
 /// `path` names the file in errors, and its directory is where relative paths start.
@@ -70,6 +80,7 @@ impl Document {
                 listen: or(self.admin.listen, defaults.admin.listen).within(directory),
             },
             masters: masters.collect::<Result<_, _>>()?,
+            inherited: None,
         })
     }
 }

@@ -103,7 +103,7 @@ impl Flags {
             Some(path) if self.config.is_none() && !path.exists() => {
                 return Err(LoadError::Nothing);
             }
-            Some(path) => (super::parse(path, &super::read(path)?)?, Vec::new()),
+            Some(path) => super::load(path)?,
             None => (self.instead.document()?.resolve(Path::new(""))?, Vec::new()),
         };
         self.override_listeners(&mut config)?;
@@ -114,6 +114,11 @@ impl Flags {
 
     fn override_listeners(&self, config: &mut Config) -> Result<(), Invalid> {
         let invalid = |cause: String| Invalid::new("--listen", cause);
+        if config.inherited.is_some() && self.listen.len() < config.masters.len() {
+            let cause = "a sentinel.conf does not say where apps connect: give an address, \
+                         or NAME=ADDRESS for each of several masters";
+            return Err(invalid(cause.into()));
+        }
         for text in &self.listen {
             let named = text.split_once('=').filter(|_| !text.starts_with("unix:"));
             let (master, address) = match (named, config.masters.as_mut_slice()) {

@@ -1,4 +1,4 @@
-//! Turns `proxy.toml`, or flags, into one validated [`Config`].
+//! Turns `proxy.toml`, a stock `sentinel.conf` or flags into one validated [`Config`].
 
 mod address;
 mod error;
@@ -7,6 +7,7 @@ mod flags;
 mod node_url;
 mod scalar;
 mod secret;
+pub(crate) mod stock;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -20,9 +21,10 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use address::{Address, Listen};
 pub(crate) use error::Error;
-pub(crate) use file::{parse, read};
+pub(crate) use file::{load, parse, read};
 pub(crate) use flags::{Flags, LoadError};
 pub(crate) use secret::{Credentials, Secret};
+pub(crate) use stock::{Inherited, InheritedMaster};
 pub(crate) use tls::{ClientTls, Identity, PeerTls, ServerTls};
 
 pub(crate) const REDIS_PORT: u16 = 6379;
@@ -40,6 +42,8 @@ pub(crate) struct Config {
     pub sentinel: SentinelConfig,
     pub admin: AdminConfig,
     pub masters: Vec<MasterConfig>,
+    /// What the stock Sentinel whose file this is had saved in it.
+    pub inherited: Option<Inherited>,
 }
 
 impl Default for Config {
@@ -52,6 +56,7 @@ impl Default for Config {
             sentinel: SentinelConfig::default(),
             admin: AdminConfig::default(),
             masters: Vec::new(),
+            inherited: None,
         }
     }
 }

@@ -1,0 +1,141 @@
+//! The directives of a `sentinel.conf` that name a master.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use super::lines::File;
+use super::{InheritedMaster, epoch, id, port};
+use crate::config::{Address, Credentials, Error, MasterConfig, Secret};
+
+/// Stock Sentinel's defaults, so that a takeover changes no timing.
+const DOWN_AFTER: Duration = Duration::from_secs(30);
+const FAILOVER_TIMEOUT: Duration = Duration::from_secs(180);
+
+/// Each directive, and what follows the master's name in it.
+const DIRECTIVES: [(&str, &str); 12] = [
+    ("down-after-milliseconds", "<milliseconds>"),
+    ("failover-timeout", "<milliseconds>"),
+    ("parallel-syncs", "<count>"),
+    ("auth-pass", "<password>"),
+    ("auth-user", "<user>"),
+    ("notification-script", "<path>"),
+    ("client-reconfig-script", "<path>"),
+    ("config-epoch", "<epoch>"),
+    ("leader-epoch", "<epoch>"),
+    ("known-replica", "<host> <port>"),
+    ("known-slave", "<host> <port>"),
+    ("known-sentinel", "<host> <port> <id>"),
+];
+
+type Taken = (Vec<MasterConfig>, BTreeMap<String, InheritedMaster>);
+
+pub(super) fn take(file: &mut File<'_>, directory: &Path) -> Result<Taken, Error> {
+    let mut masters = monitored(file)?;
+    // In this table's order, since later settings build on earlier ones.
+    for (directive, shape) in DIRECTIVES {
+        for line in file.all(&format!("sentinel {directive}")) {
+            let words: Vec<&str> = line.arguments.iter().map(String::as_str).collect();
+            if words.len() != 1 + shape.split(' ').count() {
+                return Err(file.misshapen(&line, &format!("<name> {shape}")));
+            }
+            let master = masters.get_mut(words[0]);
+            let applied = master
+                .ok_or_else(|| "no `sentinel monitor` line has this master's name".to_owned())
+                .and_then(|master| master.apply(directive, &words[1..], directory));
+            applied.map_err(|cause| file.error(Some(&line), cause))?;
+        }
+    }
+    let split = |(name, master): (String, Master)| (master.config, (name, master.inherited));
+    Ok(masters.into_iter().map(split).unzip())
+}
+
+fn monitored(file: &mut File<'_>) -> Result<BTreeMap<String, Master>, Error> {
+    let mut masters = BTreeMap::new();
+    for line in file.all("sentinel monitor") {
+        let [name, host, port, quorum] = &line.arguments[..] else {
+            return Err(file.misshapen(&line, "<name> <host> <port> <quorum>"));
+        };
+        let master = Master::new(name, host, port, quorum);
+        let master = master.map_err(|cause| file.error(Some(&line), cause))?;
+        if masters.insert(name.clone(), master).is_some() {
+            return Err(file.error(Some(&line), "another master has this name"));
+        }
+    }
+    if masters.is_empty() {
+        return Err(file.error(None, "there is no `sentinel monitor` line"));
+    }
+    Ok(masters)
+}
+
+struct Master {
+    config: MasterConfig,
+    inherited: InheritedMaster,
+}
+
+impl Master {
+    fn new(name: &str, host: &str, at: &str, quorum: &str) -> Result<Self, String> {
+        let address = Address::checked(host, port(at)?)?;
+        let config = MasterConfig {
+            quorum: number(quorum)?,
+            failover_timeout: FAILOVER_TIMEOUT,
+            ..MasterConfig::new(name, vec![address.clone()], DOWN_AFTER)
+        };
+        config.validate().map_err(|invalid| invalid.to_string())?;
+        let inherited = InheritedMaster {
+            address,
+            config_epoch: 0,
+            leader_epoch: 0,
+            replicas: Vec::new(),
+            peers: Vec::new(),
+        };
+        Ok(Self { config, inherited })
+    }
+
+    fn apply(&mut self, directive: &str, words: &[&str], directory: &Path) -> Result<(), String> {
+        let (config, inherited, value) = (&mut self.config, &mut self.inherited, words[0]);
+        let address = || Address::checked(value, port(words[1])?);
+        match directive {
+            "down-after-milliseconds" => set_down_after(config, milliseconds(value)?),
+            "failover-timeout" => config.failover_timeout = milliseconds(value)?,
+            "parallel-syncs" => config.parallel_syncs = number(value)?,
+            "auth-pass" => config.credentials = login(value),
+            "auth-user" => {
+                let credentials = config.credentials.as_mut();
+                credentials.ok_or("needs sentinel auth-pass")?.username = Some(value.to_owned());
+            }
+            "notification-script" => config.notification_script = Some(directory.join(value)),
+            "client-reconfig-script" => config.reconfig_script = Some(directory.join(value)),
+            "config-epoch" => inherited.config_epoch = epoch(value)?,
+            "leader-epoch" => inherited.leader_epoch = epoch(value)?,
+            "known-sentinel" => inherited.peers.push((id(words[2])?, address()?)),
+            _ => inherited.replicas.push(address()?),
+        }
+        config.validate().map_err(|invalid| invalid.to_string())
+    }
+}
+
+/// Several defaults follow from it.
+fn set_down_after(config: &mut MasterConfig, down_after: Duration) {
+    *config = MasterConfig {
+        quorum: config.quorum,
+        failover_timeout: config.failover_timeout,
+        ..MasterConfig::new(&config.name, config.nodes.clone(), down_after)
+    };
+}
+
+fn login(password: &str) -> Option<Credentials> {
+    (!password.is_empty()).then(|| Credentials {
+        username: None,
+        password: Secret::new(password),
+    })
+}
+
+fn number(word: &str) -> Result<usize, String> {
+    word.parse()
+        .map_err(|_| format!("expected a whole number, not {word:?}"))
+}
+
+fn milliseconds(word: &str) -> Result<Duration, String> {
+    number(word).map(|count| Duration::from_millis(count as u64))
+}

@@ -1,0 +1,249 @@
+//! Takes over a stock `sentinel.conf`: its settings, and the id, epochs and topology that Sentinel
+//! saved in it. The file is only read.
+//!
+//! A directive that cannot be honoured is an error if ignoring it could lock someone out or break
+//! a failover, and otherwise a warning.
+
+mod access;
+mod lines;
+mod masters;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
+
+use self::lines::{File, Line};
+use super::{Address, Config, Error, Listen, MasterConfig, SENTINEL_PORT, SentinelConfig};
+
+/// What a stock Sentinel knew when it stopped.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Inherited {
+    pub id: Option<String>,
+    pub current_epoch: u64,
+    pub masters: BTreeMap<String, InheritedMaster>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct InheritedMaster {
+    pub address: Address,
+    pub config_epoch: u64,
+    /// The last epoch in which it voted. Sentinel does not save for whom.
+    pub leader_epoch: u64,
+    pub replicas: Vec<Address>,
+    /// Each other voter's id and address.
+    pub peers: Vec<(String, Address)>,
+}
+
+/// Whether a file is meant for stock Sentinel, whatever its name. No line of TOML starts this way.
+pub(super) fn recognizes(text: &str) -> bool {
+    text.lines().any(|line| {
+        let mut words = line.split_whitespace();
+        let first = words.next().unwrap_or_default();
+        first.eq_ignore_ascii_case("sentinel")
+            && words
+                .next()
+                .is_some_and(|word| !word.starts_with(['=', '.']))
+    })
+}
+
+/// Also returns the warnings. The apps' addresses are not in the file, so the caller sets them
+/// before it validates the whole.
+pub(crate) fn parse(path: &Path, text: &str) -> Result<(Config, Vec<String>), Error> {
+    let mut file = File::read(path, text)?;
+    let working_dir = file
+        .value("dir")?
+        .map_or("".into(), |line| line.arguments[0].clone());
+    let directory = path.parent().unwrap_or(path).join(working_dir);
+    let (mut masters, inherited_masters) = masters::take(&mut file, &directory)?;
+    let tls = access::tls(&mut file, &directory)?;
+    for master in &mut masters {
+        master.tls = tls.as_ref().map(|(_, tls)| tls.client.clone());
+    }
+    let (tls_port, tls) = tls.unzip();
+    let sentinel = SentinelConfig {
+        tls,
+        ..sentinel(&mut file, tls_port, &masters)?
+    };
+    let inherited = Inherited {
+        id: file.parsed("sentinel myid", id)?,
+        current_epoch: file.parsed("sentinel current-epoch", epoch)?.unwrap_or(0),
+        masters: inherited_masters,
+    };
+    let config = Config {
+        // Not under `dir`, which the stock file sets to /tmp.
+        state_dir: path.with_extension("state"),
+        sentinel,
+        masters,
+        inherited: Some(inherited),
+        ..Config::default()
+    };
+    Ok((config, judge_leftovers(file)?))
+}
+
+fn sentinel(
+    file: &mut File<'_>,
+    tls_port: Option<u16>,
+    masters: &[MasterConfig],
+) -> Result<SentinelConfig, Error> {
+    let credentials = access::credentials(file)?;
+    let protected = file.parsed("protected-mode", yes_or_no)?.unwrap_or(false);
+    let uses_ipv6 = |master: &MasterConfig| master.nodes[0].ip().is_some_and(|ip| ip.is_ipv6());
+    let ip = match bind(file)? {
+        Some(ip) => ip,
+        None if protected && credentials.is_none() => Ipv4Addr::LOCALHOST.into(),
+        None if masters.iter().any(uses_ipv6) => Ipv6Addr::UNSPECIFIED.into(),
+        None => Ipv4Addr::UNSPECIFIED.into(),
+    };
+    let port = tls_port
+        .or(file.parsed("port", port)?)
+        .unwrap_or(SENTINEL_PORT);
+    if port == 0 {
+        return Err(file.error(None, "port 0 needs a tls-port"));
+    }
+    if credentials.is_none() && !ip.is_loopback() {
+        file.warn(
+            None,
+            "no requirepass: whoever reaches the Sentinel port can move the master",
+        );
+    }
+    let listen = SocketAddr::new(ip, port);
+    Ok(SentinelConfig {
+        listen,
+        announce: announce(file, listen)?,
+        credentials,
+        allow_unauthenticated: !protected,
+        ..SentinelConfig::default()
+    })
+}
+
+/// Of several addresses, the first that other hosts can reach.
+fn bind(file: &mut File<'_>) -> Result<Option<IpAddr>, Error> {
+    let Some(line) = file.all("bind").pop() else {
+        return Ok(None);
+    };
+    let ips = line.arguments.iter().map(|word| bind_address(word));
+    let ips: Result<Vec<IpAddr>, String> = ips.collect();
+    let ips = ips.map_err(|cause| file.error(Some(&line), cause))?;
+    let chosen = ips.iter().copied().min_by_key(IpAddr::is_loopback);
+    let chosen = chosen.ok_or_else(|| file.error(Some(&line), "expected an address"))?;
+    if ips.len() > 1 {
+        file.warn(
+            Some(&line),
+            format!("the Sentinel port has one address: {chosen}"),
+        );
+    }
+    Ok(Some(chosen))
+}
+
+fn bind_address(word: &str) -> Result<IpAddr, String> {
+    // A leading dash marks an address that the host may lack.
+    let host = match word.trim_start_matches('-') {
+        "*" => "0.0.0.0",
+        "::*" => "::",
+        host => host,
+    };
+    let listen: Listen = Address::checked(host, SENTINEL_PORT)?.to_string().parse()?;
+    match listen {
+        Listen::Tcp(address) => Ok(address.ip()),
+        Listen::Unix(_) => Err("expected an IP address".into()),
+    }
+}
+
+fn announce(file: &mut File<'_>, listen: SocketAddr) -> Result<Option<Address>, Error> {
+    let port = file.parsed("sentinel announce-port", port)?;
+    let port = port.filter(|port| *port != 0).unwrap_or(listen.port());
+    let address = |host: &str| {
+        (!host.is_empty())
+            .then(|| Address::checked(host, port))
+            .transpose()
+    };
+    match file.parsed("sentinel announce-ip", address)?.flatten() {
+        None if port == listen.port() => Ok(None),
+        None if listen.ip().is_unspecified() => {
+            Err(file.error(None, "sentinel announce-port needs sentinel announce-ip"))
+        }
+        None => Ok(Some(SocketAddr::new(listen.ip(), port).into())),
+        announced => Ok(announced),
+    }
+}
+
+/// Names each directive that nothing has taken.
+fn judge_leftovers(mut file: File<'_>) -> Result<Vec<String>, Error> {
+    for line in file.leftovers() {
+        if let Some(why) = cannot_do_without(&line) {
+            return Err(file.error(Some(&line), why));
+        }
+        if let Some(why) = is_ignored_because(&line) {
+            file.warn(Some(&line), format!("ignored: {why}"));
+        }
+    }
+    Ok(file.into_warnings())
+}
+
+fn cannot_do_without(line: &Line) -> Option<&'static str> {
+    match line.directive.as_str() {
+        "include" => Some("not supported: put the included lines in this file"),
+        "aclfile" => Some("not supported: give the one user as sentinel-user and sentinel-pass"),
+        "sentinel rename-command" => {
+            Some("not supported: give the commands their names back, and use an ACL user")
+        }
+        "sentinel resolve-hostnames"
+        | "sentinel announce-hostnames"
+        | "sentinel deny-scripts-reconfig"
+        | "sentinel master-reboot-down-after-period"
+        | "sentinel primary-reboot-down-after-period" => None,
+        other if other.starts_with("sentinel") => Some("unknown directive"),
+        _ => None,
+    }
+}
+
+/// `None` if standfast already behaves as the line asks.
+fn is_ignored_because(line: &Line) -> Option<&'static str> {
+    let value = line.arguments.last().map(|it| it.to_ascii_lowercase());
+    match (
+        line.directive.as_str(),
+        value.as_deref().unwrap_or_default(),
+    ) {
+        ("daemonize" | "supervised" | "syslog-enabled", "no")
+        | ("logfile" | "pidfile", "")
+        | ("loglevel", "notice")
+        | ("maxclients", "10000")
+        | ("sentinel deny-scripts-reconfig", "yes")
+        | ("sentinel resolve-hostnames" | "sentinel announce-hostnames", _)
+        | ("latency-tracking-info-percentiles" | "acllog-max-len", _) => None,
+        ("daemonize" | "pidfile", _) => Some("standfast stays in the foreground"),
+        ("logfile" | "syslog-enabled", _) => Some("standfast logs to standard error"),
+        ("sentinel deny-scripts-reconfig", _) => Some("scripts can be set only in the file"),
+        (other, period) if other.ends_with("-reboot-down-after-period") => {
+            (period != "0").then_some("a master that restarts without its data is always replaced")
+        }
+        _ => Some("standfast has no such setting"),
+    }
+}
+
+fn port(word: &str) -> Result<u16, String> {
+    word.parse()
+        .map_err(|_| format!("expected a port, not {word:?}"))
+}
+
+fn epoch(word: &str) -> Result<u64, String> {
+    let epoch = word.parse::<i64>().ok().and_then(|it| it.try_into().ok());
+    epoch.ok_or_else(|| format!("expected an epoch, not {word:?}"))
+}
+
+fn id(word: &str) -> Result<String, String> {
+    let is_id = word.len() == 40 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_id
+        .then(|| word.to_owned())
+        .ok_or_else(|| "an id is 40 hex digits".into())
+}
+
+fn yes_or_no(word: &str) -> Result<bool, String> {
+    match word.to_ascii_lowercase().as_str() {
+        "yes" => Ok(true),
+        "no" => Ok(false),
+        _ => Err(format!("expected yes or no, not {word:?}")),
+    }
+}
