@@ -1,6 +1,7 @@
 //! The command line.
 
 mod connection;
+mod remote;
 
 /// Runs the `standfast` program with this process's arguments.
 pub fn main() -> std::process::ExitCode {

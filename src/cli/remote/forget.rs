@@ -1,0 +1,92 @@
+//! `standfast forget`: removes a retired voter from every other one, so that it stops counting
+//! toward the majority.
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+
+use super::target::{Remote, Target};
+use super::{Failure, execute, say};
+use crate::config::{Address, SENTINEL_PORT};
+use crate::engine::Refusal;
+use crate::status::PeerStatus;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The voter's address, or its id as `standfast status` shows it
+    voter: String,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Args {
+    pub fn run(self) -> ExitCode {
+        execute(self.forget())
+    }
+
+    async fn forget(&self) -> Result<(), Failure> {
+        let mut remote = self.target.connect().await?;
+        let status = remote.status().await?;
+        let peers = status.masters.iter().flat_map(|master| &master.peers);
+        let peers: BTreeMap<_, _> = peers.map(|peer| (&peer.address, peer)).collect();
+        let (named, others): (Vec<_>, Vec<_>) = peers.into_values().partition(|it| self.names(it));
+        let retired = self.retired(&named)?;
+
+        let own = (!status.observer).then_some(&remote.address);
+        let (mut forgot, mut missed) = (0, 0);
+        for address in own.into_iter().chain(others.iter().map(|it| &it.address)) {
+            match tell(&remote, address, &retired).await {
+                Ok(true) => {
+                    forgot += 1;
+                    say(format!("{address}: forgot {retired}"))?;
+                }
+                Ok(false) => say(format!("{address}: did not know {retired}"))?,
+                Err(failure) => {
+                    missed += 1;
+                    eprintln!("standfast: {failure}");
+                }
+            }
+        }
+        match (forgot, missed) {
+            (0, 0) => Err(Failure::Failed(format!("no voter knows {retired}"))),
+            (_, 0) => Ok(()),
+            _ => Err(Failure::Failed(format!(
+                "{missed} of the voters may still count {retired}"
+            ))),
+        }
+    }
+
+    fn names(&self, peer: &PeerStatus) -> bool {
+        let address = Address::parse_or_port(&self.voter, SENTINEL_PORT);
+        address.as_ref() == Ok(&peer.address)
+            || (!self.voter.is_empty() && peer.id.starts_with(&self.voter))
+    }
+
+    /// How to name the voter to the others. They may know one that this proxy has forgotten.
+    fn retired(&self, named: &[&PeerStatus]) -> Result<String, Failure> {
+        let voter = &self.voter;
+        match named {
+            [] => Ok(voter.clone()),
+            [peer] if peer.link.connected && peer.link.sdown_ms.is_none() => Err(Failure::Failed(
+                format!("{voter} still answers, and would rejoin at once: stop it first"),
+            )),
+            [peer] => Ok(peer.id.clone()),
+            _ => Err(Failure::Usage(format!(
+                "several ids begin with {voter}: give more of it"
+            ))),
+        }
+    }
+}
+
+/// Returns whether the voter at `address` knew the retired one.
+async fn tell(remote: &Remote, address: &Address, retired: &str) -> Result<bool, Failure> {
+    let mut voter = remote.open(address).await?;
+    let cause = match voter.call(&["STANDFAST", "FORGET", retired]).await? {
+        Ok(_) => return Ok(true),
+        Err(refusal) if refusal == Refusal::NoSuchVoter.to_string() => return Ok(false),
+        Err(refusal) if refusal.starts_with("ERR unknown command") => {
+            "a stock Sentinel forgets only by SENTINEL RESET: send it that yourself".to_owned()
+        }
+        Err(refusal) => refusal,
+    };
+    Err(Failure::Failed(format!("{address}: {cause}")))
+}

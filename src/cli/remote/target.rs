@@ -1,0 +1,174 @@
+//! Which Sentinel port a command talks to, and the questions that several commands ask there.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+
+use super::Failure;
+use crate::cli::connection::{Connection, items, text};
+use crate::config::{self, Address, Credentials, SENTINEL_PORT, Secret, SentinelConfig};
+use crate::net::Connector;
+use crate::resp::codec::Frame;
+use crate::sentinel::EVENTS_CHANNEL;
+use crate::status::{Event, Status};
+
+const DEFAULT_FILE: &str = "proxy.toml";
+const PASSWORD_VARIABLE: &str = "STANDFAST_SENTINEL_PASSWORD";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Whom to ask (password: the file's, or STANDFAST_SENTINEL_PASSWORD)")]
+pub(super) struct Target {
+    /// The file that the proxy runs with, for its address, password and TLS [default: proxy.toml, if there is one]
+    #[arg(short, long, env = "STANDFAST_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A Sentinel port, in place of the file's [default: 127.0.0.1:26379]
+    #[arg(long, env = "STANDFAST_SENTINEL_LISTEN", value_name = "ADDRESS", value_parser = port_address)]
+    sentinel: Option<Address>,
+    /// The user that goes with STANDFAST_SENTINEL_PASSWORD
+    #[arg(long, value_name = "USER")]
+    user: Option<String>,
+}
+
+fn port_address(text: &str) -> Result<Address, String> {
+    match text.parse() {
+        Ok(port) => Address::checked("127.0.0.1", port),
+        Err(_) => Address::parse_or_port(text, SENTINEL_PORT),
+    }
+}
+
+impl Target {
+    pub async fn connect(&self) -> Result<Remote, Failure> {
+        let default = Some(Path::new(DEFAULT_FILE)).filter(|path| path.exists());
+        let config = match self.config.as_deref().or(default) {
+            Some(path) => config::load(path)?.0.sentinel,
+            None => SentinelConfig::default(),
+        };
+        let from_environment = std::env::var(PASSWORD_VARIABLE).map(|password| Credentials {
+            username: self.user.clone(),
+            password: Secret::new(password),
+        });
+        let connector = Connector::new(config.tls.as_ref().map(|tls| &tls.client));
+        let access = Access {
+            connector: connector.map_err(|error| Failure::Usage(error.to_string()))?,
+            credentials: config.credentials.clone().or(from_environment.ok()),
+        };
+        // A certificate names the address that peers use.
+        let certified = config.announce.filter(|_| config.tls.is_some());
+        let address = self.sentinel.clone().or(certified);
+        access
+            .open(dialable(address.unwrap_or(config.listen.into())))
+            .await
+    }
+}
+
+/// A listener on a wildcard is reached on loopback.
+fn dialable(address: Address) -> Address {
+    let loopback = match address.ip().filter(IpAddr::is_unspecified) {
+        Some(IpAddr::V4(_)) => Ipv4Addr::LOCALHOST.to_string(),
+        Some(IpAddr::V6(_)) => Ipv6Addr::LOCALHOST.to_string(),
+        None => return address,
+    };
+    Address::new(loopback, address.port())
+}
+
+/// All voters share these.
+#[derive(Clone)]
+struct Access {
+    connector: Connector,
+    credentials: Option<Credentials>,
+}
+
+impl Access {
+    async fn open(self, address: Address) -> Result<Remote, Failure> {
+        let opened = Connection::open(&self.connector, &address, self.credentials.as_ref()).await;
+        Ok(Remote {
+            connection: opened.map_err(|error| unreachable(&address, &error))?,
+            access: self,
+            address,
+        })
+    }
+}
+
+fn unreachable(address: &Address, error: &io::Error) -> Failure {
+    let cause = match error.kind() {
+        io::ErrorKind::PermissionDenied => {
+            format!("{error} Give the proxy's file with --config, or set {PASSWORD_VARIABLE}")
+        }
+        _ => error.to_string(),
+    };
+    let address = address.clone();
+    Failure::Unreachable { address, cause }
+}
+
+/// An open connection to a Sentinel port.
+pub(super) struct Remote {
+    pub address: Address,
+    access: Access,
+    connection: Connection,
+}
+
+impl Remote {
+    /// Connects to another Sentinel port in the same way.
+    pub async fn open(&self, address: &Address) -> Result<Self, Failure> {
+        self.access.clone().open(address.clone()).await
+    }
+
+    /// The inner error is the text of a refusal.
+    pub async fn call(&mut self, words: &[&str]) -> Result<Result<Frame, String>, Failure> {
+        let error = match self.connection.call(words).await {
+            Ok(Frame::Error(refusal)) if refusal.starts_with("NOAUTH") => {
+                io::Error::new(io::ErrorKind::PermissionDenied, &*refusal)
+            }
+            Ok(Frame::Error(refusal)) => return Ok(Err(refusal.to_string())),
+            Ok(frame) => return Ok(Ok(frame)),
+            Err(error) => error,
+        };
+        Err(unreachable(&self.address, &error))
+    }
+
+    pub async fn status(&mut self) -> Result<Status, Failure> {
+        self.fetch("STATUS").await
+    }
+
+    pub async fn recent_events(&mut self) -> Result<Vec<Event>, Failure> {
+        self.fetch("EVENTS").await
+    }
+
+    async fn fetch<T: DeserializeOwned>(&mut self, what: &str) -> Result<T, Failure> {
+        match self.call(&["STANDFAST", what]).await? {
+            Ok(frame) => self.decode(&frame),
+            Err(_) => Err(self.unusable("this is not the Sentinel port of a standfast")),
+        }
+    }
+
+    fn decode<T: DeserializeOwned>(&self, frame: &Frame) -> Result<T, Failure> {
+        let decoded = serde_json::from_str(&text(frame));
+        decoded.map_err(|error| self.unusable(&format!("it runs another version: {error}")))
+    }
+
+    fn unusable(&self, cause: &str) -> Failure {
+        unreachable(&self.address, &io::Error::other(cause))
+    }
+
+    /// Every event from now on, over a connection of its own.
+    pub async fn subscribe(&self) -> Result<Subscription, Failure> {
+        let mut remote = self.open(&self.address).await?;
+        let subscribed = remote.call(&["SUBSCRIBE", EVENTS_CHANNEL]).await?;
+        subscribed.map_err(|refusal| self.unusable(&refusal))?;
+        Ok(Subscription(remote))
+    }
+}
+
+pub(super) struct Subscription(Remote);
+
+impl Subscription {
+    /// Cancel safe.
+    pub async fn next(&mut self) -> Result<Event, Failure> {
+        let Self(remote) = self;
+        let message = remote.connection.read().await;
+        let message = message.map_err(|error| unreachable(&remote.address, &error))?;
+        remote.decode(items(&message).last().unwrap_or(&message))
+    }
+}
