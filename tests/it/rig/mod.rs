@@ -5,6 +5,7 @@
 mod client;
 mod cluster;
 mod process;
+pub mod programs;
 mod proxy;
 mod redis;
 mod relay;
