@@ -1,0 +1,295 @@
+//! Opens a connection and proves that it leads to the routed process, before any client uses it.
+//!
+//! The proof runs under the proxy's own credentials. RESET then drops them, and is confirmed
+//! before the connection is handed over.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
+
+use super::exchange::{Exchange, info_field};
+use super::{Backend, Failure, Role};
+use crate::net::Stream;
+use crate::proxy::command::CommandTable;
+use crate::proxy::identity::{Credentials, Identity};
+use crate::resp::{codec, view};
+
+const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+const SCRIPTS_PER_CALL: usize = 64;
+
+/// A command without effect that still takes a place in the replication stream. Since Redis 7.2,
+/// WAIT covers only its own connection's writes; after a marker it covers all earlier ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Marker {
+    Replicas,
+    /// PUBLISH never reaches the append-only file.
+    ReplicasAndDisk,
+}
+
+impl Marker {
+    pub(super) fn command(self) -> Bytes {
+        match self {
+            Self::Replicas => codec::command(&["PUBLISH", "__standfast__:barrier", ""]),
+            Self::ReplicasAndDisk => codec::command(&["SWAPDB", "0", "0"]),
+        }
+    }
+}
+
+/// While a node fails, its connections take turns to retry, however many there are.
+#[derive(Default)]
+pub(super) struct Retries {
+    failing: Cell<bool>,
+    turn: Mutex<()>,
+    logged: RefCell<String>,
+}
+
+impl Retries {
+    /// A failure that nobody has met again says nothing about now.
+    pub fn forget_failure(&self) {
+        if self.turn.try_lock().is_ok() {
+            self.failing.set(false);
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Setback {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("{0}")]
+    Unfit(String),
+    #[error("the node turned the connection down")]
+    Final(Failure),
+}
+
+impl Backend {
+    /// Whether the latest attempt to connect failed.
+    pub fn is_failing(&self) -> bool {
+        self.retries.failing.get()
+    }
+
+    /// A connection that acts as `identity`.
+    pub async fn connect_as(
+        &self,
+        identity: &Identity,
+        marker: Option<Marker>,
+    ) -> Result<Stream, Failure> {
+        self.persist(async || {
+            let mut exchange = self.greet().await?;
+            if let Some(marker) = marker {
+                mark(&mut exchange, marker).await?;
+            }
+            self.assume(&mut exchange, identity).await?;
+            Ok(exchange.into_stream())
+        })
+        .await
+    }
+
+    /// A connection that still has the proxy's own credentials.
+    pub(super) async fn connect(&self) -> Result<Exchange, Failure> {
+        self.persist(async || self.greet().await).await
+    }
+
+    async fn persist<T>(
+        &self,
+        attempt: impl AsyncFn() -> Result<T, Setback>,
+    ) -> Result<T, Failure> {
+        loop {
+            let mut turn = None;
+            if self.is_failing() {
+                turn = Some(self.retries.turn.lock().await).filter(|_| self.is_failing());
+            }
+            if turn.is_some() {
+                sleep(RETRY_PAUSE).await;
+            }
+            let outcome = timeout(GREETING_TIMEOUT, attempt()).await;
+            match outcome.unwrap_or_else(|elapsed| Err(Setback::Io(elapsed.into()))) {
+                Ok(connection) => {
+                    self.retries.failing.set(false);
+                    self.retries.logged.take();
+                    return Ok(connection);
+                }
+                Err(Setback::Final(Failure::Credentials)) => return Err(Failure::Credentials),
+                Err(setback) => {
+                    self.note(&setback);
+                    if let Setback::Final(failure) = setback {
+                        return Err(failure);
+                    }
+                }
+            }
+        }
+    }
+
+    fn note(&self, setback: &Setback) {
+        if !self.retries.failing.replace(true) {
+            self.scope.hint();
+            self.scope.wake_clients();
+        }
+        let cause = match setback {
+            Setback::Final(Failure::Rejected(error)) => quote(error),
+            other => other.to_string(),
+        };
+        if self.retries.logged.replace(cause.clone()) != cause && !self.is_replaced() {
+            let (master, node) = (self.scope.name(), &self.node.address);
+            tracing::warn!(master, %node, "cannot open a backend connection: {cause}");
+        }
+    }
+
+    async fn greet(&self) -> Result<Exchange, Setback> {
+        let connector = self.scope.connector.borrow().clone();
+        let mut exchange = Exchange::new(connector.connect(&self.node.address).await?);
+        self.scope.metrics().opened.inc();
+
+        let auth = self.own_credentials().auth_command();
+        let questions =
+            [&["INFO", "server"][..], &["INFO", "replication"], &["PING"]].map(codec::command);
+        exchange
+            .send(&[auth.as_slice(), &questions].concat())
+            .await?;
+        // A refused AUTH shows in the next reply, unless the node needs no password.
+        let first = exchange.reply().await?;
+        if first.starts_with(b"-ERR max number of clients") {
+            return Err(Setback::Final(Failure::Rejected(first)));
+        }
+        let server = if auth.is_some() {
+            exchange.reply().await?
+        } else {
+            first
+        };
+        let (replication, pong) = (exchange.reply().await?, exchange.reply().await?);
+        // Only a node that was already given traffic runs a script, and SCRIPT KILL must reach it.
+        if [&server, &replication]
+            .iter()
+            .any(|reply| reply.starts_with(b"-BUSY "))
+        {
+            return Ok(exchange);
+        }
+        self.verify(&server, &replication, &pong)
+            .map_err(Setback::Unfit)?;
+        self.learn_commands(&mut exchange).await?;
+        if self.role == Role::Master {
+            self.load_scripts(&mut exchange).await?;
+        }
+        Ok(exchange)
+    }
+
+    fn own_credentials(&self) -> Credentials {
+        self.scope
+            .config
+            .borrow()
+            .credentials
+            .as_ref()
+            .map_or(Credentials::Anonymous, |own| {
+                let user = own.username.as_deref().unwrap_or("default");
+                Credentials::password(user.as_bytes(), own.password.expose().as_bytes())
+            })
+    }
+
+    fn verify(&self, server: &[u8], replication: &[u8], pong: &[u8]) -> Result<(), String> {
+        if view::is_error(server) {
+            Err(format!("INFO is refused: {}", quote(server)))
+        } else if info_field(server, "run_id") != Some(&self.node.run_id) {
+            Err("the node has restarted".into())
+        } else if self.role == Role::Master && info_field(replication, "role") != Some("master") {
+            Err("the node is not a master".into())
+        } else if pong.starts_with(b"-LOADING") || pong.starts_with(b"-MASTERDOWN") {
+            Err(quote(pong))
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn learn_commands(&self, exchange: &mut Exchange) -> io::Result<()> {
+        let common = &self.scope.common;
+        if common.commands_known.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        exchange.send(&[codec::command(&["COMMAND"])]).await?;
+        let reply = exchange.reply().await?;
+        if view::is_error(&reply) {
+            let (master, cause) = (self.scope.name(), quote(&reply));
+            tracing::warn!(
+                master,
+                "clients cannot share connections, because COMMAND is refused: {cause}"
+            );
+        } else {
+            common
+                .commands
+                .store(Arc::new(CommandTable::from_reply(&reply)));
+        }
+        common.commands_known.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    async fn load_scripts(&self, exchange: &mut Exchange) -> io::Result<()> {
+        let mut loaded_on = self.scope.common.scripts_loaded_on.lock().await;
+        if *loaded_on == self.node.run_id {
+            return Ok(());
+        }
+        let bodies = self.scope.common.scripts().bodies();
+        for batch in bodies.chunks(SCRIPTS_PER_CALL) {
+            let load = |body: &Bytes| codec::command(&[&b"SCRIPT"[..], b"LOAD", body]);
+            let replies = exchange
+                .call(&batch.iter().map(load).collect::<Vec<_>>())
+                .await?;
+            if let Some(error) = replies.iter().find(|reply| view::is_error(reply)) {
+                let (master, cause) = (self.scope.name(), quote(error));
+                tracing::warn!(master, "cannot load a script on the new master: {cause}");
+            }
+        }
+        loaded_on.clone_from(&self.node.run_id);
+        Ok(())
+    }
+
+    async fn assume(&self, exchange: &mut Exchange, identity: &Identity) -> Result<(), Setback> {
+        let privileged = self.scope.config.borrow().credentials.is_some();
+        let anonymous = identity.credentials == Credentials::Anonymous;
+        let database = identity.database.to_string();
+        let steps = [
+            privileged.then(|| codec::command(&["RESET"])),
+            identity.credentials.auth_command(),
+            identity.protocol.hello_command(),
+            (identity.database != 0).then(|| codec::command(&["SELECT", &database])),
+        ];
+        let steps: Vec<_> = steps.into_iter().flatten().collect();
+        let probe = (privileged && anonymous).then(|| codec::command(&["PING"]));
+        let mut replies = exchange.call(&[&steps, probe.as_slice()].concat()).await?;
+        // The probe may fail for other reasons, which the client's own requests will meet too.
+        replies.pop_if(|reply| probe.is_some() && !reply.starts_with(b"-NOAUTH"));
+        match replies.into_iter().find(|reply| view::is_error(reply)) {
+            None => Ok(()),
+            Some(busy) if busy.starts_with(b"-BUSY ") => {
+                Err(Setback::Final(Failure::Rejected(busy)))
+            }
+            Some(_) => Err(Setback::Final(Failure::Credentials)),
+        }
+    }
+}
+
+async fn mark(exchange: &mut Exchange, marker: Marker) -> Result<(), Setback> {
+    exchange.send(&[marker.command()]).await?;
+    let reply = exchange.reply().await?;
+    if reply.starts_with(b"-READONLY") {
+        return Err(Setback::Unfit(quote(&reply)));
+    }
+    if view::is_error(&reply) {
+        let error = format!(
+            "ERR standfast cannot make this cover earlier writes: {}",
+            quote(&reply)
+        );
+        return Err(Setback::Final(Failure::Rejected(codec::error(&error))));
+    }
+    Ok(())
+}
+
+/// An error reply as one line of text.
+pub(super) fn quote(error: &[u8]) -> String {
+    String::from_utf8_lossy(view::text(error).unwrap_or_default()).replace(char::is_control, " ")
+}

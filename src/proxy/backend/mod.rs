@@ -1,0 +1,197 @@
+//! One Redis process, as one worker uses it: its connections, and whether it may be used.
+
+mod barrier;
+mod exchange;
+mod greeting;
+mod judge;
+mod lane;
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::HashMap;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::Instant;
+
+use self::barrier::Barrier;
+pub(super) use self::barrier::Round;
+pub(super) use self::greeting::Marker;
+use self::greeting::Retries;
+use self::judge::Judge;
+pub(super) use self::lane::Lane;
+use super::identity::Identity;
+use super::link::Link;
+use super::scope::Scope;
+use crate::config::Address;
+use crate::route::{Hold, Node};
+
+/// How long a replaced node that still answers may take to settle what it was sent.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Master,
+    Reader,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Status {
+    Serving,
+    /// Its connections are neither read nor written.
+    Held {
+        reason: Hold,
+        since: Instant,
+    },
+    /// Replaced: it gets no new requests, but its replies still count.
+    Draining,
+    Gone,
+}
+
+/// Why a connection is no more.
+#[derive(Clone, Debug)]
+pub(super) enum Failure {
+    Lost,
+    /// The node refused the client's stored credentials or database.
+    Credentials,
+    /// The node cannot take a connection now, and said so with this error.
+    Rejected(Bytes),
+}
+
+pub(super) struct Backend {
+    pub node: Node,
+    pub role: Role,
+    pub scope: Rc<Scope>,
+    pub acknowledgers: RefCell<Vec<Address>>,
+    status: Cell<Status>,
+    successor: OnceCell<Rc<Self>>,
+    lanes: RefCell<HashMap<Identity, Rc<Lane>>>,
+    links: RefCell<Vec<Weak<Link>>>,
+    retries: Retries,
+    judge: Judge,
+    barrier: Barrier,
+}
+
+impl Backend {
+    pub fn new(node: Node, role: Role, scope: Rc<Scope>) -> Rc<Self> {
+        Rc::new(Self {
+            node,
+            role,
+            scope,
+            acknowledgers: RefCell::default(),
+            status: Cell::new(Status::Serving),
+            successor: OnceCell::new(),
+            lanes: RefCell::default(),
+            links: RefCell::default(),
+            retries: Retries::default(),
+            judge: Judge::default(),
+            barrier: Barrier::default(),
+        })
+    }
+
+    #[inline]
+    pub fn status(&self) -> Status {
+        self.status.get()
+    }
+
+    #[inline]
+    pub fn is_replaced(&self) -> bool {
+        matches!(self.status(), Status::Draining | Status::Gone)
+    }
+
+    pub fn hold(&self, reason: Hold) {
+        let since = match self.status() {
+            Status::Held { since, .. } => since,
+            _ => Instant::now(),
+        };
+        self.status.set(Status::Held { reason, since });
+    }
+
+    pub fn resume(&self) {
+        if self.status.replace(Status::Serving) != Status::Serving {
+            self.links().iter().for_each(|link| link.wake());
+        }
+    }
+
+    /// Ends this node's service. What it answered during a hold was never trusted, so only a
+    /// node that was serving can be drained.
+    pub fn replace(self: &Rc<Self>, successor: Option<Rc<Self>>, answers: bool) {
+        if let Some(successor) = successor {
+            self.successor.get_or_init(|| successor);
+        }
+        if !answers || self.status() != Status::Serving {
+            return self.abandon();
+        }
+        self.status.set(Status::Draining);
+        let backend = Rc::clone(self);
+        tokio::task::spawn_local(async move {
+            tokio::time::sleep(DRAIN_TIMEOUT).await;
+            backend.abandon();
+        });
+    }
+
+    fn abandon(&self) {
+        self.status.set(Status::Gone);
+        self.close_links();
+        self.lanes.take();
+        self.judge.hang_up();
+    }
+
+    /// The node refused a request. No connection takes another before it was greeted afresh.
+    pub fn distrust(&self) {
+        self.scope.hint();
+        self.lanes
+            .borrow()
+            .values()
+            .for_each(|lane| lane.retire_links());
+    }
+
+    pub fn lane(&self, identity: &Identity) -> Rc<Lane> {
+        let mut lanes = self.lanes.borrow_mut();
+        match lanes.get(identity) {
+            Some(lane) if !lane.is_refused() => Rc::clone(lane),
+            _ => {
+                let lane = Rc::new(Lane::new(identity.clone()));
+                lanes.insert(identity.clone(), Rc::clone(&lane));
+                lane
+            }
+        }
+    }
+
+    /// Starts a connection, which keeps trying until it is ready, refused or closed.
+    pub fn open(self: &Rc<Self>, identity: Identity, marker: Option<Marker>) -> Rc<Link> {
+        let link = Link::spawn(Rc::clone(self), identity, marker);
+        self.links.borrow_mut().push(Rc::downgrade(&link));
+        link
+    }
+
+    /// Housekeeping, about once a second.
+    pub fn sweep(self: &Rc<Self>, now: Instant) {
+        self.retries.forget_failure();
+        if let Status::Held { since, .. } = self.status()
+            && now >= since + self.scope.config.borrow().hold_timeout
+        {
+            self.close_links();
+        }
+        self.lanes
+            .borrow_mut()
+            .retain(|_, lane| lane.sweep(self, now));
+        self.links
+            .borrow_mut()
+            .retain(|link| link.strong_count() > 0);
+        self.links().iter().for_each(|link| link.trim());
+        self.judge.sweep(now);
+    }
+
+    fn links(&self) -> Vec<Rc<Link>> {
+        self.links
+            .borrow()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect()
+    }
+
+    fn close_links(&self) {
+        self.links().iter().for_each(|link| link.close());
+    }
+}

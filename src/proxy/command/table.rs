@@ -1,0 +1,225 @@
+//! Classifies requests from the server's `COMMAND` output, corrected by a short table of our own.
+
+use rustc_hash::FxHashMap;
+
+use super::{BlockingCall, Channels, Kind};
+use crate::resp::{Arguments, view};
+
+/// A longer name is treated as unlisted.
+const NAME_BYTES_MAX: usize = 64;
+
+/// Where the server's flags mislead or say nothing. `a|b` is a subcommand, and a bare container
+/// stands for its subcommands that nobody lists.
+const OVERRIDES: &[(Kind, &str)] = &[
+    (
+        Kind::Read,
+        "ping echo info time role lastsave lolwut command pubsub config|get script|exists \
+        function|list function|dump acl|whoami acl|cat slowlog|get slowlog|len client|help \
+        eval_ro evalsha_ro fcall_ro",
+    ),
+    (Kind::Publish, "publish spublish"),
+    (Kind::Script, "evalsha fcall"),
+    (Kind::Eval, "eval"),
+    (Kind::ScriptLoad, "script|load"),
+    (Kind::ScriptFlush, "script|flush"),
+    (
+        Kind::Blocking,
+        "blpop brpop brpoplpush blmove blmpop bzpopmin bzpopmax bzmpop",
+    ),
+    (Kind::Wait, "wait"),
+    (Kind::WaitAof, "waitaof"),
+    (
+        Kind::Admin,
+        "debug shutdown replicaof slaveof failover acl|setuser acl|deluser acl|load \
+        client|list client|kill client|pause client|unpause client|unblock",
+    ),
+    (Kind::Rescue, "script|kill function|kill function|stats"),
+    (Kind::Auth, "auth"),
+    (Kind::Hello, "hello"),
+    (Kind::Select, "select"),
+    (Kind::Reset, "reset"),
+    (Kind::SetName, "client|setname"),
+    (Kind::GetName, "client|getname"),
+    (Kind::SetInfo, "client|setinfo"),
+    (Kind::UnknownClient, "client"),
+    (Kind::Multi, "multi"),
+    (Kind::Exec, "exec"),
+    (Kind::Discard, "discard"),
+    (Kind::Watch, "watch"),
+    (Kind::Unwatch, "unwatch"),
+    (Kind::Subscribe(Channels::Plain), "subscribe"),
+    (Kind::Subscribe(Channels::Pattern), "psubscribe"),
+    (Kind::Subscribe(Channels::Shard), "ssubscribe"),
+    (Kind::Unsubscribe(Channels::Plain), "unsubscribe"),
+    (Kind::Unsubscribe(Channels::Pattern), "punsubscribe"),
+    (Kind::Unsubscribe(Channels::Shard), "sunsubscribe"),
+    (Kind::Monitor, "monitor"),
+    (Kind::Tracking, "client|tracking"),
+    (Kind::Caching, "client|caching"),
+    (Kind::Setting, "readonly readwrite"),
+    (
+        Kind::Introspect,
+        "client|id client|info client|getredir client|trackinginfo",
+    ),
+    (Kind::ReplyMode, "client|reply"),
+    (Kind::Quit, "quit"),
+    (Kind::Http, "post host:"),
+    (Kind::Raw, "sync psync replconf script|debug"),
+];
+
+#[derive(Debug)]
+struct Entry {
+    kind: Kind,
+    subcommands: FxHashMap<Box<[u8]>, Kind>,
+}
+
+#[derive(Debug)]
+pub(crate) struct CommandTable {
+    commands: FxHashMap<Box<[u8]>, Entry>,
+}
+
+impl Default for CommandTable {
+    fn default() -> Self {
+        Self::from_reply(b"*0\r\n")
+    }
+}
+
+impl CommandTable {
+    /// Reads the RESP2 reply to `COMMAND`.
+    pub fn from_reply(reply: &[u8]) -> Self {
+        let mut table = Self {
+            commands: FxHashMap::default(),
+        };
+        for description in view::elements(reply) {
+            table.learn(description);
+            let subcommands = view::elements(description).nth(9).unwrap_or_default();
+            view::elements(subcommands).for_each(|subcommand| table.learn(subcommand));
+        }
+        for (kind, names) in OVERRIDES {
+            names
+                .split_whitespace()
+                .for_each(|name| table.insert(name.as_bytes(), *kind));
+        }
+        table
+    }
+
+    #[inline]
+    pub fn classify(&self, request: &[u8]) -> Kind {
+        let mut words = Arguments::new(request);
+        let Some(entry) = look_up(&self.commands, words.next()) else {
+            return Kind::Unknown;
+        };
+        match entry.kind {
+            _ if !entry.subcommands.is_empty() => {
+                *look_up(&entry.subcommands, words.next()).unwrap_or(&entry.kind)
+            }
+            Kind::OpaqueBlocking => classify_blocking(request),
+            // Only an error can come of these, so nothing may count on their effect.
+            Kind::Multi | Kind::Discard | Kind::Reset if words.next().is_some() => Kind::Read,
+            kind => kind,
+        }
+    }
+
+    fn learn(&mut self, description: &[u8]) {
+        let mut fields = view::elements(description);
+        let (Some(name), Some(flags)) = (fields.next().and_then(view::text), fields.nth(1)) else {
+            return;
+        };
+        let name = name.to_ascii_lowercase();
+        let flagged =
+            |flag: &[u8]| view::elements(flags).any(|found| view::text(found) == Some(flag));
+        let kind = match &name[..] {
+            // Redis 6.2 has no such flag.
+            b"xread" | b"xreadgroup" => Kind::OpaqueBlocking,
+            _ if flagged(b"blocking") => Kind::OpaqueBlocking,
+            _ if name.starts_with(b"client|") => Kind::Setting,
+            _ if name.starts_with(b"command|") || name.starts_with(b"pubsub|") => Kind::Read,
+            _ if flagged(b"readonly") => Kind::Read,
+            _ => Kind::Write,
+        };
+        self.insert(&name, kind);
+    }
+
+    fn insert(&mut self, name: &[u8], kind: Kind) {
+        let mut parts = name.splitn(2, |byte| *byte == b'|');
+        let command = parts.next().unwrap_or_default();
+        let entry = self
+            .commands
+            .entry(command.into())
+            .or_insert_with(|| Entry {
+                kind: Kind::Unknown,
+                subcommands: FxHashMap::default(),
+            });
+        match parts.next() {
+            Some(subcommand) => drop(entry.subcommands.insert(subcommand.into(), kind)),
+            None => entry.kind = kind,
+        }
+    }
+}
+
+#[inline]
+fn look_up<'a, T>(names: &'a FxHashMap<Box<[u8]>, T>, name: Option<&[u8]>) -> Option<&'a T> {
+    let name = name?;
+    let mut buffer = [0; NAME_BYTES_MAX];
+    let lowercase = buffer.get_mut(..name.len())?;
+    for (lower, byte) in lowercase.iter_mut().zip(name) {
+        *lower = byte.to_ascii_lowercase();
+    }
+    names.get(&*lowercase)
+}
+
+/// A stream read blocks only when it is told to.
+fn classify_blocking(request: &[u8]) -> Kind {
+    let name = Arguments::new(request).next().unwrap_or_default();
+    let otherwise = match &name.to_ascii_lowercase()[..] {
+        b"xread" => Kind::Read,
+        b"xreadgroup" => Kind::Write,
+        _ => return Kind::OpaqueBlocking,
+    };
+    BlockingCall::parse(request).map_or(otherwise, |_| Kind::Blocking)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::resp::codec;
+
+    fn describe(name: &str, flag: &str, subcommands: &[String]) -> String {
+        let (unused, count) = (":0\r\n".repeat(6), subcommands.len());
+        format!(
+            "*10\r\n+{name}\r\n:-1\r\n*1\r\n+{flag}\r\n{unused}*{count}\r\n{}",
+            subcommands.concat()
+        )
+    }
+
+    #[test]
+    fn kinds_come_from_flags_overrides_and_arguments() {
+        let commands = [
+            describe("JSON.GET", "readonly", &[]),
+            describe("json.set", "write", &[]),
+            describe("module.pop", "blocking", &[]),
+            describe("evalsha", "noscript", &[]),
+            describe("xread", "readonly", &[]),
+            describe("object", "", &[describe("object|freq", "readonly", &[])]),
+            describe("client", "", &[describe("client|no-touch", "", &[])]),
+        ];
+        let table = CommandTable::from_reply(format!("*7\r\n{}", commands.concat()).as_bytes());
+        for (line, kind) in [
+            ("json.get k", Kind::Read),
+            ("Json.Set k", Kind::Write),
+            ("module.pop k", Kind::OpaqueBlocking),
+            ("EVALSHA 0 0", Kind::Script),
+            ("XREAD STREAMS block 0", Kind::Read),
+            ("XREAD COUNT 1 block 0 STREAMS s $", Kind::Blocking),
+            ("OBJECT FREQ k", Kind::Read),
+            ("CLIENT NO-TOUCH on", Kind::Setting),
+            ("CLIENT MAINT_NOTIFICATIONS on", Kind::UnknownClient),
+            ("MULTI", Kind::Multi),
+            ("MULTI now", Kind::Read),
+            ("nonesuch", Kind::Unknown),
+        ] {
+            let request = codec::command(&line.split(' ').collect::<Vec<_>>());
+            assert_eq!(table.classify(&request), kind, "{line}");
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! What must be equal for two clients to use the same backend connection.
+
+use bytes::Bytes;
+
+use crate::resp::codec;
+
+/// Has no `Debug`, so that a password cannot reach a log.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) enum Credentials {
+    /// Redis has not yet said whether this client may come in without a password.
+    #[default]
+    Unproven,
+    /// Redis let this client in without a password.
+    Anonymous,
+    Password {
+        user: Bytes,
+        password: Bytes,
+    },
+}
+
+impl Credentials {
+    pub fn password(user: &[u8], password: &[u8]) -> Self {
+        Self::Password {
+            user: Bytes::copy_from_slice(user),
+            password: Bytes::copy_from_slice(password),
+        }
+    }
+
+    pub fn auth_command(&self) -> Option<Bytes> {
+        match self {
+            Self::Password { user, password } => {
+                Some(codec::command(&[&b"AUTH"[..], user, password]))
+            }
+            Self::Unproven | Self::Anonymous => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) enum Protocol {
+    #[default]
+    Resp2,
+    Resp3,
+}
+
+impl Protocol {
+    pub fn hello_command(self) -> Option<Bytes> {
+        (self == Self::Resp3).then(|| codec::command(&["HELLO", "3"]))
+    }
+
+    /// What a blocking command answers at its deadline, and EXEC after a watched key changed.
+    pub fn null(self) -> Bytes {
+        Bytes::from_static(match self {
+            Self::Resp2 => b"*-1\r\n",
+            Self::Resp3 => b"_\r\n",
+        })
+    }
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct Identity {
+    pub credentials: Credentials,
+    pub database: i64,
+    pub protocol: Protocol,
+}
+
+/// How a client shows in `CLIENT LIST`. Empty means unset.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(super) struct Labels {
+    pub name: Bytes,
+    pub library: Bytes,
+    pub version: Bytes,
+}
+
+impl Labels {
+    /// The commands that turn a connection labelled `previous` into one labelled like this.
+    pub fn commands_from(&self, previous: &Self) -> impl Iterator<Item = Bytes> {
+        let changes: [(&[&[u8]], _, _); 3] = [
+            (&[b"CLIENT", b"SETNAME"], &self.name, &previous.name),
+            (
+                &[b"CLIENT", b"SETINFO", b"LIB-NAME"],
+                &self.library,
+                &previous.library,
+            ),
+            (
+                &[b"CLIENT", b"SETINFO", b"LIB-VER"],
+                &self.version,
+                &previous.version,
+            ),
+        ];
+        changes
+            .into_iter()
+            .filter(|(_, new, old)| new != old)
+            .map(|(command, new, _)| codec::command(&[command, &[new]].concat()))
+    }
+}

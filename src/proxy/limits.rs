@@ -1,0 +1,45 @@
+//! The data plane's bounds. `docs/limits.md` states them for users.
+
+use std::time::Duration;
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// Redis closes a connection whose request passes a limit that can be set as low as 1 MiB.
+pub(super) const SHARED_REQUEST_BYTES_MAX: usize = 512 * KIB;
+/// A deeper pipeline takes a connection of its own, so that it delays nobody.
+pub(super) const SHARED_PIPELINE_MAX: usize = 256;
+/// A larger request streams through, and so cannot be sent again.
+pub(super) const WHOLE_REQUEST_BYTES_MAX: usize = 8 * MIB;
+/// The same for commands that must be read whole, because they change a connection's state.
+pub(super) const STATEFUL_REQUEST_BYTES_MAX: usize = 64 * MIB;
+/// A larger reply streams through, and so costs the client its socket if it breaks off.
+pub(super) const WHOLE_REPLY_BYTES_MAX: usize = 256 * KIB;
+
+/// What one client may have waiting, and as much again in flight, before it is no longer read.
+pub(super) const QUEUED_BYTES_MAX: usize = MIB;
+pub(super) const UNAUTHENTICATED_BYTES_MAX: usize = 20 * KIB;
+/// What one worker holds for a master before it reads only from clients with nothing waiting.
+pub(super) const HELD_BYTES_MAX: usize = 256 * MIB;
+
+/// Past this much unread output, further replies are left with Redis where that delays nobody.
+pub(super) const OUTPUT_BYTES_PAUSE: usize = MIB;
+/// Redis's own default for a subscriber.
+pub(super) const OUTPUT_BYTES_MAX: usize = 32 * MIB;
+/// How long a client at the output limit may hold up its connection before it is closed.
+pub(super) const OUTPUT_PATIENCE: Duration = Duration::from_secs(2);
+
+/// A larger transaction runs as usual, but is aborted if its connection is lost.
+pub(super) const TRANSACTION_BYTES_MAX: usize = 8 * MIB;
+/// Bounds the resends of a request that itself makes Redis drop the connection.
+pub(super) const ATTEMPTS_MAX: u8 = 8;
+
+/// For each identity. More than one is opened only while the others are stuck.
+pub(super) const SHARED_LINKS_MAX: usize = 4;
+pub(super) const IDLE_LINKS_MAX: usize = 1024;
+pub(super) const IDLE_LINK_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) const LOADED_SCRIPTS_MAX: usize = 10_000;
+/// Redis 7.4 keeps as many of the scripts that came through EVAL.
+pub(super) const EVALUATED_SCRIPTS_MAX: usize = 500;
+pub(super) const SCRIPT_BYTES_MAX: usize = 32 * MIB;

@@ -1,0 +1,263 @@
+//! The task behind a link: writes its outbox, and hands each reply to the client that it is for.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::{Rc, Weak};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::io::AsyncWrite;
+use tokio::time::Instant;
+
+use super::Link;
+use crate::metrics::proxy::Use;
+use crate::net::Stream;
+use crate::proxy::alarm::Alarm;
+use crate::proxy::backend::{Backend, Failure, Marker, Status};
+use crate::proxy::buffer::Inbox;
+use crate::proxy::client::Client;
+use crate::proxy::identity::Identity;
+use crate::proxy::limits::{OUTPUT_PATIENCE, QUEUED_BYTES_MAX, WHOLE_REPLY_BYTES_MAX};
+use crate::proxy::session::Pressure;
+use crate::resp::{MalformedReply, ReplyScanner};
+
+/// With the time that the greeting took, how long silence lasts before a link counts as stuck.
+const SILENCE_MAX: Duration = Duration::from_millis(50);
+
+/// The connection ended, or no longer makes sense.
+struct Broken;
+
+impl From<MalformedReply> for Broken {
+    fn from(_: MalformedReply) -> Self {
+        Self
+    }
+}
+
+pub(super) async fn run(
+    link: Rc<Link>,
+    backend: Rc<Backend>,
+    identity: Identity,
+    marker: Option<Marker>,
+) {
+    let started = Instant::now();
+    let mut connecting = Box::pin(backend.connect_as(&identity, marker));
+    let connected = poll_fn(|cx| {
+        link.task.get_or_init(|| cx.waker().clone());
+        match link.failure() {
+            Some(_) => Poll::Ready(Err(Failure::Lost)),
+            None => connecting.as_mut().poll(cx),
+        }
+    });
+    let stream = match connected.await {
+        Ok(stream) => stream,
+        Err(failure) => return link.fail(failure),
+    };
+    drop(connecting);
+    link.become_ready();
+    let mut relay = Relay::new(
+        &link,
+        stream,
+        SILENCE_MAX + started.elapsed().min(4 * SILENCE_MAX),
+    );
+    poll_fn(|cx| {
+        let held = matches!(backend.status(), Status::Held { .. });
+        if link.failure().is_none() && !held && relay.turn(cx).is_err() {
+            backend.scope.hint();
+            link.close();
+        }
+        link.failure().map_or(Poll::Pending, |_| Poll::Ready(()))
+    })
+    .await;
+}
+
+struct Relay<'a> {
+    link: &'a Link,
+    stream: Stream,
+    inbox: Inbox,
+    scanner: ReplyScanner,
+    half_closed: bool,
+    silence_max: Duration,
+    /// When to look whether anything has been heard since the last look.
+    listen_until: Option<Instant>,
+    heard: bool,
+    silence: Alarm,
+    /// The client at its output limit, and when it must have made room.
+    ultimatum: Option<(Weak<Client>, Instant)>,
+    patience: Alarm,
+}
+
+impl<'a> Relay<'a> {
+    fn new(link: &'a Link, stream: Stream, silence_max: Duration) -> Self {
+        Self {
+            link,
+            stream,
+            inbox: Inbox::default(),
+            scanner: ReplyScanner::default(),
+            half_closed: false,
+            silence_max,
+            listen_until: None,
+            heard: false,
+            silence: Alarm::default(),
+            ultimatum: None,
+            patience: Alarm::default(),
+        }
+    }
+
+    /// Reads before it writes: a request that is never written to a dead node is never in doubt.
+    fn turn(&mut self, cx: &mut Context<'_>) -> Result<(), Broken> {
+        let link = self.link;
+        if link.usage.get() == Use::Idle {
+            self.inbox.trim();
+        }
+        if self.may_read(cx) {
+            self.read(cx)?;
+        }
+        if link.retired.get() && !link.is_busy() {
+            link.close();
+        }
+        if link.is_ready() {
+            self.write(cx)?;
+            self.watch_for_silence(cx);
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, cx: &mut Context<'_>) -> Result<(), Broken> {
+        match self
+            .inbox
+            .poll_fill(&mut self.stream, self.scanner.awaited(), cx)
+        {
+            Poll::Pending => return Ok(()),
+            Poll::Ready(false) => return Err(Broken),
+            Poll::Ready(true) => {}
+        }
+        self.heard = true;
+        self.link.stuck.set(false);
+        match self.link.usage.get() {
+            Use::Shared => self.deliver_to_batches(),
+            Use::Exclusive => self.deliver_to_owner(),
+            Use::Idle => Err(Broken),
+        }
+    }
+
+    fn deliver_to_batches(&mut self) -> Result<(), Broken> {
+        let mut batches = self.link.batches.borrow_mut();
+        while !self.inbox.bytes.is_empty() {
+            let batch = batches.front_mut().ok_or(Broken)?;
+            batch.replies_left -=
+                self.deliver(batch.client.upgrade().as_deref(), batch.replies_left)?;
+            if batch.replies_left > 0 {
+                break;
+            }
+            batches.pop_front();
+        }
+        Ok(())
+    }
+
+    fn deliver_to_owner(&mut self) -> Result<(), Broken> {
+        let owner = self.link.owner.borrow().upgrade().ok_or(Broken)?;
+        if self.link.raw.get() {
+            owner
+                .session()
+                .receive_raw(&self.inbox.bytes.split().freeze());
+            owner.wake();
+            return Ok(());
+        }
+        self.deliver(Some(&owner), usize::MAX).map(drop)
+    }
+
+    /// Hands over up to `wanted` replies and returns how many. With no client they are dropped.
+    #[inline]
+    fn deliver(&mut self, client: Option<&Client>, wanted: usize) -> Result<usize, Broken> {
+        let input = &mut self.inbox.bytes;
+        let mut session = client.map(Client::session);
+        client.inspect(|client| client.wake());
+        for delivered in 0..wanted {
+            let Some(length) = self.scanner.scan(input)? else {
+                if input.len() >= WHOLE_REPLY_BYTES_MAX
+                    && session
+                        .as_mut()
+                        .is_none_or(|session| session.starts_stream(input))
+                {
+                    let part = input.split_to(self.scanner.release()).freeze();
+                    session
+                        .iter_mut()
+                        .for_each(|session| session.receive_raw(&part));
+                }
+                return Ok(delivered);
+            };
+            let reply = input.split_to(length).freeze();
+            if let Some(session) = &mut session {
+                session.receive(reply);
+            }
+        }
+        Ok(wanted)
+    }
+
+    fn write(&mut self, cx: &mut Context<'_>) -> Result<(), Broken> {
+        let link = self.link;
+        let mut outbox = link.outbox.borrow_mut();
+        let before = outbox.len();
+        let drained = outbox.poll_drain(&mut self.stream, cx);
+        link.written
+            .set(link.written.get() + (before - outbox.len()) as u64);
+        if before >= QUEUED_BYTES_MAX && outbox.len() < QUEUED_BYTES_MAX {
+            link.owner.borrow().upgrade().inspect(|owner| owner.wake());
+        }
+        match drained {
+            Poll::Ready(Err(_)) => return Err(Broken),
+            Poll::Ready(Ok(())) if link.is_finished() && !self.half_closed => {
+                self.half_closed = Pin::new(&mut self.stream).poll_shutdown(cx).is_ready();
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Leaves replies with Redis while the client that is next in line reads too slowly.
+    fn may_read(&mut self, cx: &mut Context<'_>) -> bool {
+        let next = match self.link.batches.borrow().front() {
+            Some(batch) => batch.client.upgrade(),
+            None => self.link.owner.borrow().upgrade(),
+        };
+        let Some(client) = next else {
+            return true;
+        };
+        let pressure = client.session().pressure();
+        if pressure != Pressure::Overflow {
+            // Neighbours wait behind a shared link, so there a little progress earns no more time.
+            if pressure == Pressure::None || self.link.usage.get() != Use::Shared {
+                self.ultimatum = None;
+            }
+            return pressure != Pressure::Pause;
+        }
+        let offender = Rc::downgrade(&client);
+        self.ultimatum
+            .take_if(|(earlier, _)| !earlier.ptr_eq(&offender));
+        let (_, deadline) = self
+            .ultimatum
+            .get_or_insert_with(|| (offender, Instant::now() + OUTPUT_PATIENCE));
+        if !self.patience.rings(*deadline, cx) {
+            return false;
+        }
+        client.session().evict();
+        client.wake();
+        true
+    }
+
+    fn watch_for_silence(&mut self, cx: &mut Context<'_>) {
+        if let Some(deadline) = self.listen_until {
+            if !self.silence.rings(deadline, cx) {
+                return;
+            }
+            self.listen_until = None;
+            self.link.stuck.set(!self.heard && self.link.is_busy());
+        }
+        if self.link.is_busy() && !self.link.stuck.get() {
+            let deadline = Instant::now() + self.silence_max;
+            self.heard = false;
+            self.listen_until = Some(deadline);
+            self.silence.rings(deadline, cx);
+        }
+    }
+}

@@ -1,0 +1,386 @@
+//! Pairs what arrives with the request that it answers, and gives the proxy's own answers.
+
+use bytes::Bytes;
+
+use super::Session;
+use super::dispatch::Upload;
+use super::queue::{Form, Purpose, Request, Verdict};
+use super::state::ReplyMode;
+use super::subscriptions::heading;
+use crate::metrics::proxy::{Closure, Limit};
+use crate::proxy::command::{BlockingCall, Kind};
+use crate::proxy::identity::Protocol;
+use crate::proxy::limits::OUTPUT_BYTES_MAX;
+use crate::resp::{Arguments, ProtocolError, codec, view};
+
+pub(super) const OK: Bytes = Bytes::from_static(b"+OK\r\n");
+const QUEUED: Bytes = Bytes::from_static(b"+QUEUED\r\n");
+const IN_DOUBT: &str =
+    "INDOUBT the connection to Redis was lost; this command may or may not have run";
+
+/// How far the oldest request in flight has been answered.
+#[derive(Default)]
+pub(super) struct Answering {
+    /// The client has the start of its reply.
+    pub mid_reply: bool,
+    /// For a subscription command, the names confirmed so far, and how many it has.
+    pub confirmed: usize,
+    names: usize,
+}
+
+impl Session {
+    /// Takes a whole frame, or the end of one that streamed. Must not touch the link.
+    #[inline]
+    pub fn receive(&mut self, frame: Bytes) {
+        if self.closing {
+            return;
+        }
+        if std::mem::take(&mut self.answering.mid_reply) {
+            self.output.push(&frame);
+            if let Some(request) = self.queue.take_oldest_sent() {
+                if self.commits(&request) {
+                    self.coverage.note_write();
+                }
+                self.conclude(&request, b"*");
+            }
+        } else if self.is_unsolicited(&frame) {
+            self.receive_unsolicited(&frame);
+        } else if let Some(frame) = self.intercept_refusal(frame) {
+            self.answer_oldest(&frame);
+        }
+    }
+
+    /// Takes bytes that the session has no need to understand.
+    pub fn receive_raw(&mut self, bytes: &Bytes) {
+        if !self.closing {
+            self.output.push(bytes);
+        }
+    }
+
+    /// Whether the large reply that begins with `start` may be passed on before it is whole.
+    pub fn starts_stream(&mut self, start: &[u8]) -> bool {
+        if self.answering.mid_reply || self.closing {
+            return true;
+        }
+        self.pass_refusal();
+        let body = self.state.transaction.body.as_ref();
+        let is_plain = match self.queue.oldest_sent() {
+            None => self.queue.has_forgotten() && !self.is_replicated(),
+            Some(request)
+                if request.is_hidden() || self.is_replicated() && self.commits(request) =>
+            {
+                false
+            }
+            Some(request) => {
+                request.kind != Kind::Exec || body.is_none_or(|body| body.stateful.is_empty())
+            }
+        };
+        self.answering.mid_reply = is_plain
+            && !matches!(start[0], b'>' | b'-')
+            && !self.state.is_listening()
+            && !self.output.is_withholding()
+            && self.state.reply_mode == ReplyMode::On;
+        self.answering.mid_reply
+    }
+
+    #[inline]
+    fn is_unsolicited(&self, frame: &[u8]) -> bool {
+        let confirms = || {
+            self.queue
+                .oldest_sent()
+                .is_some_and(|request| request.kind.is_subscription())
+                && heading(frame).ends_with(b"subscribe")
+        };
+        match frame {
+            _ if self.queue.in_flight() == 0 => true,
+            [b'>', ..] => !confirms(),
+            [b'*', ..]
+                if !self.state.subscriptions.is_empty()
+                    && self.state.identity.protocol == Protocol::Resp2 =>
+            {
+                heading(frame).ends_with(b"message")
+            }
+            [b'+', b'0'..=b'9', ..] => self.state.monitoring,
+            _ => false,
+        }
+    }
+
+    fn receive_unsolicited(&mut self, frame: &Bytes) {
+        self.output.push(frame);
+        if view::is_error(frame) {
+            // Redis could not read a request that was still streaming, and hangs up next.
+            self.close(Closure::Protocol);
+        } else if self.output.len() > OUTPUT_BYTES_MAX {
+            self.evict();
+        }
+    }
+
+    #[inline]
+    pub(super) fn answer_oldest(&mut self, reply: &Bytes) {
+        if self
+            .queue
+            .oldest_sent()
+            .is_some_and(|request| request.kind.is_subscription())
+            && !self.confirm(reply)
+        {
+            return;
+        }
+        let Some(request) = self.queue.take_oldest_sent() else {
+            return;
+        };
+        if let Form::Hidden(purpose) = request.form {
+            return self.conclude_hidden(purpose, reply);
+        }
+        let commits = self.commits(&request);
+        if commits {
+            self.coverage.note_write();
+        }
+        if self.is_heard(request.kind, reply) {
+            if commits && self.is_replicated() {
+                self.withhold(reply);
+            } else {
+                self.output.push(reply);
+            }
+        }
+        if view::is_error(reply) {
+            self.note_error(request.kind, reply);
+        } else if !self.state.is_admitted() && !request.kind.is_handshake() {
+            self.state.admit();
+            self.widen_limits();
+        }
+        self.conclude(&request, reply);
+    }
+
+    fn note_error(&mut self, kind: Kind, error: &[u8]) {
+        // A failed HELLO may have changed the connection's user all the same.
+        self.state.pinned |= kind == Kind::Hello;
+        if error.starts_with(b"-ERR Protocol error:") && !kind.runs_foreign_code() {
+            self.close(Closure::Protocol);
+        }
+    }
+
+    /// Takes in one confirmation, and returns whether it is the request's last.
+    fn confirm(&mut self, reply: &Bytes) -> bool {
+        let Some(request) = self
+            .queue
+            .oldest_sent()
+            .filter(|request| !request.is_hidden())
+        else {
+            return true;
+        };
+        if matches!(reply[0], b'*' | b'>') {
+            if self.answering.confirmed == 0 {
+                self.answering.names = Arguments::new(&request.bytes).count() - 1;
+            }
+            self.answering.confirmed += 1;
+            self.state.subscriptions.confirm(request.kind, reply);
+            let more = match request.kind {
+                Kind::Unsubscribe(all) if self.answering.names == 0 => {
+                    !self.state.subscriptions.names(all).is_empty()
+                }
+                _ => self.answering.confirmed < self.answering.names,
+            };
+            if more {
+                self.output.push(reply);
+                return false;
+            }
+        } else {
+            // Queued after all, in a transaction that a refused DISCARD left open.
+            self.state.pinned |= !view::is_error(reply);
+        }
+        self.answering.confirmed = 0;
+        true
+    }
+
+    /// Whether this reply tells the client that a write has taken place.
+    #[inline]
+    fn commits(&self, request: &Request) -> bool {
+        match &self.state.transaction.body {
+            Some(body) => request.kind == Kind::Exec && body.writes,
+            None => request.kind.writes(),
+        }
+    }
+
+    /// Applies `CLIENT REPLY` to one request's reply.
+    #[inline]
+    fn is_heard(&mut self, kind: Kind, reply: &[u8]) -> bool {
+        let mode = self.state.reply_mode;
+        if mode == ReplyMode::SkipNext {
+            self.state.reply_mode = ReplyMode::On;
+        }
+        mode == ReplyMode::On
+            || (kind == Kind::Reset && mode == ReplyMode::Off || kind.is_subscription())
+                && !view::is_error(reply)
+    }
+
+    #[inline]
+    fn conclude(&mut self, request: &Request, reply: &[u8]) {
+        self.state
+            .observe(request, reply, &self.upstream.scope.common);
+        self.count(request, view::is_error(reply));
+        match request.kind {
+            Kind::Wait | Kind::WaitAof => self.coverage.note_wait(),
+            Kind::Blocking => self.waiting.end_block(),
+            Kind::Auth | Kind::Hello | Kind::Select | Kind::Reset | Kind::Exec => {
+                self.lane.take_if(|lane| !lane.is_for(&self.state.identity));
+                if self.state.is_admitted() {
+                    self.widen_limits();
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn conclude_hidden(&mut self, purpose: Purpose, reply: &[u8]) {
+        match purpose {
+            Purpose::Restore if view::is_error(reply) => self.close(Closure::StateLost),
+            Purpose::Anchor(position) if !view::is_error(reply) => {
+                let newest = view::elements(reply)
+                    .flat_map(view::elements)
+                    .next()
+                    .and_then(view::text);
+                let read = self
+                    .queue
+                    .sent()
+                    .next_back()
+                    .filter(|request| request.kind == Kind::Blocking);
+                let call = read.and_then(|request| BlockingCall::parse(&request.bytes));
+                if let Some(anchored) =
+                    call.and_then(|call| call.anchored(position as usize, newest.unwrap_or(b"0-0")))
+                {
+                    self.queue.rewrite_newest_sent(anchored);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn is_answered_locally(&self, request: &Request) -> bool {
+        match (request.form, request.kind) {
+            (Form::Settled(_) | Form::Malformed(_), _) => true,
+            _ if self.is_raw() => false,
+            (Form::Piece | Form::LastPiece, _) => matches!(self.progress.upload, Upload::Failed(_)),
+            // Unpaired replies could not be withheld.
+            (_, kind) if self.turns_raw(kind) => {
+                self.progress.in_transaction
+                    && (self.is_replicated() || self.state.transaction.is_spoiled())
+            }
+            (_, Kind::Quit | Kind::Http | Kind::ReplyMode) => true,
+            (_, Kind::Exec) => self.progress.in_transaction && self.state.transaction.is_spoiled(),
+            (_, Kind::Wait | Kind::WaitAof) => !self.coverage.can_vouch(),
+            (_, Kind::Monitor) => self.state.monitoring && !self.progress.in_transaction,
+            _ => false,
+        }
+    }
+
+    /// Answers the next request, for which `is_answered_locally` holds. Nothing may be in flight.
+    pub(super) fn answer_locally(&mut self) {
+        let Some(request) = self.queue.next_unsent() else {
+            return;
+        };
+        let transaction = &self.state.transaction;
+        match (request.form, request.kind) {
+            (Form::Malformed(error), _) => self.refuse_malformed(error),
+            (Form::Settled(Verdict::Ok), _) => self.answer_next(&OK),
+            (Form::Settled(Verdict::Queued), _) => self.answer_next(&QUEUED),
+            (Form::Settled(Verdict::InDoubt), _) => self.declare_in_doubt(),
+            (Form::Piece, _) | (_, Kind::Monitor) => drop(self.queue.take_next_unsent()),
+            (Form::LastPiece, _) => match std::mem::take(&mut self.progress.upload) {
+                Upload::Failed(Some(error)) => self.fail_next(&error),
+                _ => self.declare_in_doubt(),
+            },
+            (_, Kind::Quit) => {
+                if self.is_heard(Kind::Quit, &OK) {
+                    self.output.push(&OK);
+                }
+                self.closing = true;
+            }
+            (_, Kind::Http) => self.close(Closure::Protocol),
+            (_, Kind::Exec) if transaction.is_doomed() => {
+                self.answer_next(&codec::error(
+                    "EXECABORT Transaction discarded because of previous errors.",
+                ));
+            }
+            (_, Kind::Exec) => self.answer_next(&self.state.identity.protocol.null()),
+            _ if transaction.is_open() => {
+                self.fail_next(&codec::error(
+                    "ERR standfast cannot keep its guarantees for this command in this transaction",
+                ));
+            }
+            (_, Kind::Wait) => self.answer_next(&Bytes::from_static(b":0\r\n")),
+            (_, Kind::WaitAof) => self.answer_next(&Bytes::from_static(b"*2\r\n:0\r\n:0\r\n")),
+            _ => self.set_reply_mode(),
+        }
+    }
+
+    fn refuse_malformed(&mut self, error: ProtocolError) {
+        if matches!(
+            error,
+            ProtocolError::ArgumentLength
+                | ProtocolError::InlineLength
+                | ProtocolError::UnauthenticatedLength
+        ) {
+            self.metrics().reached(Limit::RequestSize);
+        }
+        self.output.push(&codec::error(&format!("ERR {error}")));
+        self.close(Closure::Protocol);
+    }
+
+    fn declare_in_doubt(&mut self) {
+        self.metrics().in_doubt.inc();
+        if self.closes_in_doubt() {
+            self.close(Closure::InDoubt);
+        } else {
+            self.fail_next(&codec::error(IN_DOUBT));
+        }
+    }
+
+    fn set_reply_mode(&mut self) {
+        let words = self
+            .queue
+            .next_unsent()
+            .into_iter()
+            .flat_map(|request| Arguments::new(&request.bytes).skip(2));
+        let words: Vec<_> = words.map(<[u8]>::to_ascii_lowercase).collect();
+        let mode = match words.iter().map(Vec::as_slice).collect::<Vec<_>>()[..] {
+            [b"on"] => ReplyMode::On,
+            [b"skip"] if self.state.reply_mode != ReplyMode::Off => ReplyMode::SkipNext,
+            [b"off" | b"skip"] => ReplyMode::Off,
+            [_] => return self.answer_next(&codec::error("ERR syntax error")),
+            _ => {
+                return self.answer_next(&codec::error(
+                    "ERR wrong number of arguments for 'client|reply' command",
+                ));
+            }
+        };
+        self.state.reply_mode = mode;
+        self.answer_next(&OK);
+        self.state.reply_mode = mode;
+    }
+
+    /// Answers the next request without sending it. Nothing may be in flight.
+    pub(super) fn answer_next(&mut self, reply: &Bytes) {
+        let Some(request) = self.queue.take_next_unsent() else {
+            return;
+        };
+        // The connection would be left in a transaction that the client believes over.
+        if matches!(
+            request.kind,
+            Kind::Multi | Kind::Exec | Kind::Discard | Kind::Unwatch
+        ) {
+            self.lose_link();
+        }
+        if self.is_heard(request.kind, reply) {
+            self.output.push(reply);
+        }
+        self.conclude(&request, reply);
+    }
+
+    /// Like `answer_next`, with an error that Redis did not give on this client's connection.
+    pub(super) fn fail_next(&mut self, error: &Bytes) {
+        if let Some(request) = self.queue.next_unsent() {
+            self.state.note_unsent(request.kind);
+        }
+        self.answer_next(error);
+    }
+}

@@ -1,0 +1,141 @@
+//! A client's MULTI and WATCH, as far as Redis has confirmed them.
+
+use bytes::Bytes;
+
+use crate::proxy::command::Kind;
+use crate::proxy::limits::TRANSACTION_BYTES_MAX;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Watch {
+    #[default]
+    Off,
+    On,
+    /// Keys may have changed unseen, so EXEC must answer null.
+    Lost,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Health {
+    #[default]
+    Sound,
+    /// It can run only on the connection that it is on: too large to keep, or already refused.
+    Immovable,
+    /// The connection lacks a command that the client sent, so EXEC must not reach it.
+    Doomed,
+}
+
+/// The commands queued since MULTI.
+#[derive(Default)]
+pub(super) struct Body {
+    /// Copies, to queue again on another connection.
+    pub log: Vec<(Kind, Bytes)>,
+    log_bytes: usize,
+    /// The commands that change the connection, each with its position in EXEC's reply.
+    pub stateful: Vec<(usize, Kind, Bytes)>,
+    queued: usize,
+    pub writes: bool,
+    pub has_effect: bool,
+    health: Health,
+}
+
+impl Body {
+    /// Records a command that Redis queued. `bytes` is `None` for one that streamed through.
+    /// Returns false if this is the command with which the transaction outgrew its log.
+    pub fn push(&mut self, kind: Kind, bytes: Option<&[u8]>) -> bool {
+        self.writes |= kind.writes();
+        self.has_effect |= kind.has_effect();
+        let is_stateful = !matches!(
+            kind,
+            Kind::Read | Kind::Write | Kind::Publish | Kind::Script | Kind::Blocking
+        );
+        if let Some(bytes) = bytes.filter(|_| is_stateful) {
+            self.stateful
+                .push((self.queued, kind, Bytes::copy_from_slice(bytes)));
+        }
+        self.queued += 1;
+        self.keep(kind, bytes)
+    }
+
+    /// Records a command that Redis answered with an error instead.
+    pub fn refuse(&mut self, kind: Kind, bytes: &[u8]) {
+        match kind {
+            // Whether these abort the transaction depends on the server, so let it decide again.
+            Kind::Multi | Kind::Watch => drop(self.keep(kind, Some(bytes))),
+            _ => self.immobilise(),
+        }
+    }
+
+    fn keep(&mut self, kind: Kind, bytes: Option<&[u8]>) -> bool {
+        if self.health != Health::Sound {
+            return true;
+        }
+        self.log_bytes +=
+            bytes.map_or(TRANSACTION_BYTES_MAX, <[u8]>::len) + size_of::<(Kind, Bytes)>();
+        match bytes.filter(|_| self.log_bytes <= TRANSACTION_BYTES_MAX) {
+            Some(bytes) => self.log.push((kind, Bytes::copy_from_slice(bytes))),
+            None => self.immobilise(),
+        }
+        self.health == Health::Sound
+    }
+
+    fn immobilise(&mut self) {
+        self.log = Vec::new();
+        if self.health == Health::Sound {
+            self.health = Health::Immovable;
+        }
+    }
+
+    pub fn doom(&mut self) {
+        self.log = Vec::new();
+        self.health = Health::Doomed;
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Transaction {
+    /// `Some` between MULTI and EXEC.
+    pub body: Option<Box<Body>>,
+    pub watch: Watch,
+}
+
+impl Transaction {
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.body.is_some()
+    }
+
+    #[inline]
+    pub fn is_under_way(&self) -> bool {
+        self.is_open() || self.watch != Watch::Off
+    }
+
+    pub fn is_doomed(&self) -> bool {
+        self.body
+            .as_ref()
+            .is_some_and(|body| body.health == Health::Doomed)
+    }
+
+    /// Redis would commit what must not be committed, so the proxy has to answer EXEC.
+    pub fn is_spoiled(&self) -> bool {
+        self.watch == Watch::Lost || self.is_doomed()
+    }
+
+    pub fn is_movable(&self) -> bool {
+        self.body
+            .as_ref()
+            .is_none_or(|body| body.health == Health::Sound)
+    }
+
+    pub fn lose_connection(&mut self) {
+        if self.watch == Watch::On {
+            self.watch = Watch::Lost;
+        }
+        if let Some(body) = self
+            .body
+            .as_mut()
+            .filter(|body| body.health == Health::Immovable)
+        {
+            body.doom();
+        }
+    }
+}
