@@ -1,5 +1,301 @@
-//! The Sentinel algorithm, with no I/O, clock or randomness of its own.
+//! The Sentinel algorithm, with no I/O, clock or randomness of its own. Production and the
+//! simulator drive the same code, and `docs/failover.md` explains its rules.
 
+mod command;
+mod context;
+mod group;
+mod health;
+mod hello;
+mod history;
+mod info;
+mod limits;
+mod link;
+mod node;
+mod operator;
+mod peer;
+mod report;
 mod request;
+mod saved;
+mod settings;
 
+use std::collections::VecDeque;
+use std::time::Duration;
+
+pub(crate) use command::{Command, Input, Loss, Order, Reply};
+pub(crate) use context::{Action, LinkId, Membership, Notice, Remote, Time};
+pub(crate) use hello::{Hello, parse_id};
+pub(crate) use info::Info;
+pub(crate) use report::Report;
 pub(crate) use request::{Answer, Password, Refusal, Request, Setting};
+pub(crate) use saved::{SavedMaster, SavedNode, SavedState};
+pub(crate) use settings::Definition;
+
+use crate::config::{Address, Credentials};
+use crate::status::Status;
+use context::Context;
+use group::Group;
+
+/// Waking this late means that the process stood still, and that replies may be waiting unread.
+const STALL_MIN: Duration = Duration::from_millis(50);
+/// A stall this long is announced, and suspends elections for one round of probes.
+const TILT_MIN: Duration = Duration::from_secs(1);
+const TILT_LENGTH: Duration = Duration::from_millis(250);
+const SAVE_RETRY: Duration = Duration::from_secs(1);
+/// The engine asks to be woken at least this often.
+const IDLE_MAX: Duration = Duration::from_secs(1);
+
+/// One voter or observer, for any number of masters.
+///
+/// Each turn, the caller passes on what has happened through the `handle_*` methods, calls
+/// [`advance`](Self::advance), and drains the `poll_*` methods. If [`take_news`](Self::take_news)
+/// says so, it publishes the [`status`](Self::status) before any action or answer: peers base
+/// their decisions on it. `Ticket` is whatever the caller needs to deliver an answer.
+pub(crate) struct Engine<Ticket> {
+    context: Context,
+    groups: Vec<Group>,
+    groups_made: u32,
+    answers: VecDeque<WaitingAnswer<Ticket>>,
+    /// The revision that is being written.
+    saving: Option<u64>,
+    save_at: Time,
+    wake_at: Time,
+    stalls: u64,
+}
+
+struct WaitingAnswer<Ticket> {
+    ticket: Ticket,
+    answer: Result<Answer, Refusal>,
+    /// It is given only once this revision is on disk.
+    revision: u64,
+}
+
+impl<Ticket> Engine<Ticket> {
+    pub fn new(
+        state: SavedState,
+        membership: Membership,
+        definitions: Vec<Definition>,
+        seed: u64,
+    ) -> Self {
+        let mut engine = Self {
+            context: Context::new(state.id, membership, state.current_epoch, seed),
+            groups: Vec::new(),
+            groups_made: 0,
+            answers: VecDeque::new(),
+            saving: None,
+            save_at: Time::ZERO,
+            wake_at: Time::ZERO,
+            stalls: 0,
+        };
+        let mut saved = state.masters;
+        for definition in definitions {
+            let saved = saved.remove(&definition.name);
+            engine.add_group(definition, saved, false);
+        }
+        for (name, saved) in saved {
+            if let Some(quorum) = saved.monitored {
+                let definition = Definition::monitored(&name, saved.master.address.clone(), quorum);
+                engine.add_group(definition, Some(saved), true);
+            }
+        }
+        engine
+    }
+
+    /// Takes a reloaded config file.
+    pub fn handle_reload(
+        &mut self,
+        now: Time,
+        membership: Membership,
+        definitions: Vec<Definition>,
+    ) {
+        self.set_time(now);
+        self.context.membership = membership;
+        let is_defined = |group: &Group| definitions.iter().any(|given| given.name == group.name());
+        let retired = |group: &mut Group| !group.is_monitored() && !is_defined(group);
+        for group in self.groups.extract_if(.., retired) {
+            group.retire(&mut self.context);
+        }
+        for definition in definitions {
+            match self
+                .groups
+                .iter_mut()
+                .find(|group| group.name() == definition.name)
+            {
+                Some(group) => group.redefine(&mut self.context, definition),
+                None => self.add_group(definition, None, false),
+            }
+        }
+    }
+
+    pub fn handle_input(&mut self, now: Time, link: LinkId, input: Input) {
+        self.set_time(now);
+        if let Some(group) = self.groups.iter_mut().find(|group| group.owns(link)) {
+            group.handle_input(&mut self.context, link, input);
+        }
+    }
+
+    /// The data plane has met trouble with this master.
+    pub fn handle_hint(&mut self, master: &str) {
+        if let Some(group) = self.groups.iter_mut().find(|group| group.name() == master) {
+            group.handle_hint();
+        }
+    }
+
+    /// `missing` is `None` if the audit could not be completed.
+    pub fn handle_audit(
+        &mut self,
+        master: &str,
+        address: &Address,
+        missing: Option<Vec<&'static str>>,
+    ) {
+        if let Some(group) = self.groups.iter_mut().find(|group| group.name() == master) {
+            group.handle_audit(&mut self.context, address, missing);
+        }
+    }
+
+    /// The answer comes through [`poll_answer`](Self::poll_answer).
+    pub fn handle_request(&mut self, now: Time, request: Request, ticket: Ticket) {
+        self.set_time(now);
+        let must_be_saved = request.must_be_saved();
+        let answer = self.serve(request);
+        let revision = if must_be_saved && answer.is_ok() {
+            self.context.revision
+        } else {
+            0
+        };
+        self.answers.push_back(WaitingAnswer {
+            ticket,
+            answer,
+            revision,
+        });
+    }
+
+    /// The outcome of writing what [`poll_save`](Self::poll_save) gave.
+    pub fn handle_saved(&mut self, now: Time, outcome: Result<(), String>) {
+        self.set_time(now);
+        let revision = self.saving.take().expect("a write was asked for");
+        match outcome {
+            Ok(()) => self.context.saved_revision = revision,
+            Err(_) => self.save_at = self.context.now + SAVE_RETRY,
+        }
+        self.context.disk_error = outcome.err();
+        self.context.news = true;
+        self.groups.iter_mut().for_each(Group::touch);
+    }
+
+    /// Acts on everything handled so far. Returns when to call it again at the latest.
+    pub fn advance(&mut self, now: Time) -> Time {
+        self.set_time(now);
+        let context = &mut self.context;
+        if context
+            .tilt_until
+            .take_if(|until| *until <= context.now)
+            .is_some()
+        {
+            context.announce("-tilt", "#tilt mode exited".to_owned());
+        }
+        self.wake_at = context.tilt_until.unwrap_or(context.now + IDLE_MAX);
+        for group in &mut self.groups {
+            self.wake_at = self.wake_at.min(group.advance(context));
+        }
+        self.wake_at
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.context.actions.pop_front()
+    }
+
+    /// State to write. No more is given until [`handle_saved`](Self::handle_saved).
+    pub fn poll_save(&mut self) -> Option<SavedState> {
+        let context = &mut self.context;
+        if context.membership.observer {
+            context.saved_revision = context.revision;
+        }
+        let is_stale = context.saved_revision < context.revision;
+        if !is_stale || self.saving.is_some() || context.now < self.save_at {
+            return None;
+        }
+        self.saving = Some(context.revision);
+        let masters = self
+            .groups
+            .iter()
+            .map(|group| (group.name().to_owned(), group.saved()));
+        Some(SavedState {
+            id: context.id.clone(),
+            current_epoch: context.current_epoch,
+            masters: masters.collect(),
+        })
+    }
+
+    /// An answer that rests on the state file is never given before the write has succeeded.
+    pub fn poll_answer(&mut self) -> Option<(Ticket, Result<Answer, Refusal>)> {
+        let is_saved =
+            |waiting: &WaitingAnswer<Ticket>| waiting.revision <= self.context.saved_revision;
+        if let Some(index) = self.answers.iter().position(is_saved) {
+            return self
+                .answers
+                .remove(index)
+                .map(|ready| (ready.ticket, ready.answer));
+        }
+        if self.context.disk_error.is_none() || self.saving.is_some() {
+            return None;
+        }
+        let doomed = self.answers.pop_front()?;
+        Some((doomed.ticket, Err(Refusal::NotSaved)))
+    }
+
+    /// Whether the status has changed in more than its ages and offsets since the last call.
+    pub fn take_news(&mut self) -> bool {
+        std::mem::take(&mut self.context.news)
+    }
+
+    pub fn status(&self, unix_ms: u64) -> Status {
+        Status {
+            id: self.context.id.to_string(),
+            observer: self.context.membership.observer,
+            current_epoch: self.context.current_epoch,
+            unix_ms,
+            stalls: self.stalls,
+            masters: self
+                .groups
+                .iter()
+                .map(|group| group.status(&self.context))
+                .collect(),
+        }
+    }
+
+    /// For a master's nodes, `SENTINEL SET` included.
+    pub fn credentials(&self, master: &str) -> Option<Credentials> {
+        let group = self.groups.iter().find(|group| group.name() == master)?;
+        group.settings().credentials()
+    }
+
+    fn add_group(&mut self, definition: Definition, saved: Option<SavedMaster>, monitored: bool) {
+        self.groups_made += 1;
+        let group = Group::new(
+            &mut self.context,
+            self.groups_made,
+            definition,
+            saved,
+            monitored,
+        );
+        self.groups.push(group);
+    }
+
+    fn set_time(&mut self, now: Time) {
+        self.context.now = now.max(self.context.now + Duration::from_nanos(1));
+        let stall = now.saturating_sub(self.wake_at);
+        if stall < STALL_MIN {
+            return;
+        }
+        self.wake_at = now;
+        for group in &mut self.groups {
+            group.handle_stall(stall);
+        }
+        if stall >= TILT_MIN {
+            self.stalls += 1;
+            self.context.tilt_until = Some(now + TILT_LENGTH);
+            self.context
+                .announce("+tilt", "#tilt mode entered".to_owned());
+        }
+    }
+}

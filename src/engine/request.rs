@@ -55,7 +55,8 @@ pub(crate) enum Request {
 }
 
 /// What `SENTINEL SET` can change.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Setting {
     Quorum(usize),
     DownAfter(Duration),

@@ -31,6 +31,12 @@ impl Stream {
         self.tcp()?.peer_addr().ok()
     }
 
+    /// Makes closing discard what is still unsent, so that the kernel cannot deliver it much later.
+    pub fn reset_on_close(&self) -> io::Result<()> {
+        let linger = |stream| SockRef::from(stream).set_linger(Some(Duration::ZERO));
+        self.tcp().map_or(Ok(()), linger)
+    }
+
     fn tcp(&self) -> Option<&TcpStream> {
         match self {
             Self::Tcp(stream) => Some(stream),

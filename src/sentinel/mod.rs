@@ -1,8 +1,171 @@
 //! The control plane's I/O: links to nodes and peers, the state file and the Sentinel port.
 
 mod control;
+mod driver;
+mod link;
+mod permissions;
 mod port;
 mod scripts;
+mod setup;
+mod state;
+mod telemetry;
+mod wire;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use prometheus::Registry;
+use tokio::runtime::{self, Runtime};
+use tokio::sync::{mpsc, watch};
 
 pub(crate) use control::Control;
+pub(crate) use permissions::missing_permissions;
 pub(crate) use port::EVENTS_CHANNEL;
+
+use crate::config::{Config, Listen, Role};
+use crate::engine::SavedState;
+use crate::metrics::control::ControlMetrics;
+use crate::net::Listener;
+use crate::route::Routes;
+use crate::status::StatusBoard;
+use driver::{Driver, Inboxes};
+use setup::Setup;
+use state::StateFile;
+use telemetry::Telemetry;
+
+const RELOADS_MAX: usize = 16;
+
+/// The engine and the Sentinel port, each on a thread of its own, so that neither apps' load nor
+/// a flood on the port can delay a probe and cause a failover.
+pub(crate) struct ControlPlane {
+    bound: SocketAddr,
+    config: watch::Sender<Arc<Config>>,
+    reloads: mpsc::Sender<Setup>,
+    threads: [JoinHandle<()>; 2],
+}
+
+impl ControlPlane {
+    /// Fails if the state file or a certificate is unusable.
+    pub fn start(
+        config: &Config,
+        listener: Listener,
+        routes: Arc<Routes>,
+        board: Arc<StatusBoard>,
+        registry: &Registry,
+    ) -> io::Result<Self> {
+        let bound = match listener.address() {
+            Listen::Tcp(address) => *address,
+            Listen::Unix(_) => config.sentinel.listen,
+        };
+        let (state, state_file) = load_state(config)?;
+        let metrics = ControlMetrics::register(registry).map_err(io::Error::other)?;
+        let telemetry = Telemetry::new(Arc::clone(&board), metrics);
+        let driver = Driver::new(
+            state,
+            state_file,
+            Setup::new(config, bound)?,
+            routes,
+            telemetry,
+        );
+        let (control, requests) = Control::new();
+        let config = watch::Sender::new(Arc::new(config.clone()));
+        let (reloads, reload_inbox) = mpsc::channel(RELOADS_MAX);
+        let inboxes = Inboxes {
+            requests,
+            reloads: reload_inbox,
+        };
+        // The port comes first, so that scripts hear the engine's first event.
+        let port = start_port(&listener, board, control, config.subscribe(), registry)?;
+        let engine = spawn("engine", new_runtime()?, driver.run(inboxes))?;
+        Ok(Self {
+            bound,
+            config,
+            reloads,
+            threads: [port, engine],
+        })
+    }
+
+    /// On an error nothing changes. The role, `state_dir` and the port's address need a restart.
+    pub fn reload(&self, config: &Config) -> io::Result<()> {
+        let mut config = config.clone();
+        config.sentinel.role = self.config.borrow().sentinel.role;
+        let setup = Setup::new(&config, self.bound)?;
+        let sent = self.reloads.try_send(setup);
+        sent.map_err(|_| io::Error::other("earlier reloads are still being applied"))?;
+        self.config.send_replace(Arc::new(config));
+        Ok(())
+    }
+
+    /// Everything that was promised is already on disk, so there is nothing to wait for.
+    pub fn shutdown(self) {
+        drop((self.config, self.reloads));
+        for thread in self.threads {
+            // A panic has been reported where it happened.
+            thread.join().ok();
+        }
+    }
+}
+
+fn load_state(config: &Config) -> io::Result<(SavedState, Option<StateFile>)> {
+    if config.sentinel.role == Role::Observer {
+        return Ok((SavedState::new(state::new_id().into()), None));
+    }
+    let file = StateFile::open(&config.state_dir)?;
+    let saved = file.load()?;
+    let is_first_start = saved.is_none();
+    let inherited_id = config
+        .inherited
+        .as_ref()
+        .and_then(|inherited| inherited.id.clone());
+    let mut state =
+        saved.unwrap_or_else(|| SavedState::new(inherited_id.unwrap_or_else(state::new_id).into()));
+    if let Some(inherited) = &config.inherited {
+        state::inherit(&mut state, inherited);
+    }
+    // Peers count an id as a voter for good, so they must not hear one that could be lost.
+    if is_first_start {
+        let shown = config.state_dir.display();
+        file.save(&state).map_err(|error| {
+            io::Error::other(format!("cannot write to state_dir {shown}: {error}"))
+        })?;
+    }
+    Ok((state, Some(file)))
+}
+
+fn start_port(
+    listener: &Listener,
+    board: Arc<StatusBoard>,
+    control: Control,
+    mut config: watch::Receiver<Arc<Config>>,
+    registry: &Registry,
+) -> io::Result<JoinHandle<()>> {
+    let runtime = new_runtime()?;
+    let scripts = scripts::Scripts::default();
+    runtime.spawn(scripts.clone().run(&board, control.clone(), config.clone()));
+    let port = port::Port::new(board, control, scripts, config.clone(), registry);
+    let acceptor = {
+        let _inside = runtime.enter();
+        listener.acceptor()?
+    };
+    runtime.spawn(port.serve(acceptor));
+    let until_shutdown = async move { while config.changed().await.is_ok() {} };
+    spawn("sentinel-port", runtime, until_shutdown)
+}
+
+fn new_runtime() -> io::Result<Runtime> {
+    runtime::Builder::new_current_thread().enable_all().build()
+}
+
+fn spawn(
+    name: &str,
+    runtime: Runtime,
+    work: impl Future<Output = ()> + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
+    thread::Builder::new().name(name.to_owned()).spawn(move || {
+        runtime.block_on(work);
+        // A name look-up or a disk may hang.
+        runtime.shutdown_background();
+    })
+}

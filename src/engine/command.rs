@@ -1,0 +1,100 @@
+//! What the engine says to nodes and peers, and what it hears back. The driver turns both into
+//! Redis's own commands and replies.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::context::Id;
+use super::hello::Hello;
+use super::info::Info;
+use super::report::Report;
+use crate::config::Address;
+use crate::status::Vote;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Command {
+    Ping,
+    /// The replication section; with `full`, everything, which adds the run id.
+    Info {
+        full: bool,
+    },
+    SubscribeToHellos,
+    Hello(Hello),
+    /// A hello on a subscribed link, where a write pause that holds it delays no PING.
+    HelloWhileSubscribed(Hello),
+    KillScript,
+    RewriteConfig,
+    Unpause,
+    Order(Order),
+    MyId,
+    Report {
+        master: Arc<str>,
+    },
+    IsMasterDown {
+        address: Address,
+        epoch: u64,
+        candidate: Option<Id>,
+    },
+    SubscribeToSwitches,
+}
+
+/// A command that changes a node, and so needs a majority's consent.
+///
+/// Most orders also close the node's other connections, in the same transaction. That voids any
+/// order from an earlier leader that is still on its way: Redis has no other fencing token.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Order {
+    Promote,
+    /// Follow nobody, take no writes and serve no replica, but stay able to resume by PSYNC.
+    Park,
+    /// Only close the other connections.
+    Fence,
+    /// `evict` closes clients and subscribers, so that they ask again where the master is.
+    Follow {
+        master: Address,
+        evict: bool,
+    },
+    Evict,
+    Pause(Duration),
+    /// Park a paused master and end the pause. Connections stay open, so each held write is
+    /// refused with `READONLY` and can be sent again.
+    HandOver,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Reply {
+    Done,
+    Error(String),
+    Info(Box<Info>),
+    Id(Id),
+    Report(Box<Report>),
+    Opinion { down: bool, vote: Vote },
+}
+
+/// What happens on a link.
+#[derive(Debug)]
+pub(crate) enum Input {
+    /// The far end has answered the handshake. The addresses are the socket's own two.
+    Opened {
+        local: Address,
+        remote: Address,
+    },
+    Closed(Loss),
+    /// To the oldest command that has none yet.
+    Reply(Reply),
+    /// A message on a node's hello channel.
+    Hello(Hello),
+    /// A message on a voter's event channels.
+    Switch,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Loss {
+    /// Nothing listens there.
+    Refused,
+    /// The far end is alive and will not have us: a wrong password or certificate, or no room.
+    Denied(String),
+    /// This process has no socket to spare, which says nothing about the far end.
+    Local(String),
+    Broken,
+}

@@ -1,0 +1,167 @@
+//! What all of one engine's groups share: the time, this voter's identity and the outbox.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::command::Command;
+use crate::config::Address;
+use crate::route::Route;
+
+/// Monotonic time since the engine started. No two turns of the engine share a value, so "asked
+/// at or after `t`" means that the request left after whatever happened at `t`.
+pub(crate) type Time = Duration;
+
+/// A voter's id, a run id or a replication id.
+pub(crate) type Id = Arc<str>;
+
+/// Names one connection. A reconnection gets a new id, so a late reply cannot be mistaken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct LinkId {
+    pub(super) group: u32,
+    pub(super) serial: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Remote {
+    Node,
+    Peer,
+}
+
+/// What the engine wants done, in this order.
+#[derive(Debug)]
+pub(crate) enum Action {
+    /// Answer with `Input::Opened` once the far end has replied to the handshake.
+    Connect {
+        link: LinkId,
+        master: Arc<str>,
+        address: Address,
+        remote: Remote,
+    },
+    Send(LinkId, Command),
+    Close(LinkId),
+    /// Find out what the node's ACL denies, and tell `Engine::handle_audit`.
+    Audit {
+        master: Arc<str>,
+        address: Address,
+    },
+    Route {
+        master: Arc<str>,
+        route: Route,
+    },
+    Event(Notice),
+}
+
+/// An event, before the driver has numbered and dated it.
+#[derive(Clone, Debug)]
+pub(crate) struct Notice {
+    pub name: &'static str,
+    pub payload: String,
+    pub detail: Option<String>,
+    pub master: Option<Arc<str>>,
+}
+
+/// This process's place among the voters.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Membership {
+    pub observer: bool,
+    /// Without it, hellos carry `port` and the local address of the link that they leave on.
+    pub announce: Option<Address>,
+    pub port: u16,
+    /// If not empty, exactly these are the voters.
+    pub peers: Vec<Address>,
+}
+
+pub(super) struct Context {
+    pub now: Time,
+    pub id: Id,
+    pub membership: Membership,
+    pub current_epoch: u64,
+    pub random: fastrand::Rng,
+    pub actions: VecDeque<Action>,
+    /// The earliest moment for which the group that is being advanced has asked.
+    pub wake_at: Time,
+    /// Counts changes to what the state file holds.
+    pub revision: u64,
+    pub saved_revision: u64,
+    pub disk_error: Option<String>,
+    /// The status has changed in a way that peers or operators must see at once.
+    pub news: bool,
+    /// After a stall, nothing is started until every probe has had time to come back.
+    pub tilt_until: Option<Time>,
+    links_made: u64,
+}
+
+impl Context {
+    pub fn new(id: Id, membership: Membership, current_epoch: u64, seed: u64) -> Self {
+        Self {
+            now: Time::ZERO,
+            id,
+            membership,
+            current_epoch,
+            random: fastrand::Rng::with_seed(seed),
+            actions: VecDeque::new(),
+            wake_at: Time::MAX,
+            revision: 1,
+            saved_revision: 0,
+            disk_error: None,
+            news: true,
+            tilt_until: None,
+            links_made: 0,
+        }
+    }
+
+    /// Whether `moment` has come. If not, the engine is woken then: this is the only timer.
+    pub fn reached(&mut self, moment: Time) -> bool {
+        if moment > self.now {
+            self.wake_at = self.wake_at.min(moment);
+        }
+        moment <= self.now
+    }
+
+    /// Whether something that began at `since`, if it did, has gone on for `length`.
+    pub fn lasted(&mut self, since: Option<Time>, length: Duration) -> bool {
+        since.is_some_and(|since| self.reached(since + length))
+    }
+
+    /// The start of the last `length` of time.
+    pub fn ago(&self, length: Duration) -> Time {
+        self.now.saturating_sub(length)
+    }
+
+    /// Notes that the state file is out of date, and returns the revision that will mend it.
+    pub fn record(&mut self) -> u64 {
+        self.news = true;
+        self.revision += 1;
+        self.revision
+    }
+
+    pub fn new_link(&mut self, group: u32) -> LinkId {
+        self.links_made += 1;
+        let serial = self.links_made;
+        LinkId { group, serial }
+    }
+
+    pub fn adopt_epoch(&mut self, epoch: u64) {
+        if epoch > self.current_epoch {
+            self.current_epoch = epoch;
+            self.record();
+            self.announce("+new-epoch", epoch.to_string());
+        }
+    }
+
+    /// Emits an event that concerns no master in particular.
+    pub fn announce(&mut self, name: &'static str, payload: String) {
+        self.emit(Notice {
+            name,
+            payload,
+            detail: None,
+            master: None,
+        });
+    }
+
+    pub fn emit(&mut self, notice: Notice) {
+        self.news = true;
+        self.actions.push_back(Action::Event(notice));
+    }
+}

@@ -1,0 +1,300 @@
+//! Which node is the master. The highest config epoch names it; a node's own claim counts only
+//! on a first start, while no epoch does.
+
+use super::events::spaced;
+use super::{Group, MASTER};
+use crate::engine::context::{Context, Time};
+use crate::engine::history::History;
+use crate::engine::info::Info;
+use crate::engine::node::Node;
+use crate::engine::report::Report;
+use crate::route::{Hold, Target};
+
+impl Group {
+    pub(super) fn learn_config(&mut self, context: &mut Context, peer: usize, report: &Report) {
+        let pledge = report.pledge.as_ref();
+        let is_committed = pledge.is_none_or(|pledge| pledge.committed);
+        let is_newer = report.config_epoch > self.standing.config_epoch;
+        if is_newer || !self.standing.settled && is_committed && report.is_voting() {
+            self.adopt_config(context, peer, report);
+        } else if let Some(pledge) = pledge.filter(|_| self.names_master(report)) {
+            self.merge_history(context, &pledge.history);
+        }
+        if pledge.is_some_and(|pledge| pledge.committed)
+            && self.names_master(report)
+            && !self.standing.committed
+        {
+            self.standing.committed = true;
+            context.record();
+        }
+    }
+
+    fn adopt_config(&mut self, context: &mut Context, peer: usize, report: &Report) {
+        let known = self.find_node(&report.address, report.run_id.as_ref());
+        let Some(index) = known.or_else(|| self.add_node(context, &report.address, false)) else {
+            return;
+        };
+        if index != MASTER {
+            self.emit_peer(context, "+config-update-from", &self.peers[peer]);
+        }
+        let history = match &report.pledge {
+            Some(pledge) if !pledge.history.is_unknown() => pledge.history.clone(),
+            _ => self.standing.history.unpinned(),
+        };
+        // A stock leader waits for no majority after promoting, and nor does its old master.
+        let trusted = report.pledge.is_none() && self.admitted && self.settings.min_acks == 0;
+        self.abort(
+            context,
+            "-failover-abort-not-elected",
+            "another leader has named the master",
+        );
+        context.adopt_epoch(report.config_epoch);
+        self.configure(context, index, report.config_epoch, history);
+        self.admitted |= trusted;
+    }
+
+    /// Takes a peer's account of the same master where it has seen more than we could.
+    fn merge_history(&mut self, context: &mut Context, theirs: &History) {
+        let ours = &self.standing.history;
+        let is_ahead = match (&ours.run_id, &theirs.run_id) {
+            (_, None) => false,
+            (None, _) => true,
+            (own, other) if own == other => theirs.offset() > ours.offset(),
+            _ => theirs.restarts > ours.restarts,
+        };
+        let sees_master = self.master().connected_at().is_some()
+            && self.master().run_id == ours.run_id
+            && self.sdown_since.is_none();
+        if is_ahead && !sees_master {
+            if ours.run_id != theirs.run_id {
+                context.record();
+            }
+            self.standing.history = theirs.clone();
+        }
+    }
+
+    /// Makes a node the master under a config epoch.
+    pub(super) fn configure(
+        &mut self,
+        context: &mut Context,
+        index: usize,
+        epoch: u64,
+        history: History,
+    ) {
+        let same_process = index == MASTER
+            && (history.run_id.is_none() || history.run_id == self.standing.history.run_id);
+        self.admitted &= same_process;
+        if index != MASTER {
+            self.switch(context, index);
+        }
+        let standing = &mut self.standing;
+        (standing.config_epoch, standing.history) = (epoch, history);
+        (standing.committed, standing.settled) = (false, true);
+        self.promise(context);
+        self.configured_at = context.now;
+        self.candidacy.reset();
+        self.nodes[MASTER].poll.ask_since(context.now);
+        for peer in &mut self.peers {
+            peer.confirmed_at = peer.confirmed_at.filter(|_| same_process);
+            peer.down_at = None;
+            peer.poll.ask_since(context.now);
+        }
+        self.say_hello_now();
+    }
+
+    fn switch(&mut self, context: &mut Context, index: usize) {
+        let (from, to) = (self.master().address(), self.nodes[index].address());
+        let payload = format!("{} {} {}", self.name, spaced(from), spaced(to));
+        self.emit(context, "+switch-master", payload, None);
+        let was_served = matches!(
+            self.route.target,
+            Target::Serve(_) | Target::Hold(Hold::Unconfirmed)
+        );
+        let old = &mut self.nodes[MASTER];
+        self.previous_answers =
+            was_served && old.connected_at().is_some() && old.health.is_responsive(context);
+        old.deposed_at = Some(context.now);
+        self.swap_master(context, index);
+        if self.nodes[index].saved.listed {
+            self.emit_node(context, "+slave", index);
+        }
+    }
+
+    fn swap_master(&mut self, context: &Context, index: usize) {
+        self.nodes.swap(MASTER, index);
+        self.nodes[MASTER].foreign = false;
+        (self.sdown_since, self.odown_since, self.master_seen_at) = (None, None, None);
+        for node in &mut self.nodes {
+            (node.followed_at, node.stray_since, node.evict_at) = (None, None, None);
+            node.reconfiguration = None;
+            node.catch_up_to = None;
+            node.poll.ask_since(context.now);
+        }
+    }
+
+    /// The report has our config epoch and means our master.
+    pub(super) fn names_master(&self, report: &Report) -> bool {
+        report.config_epoch == self.standing.config_epoch
+            && self
+                .master()
+                .is_meant_by(&report.address, report.run_id.as_ref())
+    }
+
+    /// A voter names our master, and has not seen it replaced by another process.
+    pub(super) fn is_confirmed_by(&self, report: &Report) -> bool {
+        let theirs = report
+            .pledge
+            .as_ref()
+            .and_then(|pledge| pledge.history.run_id.as_ref());
+        let same_process = theirs.is_none() || theirs == self.standing.history.run_id.as_ref();
+        report.is_voting() && self.names_master(report) && same_process
+    }
+
+    pub(super) fn review_master(&mut self, context: &mut Context) {
+        if !self.standing.settled {
+            self.guess_master(context);
+        }
+        if self.is_restarted() && self.may_accept_restart(context) {
+            self.standing.history.run_id = None;
+            self.standing.history.restarts = self.standing.history.restarts.saturating_add(1);
+            self.admitted = false;
+            self.configured_at = self.master().info_asked_at;
+            self.peers
+                .iter_mut()
+                .for_each(|peer| peer.confirmed_at = None);
+        }
+        self.follow_history(context);
+        self.review_intact(context);
+    }
+
+    /// On a first start, the master is the node that most replicas point at.
+    fn guess_master(&mut self, context: &mut Context) {
+        let merit = |node: &Node| {
+            let info = node.info.as_ref();
+            let points_here = |other: &&Node| {
+                other
+                    .info
+                    .as_ref()
+                    .and_then(Info::points_at)
+                    .is_some_and(|at| node.is_at(at))
+            };
+            let followers = self.nodes.iter().filter(points_here).count();
+            let may_be_master = info.is_none_or(Info::is_master);
+            (
+                may_be_master,
+                followers.max(info.map_or(0, |info| info.replicas.len())),
+                node.has_keys,
+            )
+        };
+        let best = self
+            .replica_indices()
+            .max_by_key(|&index| merit(&self.nodes[index]));
+        if let Some(index) = best.filter(|&index| merit(&self.nodes[index]) > merit(self.master()))
+        {
+            self.swap_master(context, index);
+            self.standing.history = History::default();
+            self.standing.committed = false;
+            self.peers
+                .iter_mut()
+                .for_each(|peer| peer.confirmed_at = None);
+            self.promise(context);
+        }
+    }
+
+    fn follow_history(&mut self, context: &mut Context) {
+        let (master, history) = (&self.nodes[MASTER], &mut self.standing.history);
+        let info = master
+            .info_since(self.configured_at)
+            .filter(|info| info.is_master());
+        let Some(info) = info.filter(|_| {
+            Some(master.info_asked_at) > self.master_seen_at || history.run_id.is_none()
+        }) else {
+            return self.infer_history();
+        };
+        let pins = history.run_id.is_none() && master.loading_since.is_none();
+        if !pins && history.run_id != master.run_id {
+            return;
+        }
+        history.run_id = master.run_id.clone();
+        self.master_seen_at = Some(master.info_asked_at);
+        if history.extend(info) || pins {
+            context.record();
+        }
+        let master = &mut self.nodes[MASTER];
+        if master.saved.intact != master.run_id || !master.saved.was_master {
+            (master.saved.listed, master.saved.was_master) = (true, true);
+            (master.saved.member, master.saved.intact) =
+                (master.run_id.clone(), master.run_id.clone());
+            context.record();
+        }
+    }
+
+    /// If nobody has seen the master, its most advanced replica speaks for its history.
+    fn infer_history(&mut self) {
+        if !self.standing.history.is_unknown() || self.sdown_since.is_none() {
+            return;
+        }
+        let has_synced = |info: &&Info| {
+            info.upstream
+                .as_ref()
+                .is_some_and(|upstream| upstream.link_up || upstream.down_for.is_some())
+        };
+        let infos = self.replicas().iter().filter_map(|node| node.info.as_ref());
+        let best = infos
+            .filter(|info| self.aims_at_master(info))
+            .filter(has_synced)
+            .max_by_key(|info| info.offset());
+        if let Some(info) = best.cloned() {
+            self.standing.history.extend(&info);
+        }
+    }
+
+    /// Another process answers at the master's address than the one that has its history.
+    pub(super) fn is_restarted(&self) -> bool {
+        let (pinned, seen) = (&self.standing.history.run_id, &self.master().run_id);
+        pinned.is_some()
+            && seen.is_some()
+            && pinned != seen
+            && self.master().info_asked_at >= self.configured_at
+    }
+
+    /// With replicated durability only an election may accept a restart, so that every later
+    /// leader knows which history counts.
+    fn may_accept_restart(&self, context: &Context) -> bool {
+        let has_no_leader =
+            context.membership.observer && self.peers.iter().all(|peer| peer.is_stock());
+        let has_no_replica = !self.replicas().iter().any(Node::is_counted);
+        (self.settings.min_acks == 0 || has_no_leader || has_no_replica)
+            && self.restart_lost_nothing(has_no_leader)
+    }
+
+    /// No replica has more of the old history than the restarted master.
+    pub(super) fn restart_lost_nothing(&self, ignore_dead: bool) -> bool {
+        let (master, history) = (self.master(), &self.standing.history);
+        let info = master
+            .info_since(Time::ZERO)
+            .filter(|info| info.is_master());
+        let Some(info) = info.filter(|_| master.loading_since.is_none()) else {
+            return false;
+        };
+        self.replicas()
+            .iter()
+            .filter(|node| node.is_counted())
+            .all(|node| match node.info_since(master.met_at) {
+                Some(held) => history.reach(held) <= history.reach(info),
+                None => ignore_dead && node.is_down(),
+            })
+    }
+
+    /// The master has answered since `moment`, as master and as the process that we know.
+    pub(super) fn is_master_sound_since(&mut self, moment: Time) -> bool {
+        self.nodes[MASTER].poll.ask_since(moment);
+        let answered = self
+            .master()
+            .info_since(moment)
+            .is_some_and(Info::is_master);
+        answered
+            && self.sdown_since.is_none()
+            && self.master().run_id == self.standing.history.run_id
+    }
+}

@@ -1,0 +1,108 @@
+//! SDOWN and ODOWN.
+
+use super::{Group, MASTER};
+use crate::engine::context::Context;
+use crate::engine::limits::LEASE;
+use crate::engine::node::Node;
+
+impl Group {
+    pub(super) fn detect(&mut self, context: &mut Context) {
+        let (down_after, crash_after) = (self.settings.down_after, self.settings.crash_after);
+        for index in 0..self.nodes.len() {
+            let health = &mut self.nodes[index].health;
+            let failed = health.has_failed(context, down_after, crash_after);
+            if let Some(event) = health
+                .set_down(context.now, failed)
+                .filter(|_| index != MASTER)
+            {
+                self.emit_node(context, event, index);
+            }
+        }
+        for index in 0..self.peers.len() {
+            let health = &mut self.peers[index].health;
+            let failed = health.has_failed(context, down_after, down_after);
+            if let Some(event) = health.set_down(context.now, failed) {
+                self.emit_peer(context, event, &self.peers[index]);
+            }
+        }
+        self.detect_sdown(context);
+        self.detect_odown(context);
+    }
+
+    fn detect_sdown(&mut self, context: &mut Context) {
+        let fault = self.master_fault(context);
+        if fault.is_some() == self.sdown_since.is_some() {
+            return;
+        }
+        self.sdown_since = fault.map(|_| context.now);
+        let name = if fault.is_some() { "+sdown" } else { "-sdown" };
+        self.emit(
+            context,
+            name,
+            self.describe(MASTER),
+            fault.map(str::to_owned),
+        );
+        self.nodes
+            .iter_mut()
+            .for_each(|node| node.poll.ask_since(context.now));
+        self.peers
+            .iter_mut()
+            .for_each(|peer| peer.poll.ask_since(context.now));
+    }
+
+    fn master_fault(&self, context: &mut Context) -> Option<&'static str> {
+        let master = self.master();
+        // A switchover demotes the master for a moment, and so may an operator's own.
+        let grace = self.settings.down_after.min(LEASE);
+        if master.is_down() {
+            Some("it gives no valid reply")
+        } else if self.is_restarted() {
+            Some("it has restarted, and a replica may have data that it lacks")
+        } else if self.is_demoted()
+            && context.reached(master.role_since.max(self.configured_at) + grace)
+        {
+            Some("it has become a replica")
+        } else if context.lasted(master.loading_since, self.settings.down_after) {
+            Some("it is still loading")
+        } else {
+            None
+        }
+    }
+
+    /// The master says that it is a replica, and there is a node that could take its place.
+    pub(super) fn is_demoted(&self) -> bool {
+        let master = self.master();
+        let info = master
+            .info
+            .as_ref()
+            .filter(|_| master.info_asked_at >= self.configured_at);
+        info.is_some_and(|info| !info.is_master()) && self.replicas().iter().any(Node::is_counted)
+    }
+
+    fn detect_odown(&mut self, context: &mut Context) {
+        let voting = self.sdown_since.filter(|_| !context.membership.observer);
+        let agreeing = voting.map_or(0, |since| {
+            let fresh = Some(since.max(context.ago(self.settings.freshness())));
+            1 + self
+                .peers
+                .iter()
+                .filter(|peer| peer.down_at >= fresh)
+                .count()
+        });
+        let odown = agreeing >= self.settings.quorum;
+        if odown == self.odown_since.is_some() {
+            return;
+        }
+        self.odown_since = odown.then_some(context.now);
+        if odown {
+            let payload = format!(
+                "{} #quorum {agreeing}/{}",
+                self.describe(MASTER),
+                self.settings.quorum
+            );
+            self.emit(context, "+odown", payload, None);
+        } else {
+            self.emit_node(context, "-odown", MASTER);
+        }
+    }
+}

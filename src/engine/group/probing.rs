@@ -1,0 +1,391 @@
+//! Keeps the links open, asks nodes and peers their questions, and files the answers.
+
+use std::time::Duration;
+
+use super::{Group, MASTER};
+use crate::config::Address;
+use crate::engine::command::{Command, Input, Loss, Reply};
+use crate::engine::context::{Action, Context, LinkId, Remote, Time};
+use crate::engine::hello::Hello;
+use crate::engine::limits::HELLO_PERIOD;
+use crate::engine::link::{Link, Upkeep};
+use crate::engine::peer::Peer;
+use crate::route::Target;
+
+const PACE_MIN: Duration = Duration::from_millis(2);
+/// There may be thousands of observers, and events tell them when to look.
+const OBSERVER_PACE_MIN: Duration = Duration::from_millis(100);
+const AUDIT_RETRY: Duration = Duration::from_secs(10);
+
+/// Probes go out in quick succession after each turn of events, and then ever more slowly.
+#[derive(Default)]
+pub(super) struct Pace {
+    situation: Situation,
+    since: Time,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Situation {
+    sdown: bool,
+    odown: bool,
+    held: bool,
+    uncommitted: bool,
+    repair_blocked: bool,
+    peer_busy: bool,
+    wished: bool,
+    step_at: Option<Time>,
+}
+
+impl Group {
+    pub(super) fn probe(&mut self, context: &mut Context) {
+        let period = self.set_pace(context);
+        let name = self.name.clone();
+        let upkeep = Upkeep {
+            group: self.key,
+            master: &name,
+            timeout: self.settings.down_after.max(Duration::from_secs(1)),
+            backoff_divisor: 2,
+            backoff_max: self.settings.poll_period(),
+        };
+        for index in 0..self.nodes.len() {
+            self.probe_node(context, index, upkeep, period);
+            self.listen_to_node(context, index, upkeep);
+        }
+        for index in 0..self.peers.len() {
+            self.probe_peer(context, index, upkeep, period);
+        }
+        for applicant in &mut self.applicants {
+            applicant
+                .link
+                .dial(context, upkeep, &applicant.address, Remote::Peer);
+            if applicant.link.is_open() && applicant.poll.fire(context, HELLO_PERIOD) {
+                applicant.link.send(
+                    context,
+                    Command::Report {
+                        master: name.clone(),
+                    },
+                );
+            }
+        }
+    }
+
+    /// Returns how long to wait between polls.
+    fn set_pace(&mut self, context: &Context) -> Duration {
+        let situation = Situation {
+            sdown: self.sdown_since.is_some(),
+            odown: self.odown_since.is_some(),
+            held: matches!(self.route.target, Target::Hold(_)),
+            uncommitted: !self.standing.committed,
+            repair_blocked: self.repair_blocked,
+            peer_busy: self.peers.iter().any(|peer| peer.busy_at.is_some()),
+            wished: self.wish.is_some(),
+            step_at: self.failover.as_ref().map(|failover| failover.step_at),
+        };
+        let usual = self.settings.poll_period();
+        if situation == Situation::default() {
+            self.pace.situation = situation;
+            return usual;
+        }
+        if situation != self.pace.situation || self.pace.since < self.configured_at {
+            self.pace = Pace {
+                situation,
+                since: context.now,
+            };
+            self.nodes.iter_mut().for_each(|node| node.poll.nudge());
+            self.peers.iter_mut().for_each(|peer| peer.poll.nudge());
+        }
+        let only_watching = context.membership.observer && self.standing.committed;
+        let least = if only_watching {
+            OBSERVER_PACE_MIN
+        } else {
+            PACE_MIN
+        };
+        ((context.now - self.pace.since) / 2).max(least).min(usual)
+    }
+
+    fn probe_node(
+        &mut self,
+        context: &mut Context,
+        index: usize,
+        mut upkeep: Upkeep,
+        period: Duration,
+    ) {
+        let mut ping_period = self.settings.poll_period();
+        if index == MASTER && !context.membership.observer {
+            ping_period = self.settings.ping_period();
+            // A restarted master must be noticed before its replicas reconnect to it.
+            upkeep.backoff_divisor = 200;
+            upkeep.backoff_max = Duration::from_millis(100);
+        }
+        let node = &mut self.nodes[index];
+        node.probe(context, upkeep, ping_period, period);
+        let may_audit =
+            node.connected_at().is_some() && node.loading_since.is_none() && !node.foreign;
+        if may_audit && node.audit_at.take_if(|at| *at <= context.now).is_some() {
+            let (master, address) = (self.name.clone(), node.address().clone());
+            context.actions.push_back(Action::Audit { master, address });
+        }
+    }
+
+    /// Hellos are neither heard nor said on a stranger, whose own voters may use the same name.
+    fn listen_to_node(&mut self, context: &mut Context, index: usize, upkeep: Upkeep) {
+        let node = &mut self.nodes[index];
+        if node.foreign || node.listener.is_overdue(context, upkeep) {
+            node.listener.close(context);
+        }
+        if node.foreign || node.connected_at().is_none() {
+            return;
+        }
+        node.listener
+            .dial(context, upkeep, &node.saved.address, Remote::Node);
+        if !node.listener.is_open()
+            || node.listener.pending() > 0
+            || !context.reached(node.hello_at)
+        {
+            return;
+        }
+        node.hello_at = next_hello(context.now);
+        let hello = self.hello(context, &self.nodes[index].listener);
+        let node = &mut self.nodes[index];
+        match hello {
+            Some(hello) if !node.stays_subscribed => {
+                node.listener
+                    .send(context, Command::HelloWhileSubscribed(hello));
+            }
+            Some(hello) => {
+                node.link.send(context, Command::Hello(hello));
+                node.listener.send(context, Command::Ping);
+            }
+            None => node.listener.send(context, Command::Ping),
+        }
+    }
+
+    fn probe_peer(
+        &mut self,
+        context: &mut Context,
+        index: usize,
+        upkeep: Upkeep,
+        period: Duration,
+    ) {
+        let peer = &mut self.peers[index];
+        if peer.link.is_overdue(context, upkeep) {
+            peer.close(context);
+        }
+        peer.link.dial(context, upkeep, &peer.address, Remote::Peer);
+        if peer.link.is_connecting() {
+            peer.health.expect_reply(context.now);
+        }
+        if !peer.link.is_open() {
+            return;
+        }
+        if context.membership.observer {
+            peer.listener
+                .dial(context, upkeep, &peer.address, Remote::Peer);
+        } else if context.reached(peer.hello_at) {
+            peer.hello_at = next_hello(context.now);
+            if let Some(hello) = self.hello(context, &self.peers[index].link) {
+                self.peers[index].link.send(context, Command::Hello(hello));
+            }
+        }
+        if self.peers[index].poll.fire(context, period) {
+            // The report follows the question, so it shows the peer as it was after voting.
+            let question = self.question(context, &self.peers[index]);
+            let report = Command::Report {
+                master: self.name.clone(),
+            };
+            let peer = &mut self.peers[index];
+            peer.health.expect_reply(context.now);
+            for command in question.into_iter().chain([report]) {
+                peer.link.send(context, command);
+            }
+        }
+    }
+
+    fn hello(&self, context: &Context, link: &Link) -> Option<Hello> {
+        let membership = &context.membership;
+        if membership.observer {
+            return None;
+        }
+        let local = || Some(Address::new(link.local.as_ref()?.host(), membership.port));
+        Some(Hello {
+            address: membership.announce.clone().or_else(local)?,
+            id: context.id.clone(),
+            current_epoch: context.current_epoch,
+            master: self.name.clone(),
+            master_address: self.master().address().clone(),
+            config_epoch: self.standing.config_epoch,
+        })
+    }
+
+    pub(super) fn say_hello_now(&mut self) {
+        self.nodes
+            .iter_mut()
+            .for_each(|node| node.hello_at = Time::ZERO);
+        self.peers
+            .iter_mut()
+            .for_each(|peer| peer.hello_at = Time::ZERO);
+    }
+
+    pub fn handle_input(&mut self, context: &mut Context, link: LinkId, input: Input) {
+        self.touch();
+        if let Some(index) = self.nodes.iter().position(|node| node.link.is(link)) {
+            self.handle_node_input(context, index, input);
+        } else if let Some(index) = self.peers.iter().position(|peer| peer.link.is(link)) {
+            self.handle_peer_input(context, index, input);
+        } else if let Some(index) = self.nodes.iter().position(|node| node.listener.is(link)) {
+            self.handle_hello_channel(context, index, input);
+        } else if let Some(peer) = self.peers.iter_mut().find(|peer| peer.listener.is(link)) {
+            handle_event_channel(context, peer, input);
+        } else if let Some(index) = self.applicants.iter().position(|peer| peer.link.is(link)) {
+            self.handle_applicant_input(context, index, input);
+        }
+    }
+
+    fn handle_node_input(&mut self, context: &mut Context, index: usize, input: Input) {
+        let node = &mut self.nodes[index];
+        match input {
+            Input::Opened { local, remote } => node.handle_opened(context.now, local, remote),
+            Input::Closed(loss) => node.handle_loss(context.now, &loss),
+            Input::Reply(reply) => match node.link.handle_reply(context.now) {
+                Some((Command::Ping, _)) => node.handle_pong(context, &reply),
+                Some((Command::Order(_), sent_at)) => {
+                    node.handle_order_reply(context.now, sent_at, reply)
+                }
+                Some((Command::Info { .. }, asked_at)) => {
+                    node.poll.handle_answer();
+                    match reply {
+                        Reply::Info(info) => self.handle_info(context, index, asked_at, *info),
+                        Reply::Error(reason) if !reason.starts_with("BUSY") => {
+                            node.health.complaint = Some(reason)
+                        }
+                        _ => {}
+                    }
+                }
+                _ => {}
+            },
+            Input::Hello(_) | Input::Switch => {}
+        }
+    }
+
+    fn handle_hello_channel(&mut self, context: &mut Context, index: usize, input: Input) {
+        let node = &mut self.nodes[index];
+        match input {
+            Input::Opened { local, .. } => {
+                node.listener.handle_opened(context.now, local);
+                node.listener.send(context, Command::SubscribeToHellos);
+                node.hello_at = Time::ZERO;
+                self.listening_since.get_or_insert(context.now);
+            }
+            Input::Closed(loss) => node.listener.handle_closed(&loss),
+            Input::Reply(reply) => match (node.listener.handle_reply(context.now), reply) {
+                (Some((Command::HelloWhileSubscribed(_), _)), Reply::Error(reason))
+                    if !reason.starts_with("BUSY") =>
+                {
+                    node.stays_subscribed = true;
+                    node.hello_at = Time::ZERO;
+                }
+                // The subscription, or its renewal, was refused.
+                (
+                    Some((Command::SubscribeToHellos | Command::HelloWhileSubscribed(_), _)),
+                    Reply::Error(reason),
+                ) => {
+                    node.listener.close(context);
+                    node.listener.handle_closed(&Loss::Denied(reason));
+                }
+                _ => {}
+            },
+            Input::Hello(hello) if hello.master == self.name => self.handle_hello(context, hello),
+            Input::Hello(_) | Input::Switch => {}
+        }
+    }
+
+    fn handle_peer_input(&mut self, context: &mut Context, index: usize, input: Input) {
+        let peer = &mut self.peers[index];
+        let Some((command, asked_at, reply)) = peer.handle_input(context, input) else {
+            return;
+        };
+        match (command, reply) {
+            (Command::Report { .. }, Reply::Report(report)) => {
+                self.handle_report(context, index, asked_at, *report)
+            }
+            (Command::IsMasterDown { candidate, .. }, Reply::Opinion { down, vote })
+                if peer.speaker == peer.id =>
+            {
+                peer.down_at = down.then_some(asked_at);
+                if candidate.is_some() && vote.epoch > peer.vote.epoch {
+                    context.adopt_epoch(vote.epoch);
+                    peer.vote = vote;
+                    peer.vote_asked_at = asked_at;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn handle_hint(&mut self) {
+        self.touch();
+        let master = &mut self.nodes[MASTER];
+        master.ping.nudge();
+        master.poll.nudge();
+    }
+
+    pub fn handle_audit(
+        &mut self,
+        context: &mut Context,
+        address: &Address,
+        missing: Option<Vec<&'static str>>,
+    ) {
+        if let Some(node) = self.nodes.iter_mut().find(|node| node.address() == address) {
+            let passed = missing.as_ref().is_some_and(Vec::is_empty);
+            node.audit_at = (!passed).then_some(context.now + AUDIT_RETRY);
+            if let Some(missing) = missing {
+                node.missing = missing;
+            }
+            context.news = true;
+        }
+    }
+
+    /// What was heard before a stall may be long out of date, so everything is asked again.
+    pub fn handle_stall(&mut self, stall: Duration) {
+        self.touch();
+        for node in &mut self.nodes {
+            node.link.excuse(stall);
+            node.listener.excuse(stall);
+            node.health.excuse(stall);
+            node.ping.nudge();
+            node.poll.nudge();
+        }
+        for peer in &mut self.peers {
+            peer.link.excuse(stall);
+            peer.health.excuse(stall);
+            peer.poll.nudge();
+        }
+    }
+
+    pub(super) fn close_links(&mut self, context: &mut Context) {
+        for node in &mut self.nodes {
+            node.close(context);
+        }
+        for peer in self.peers.iter_mut().chain(&mut self.applicants) {
+            peer.close(context);
+        }
+    }
+}
+
+fn handle_event_channel(context: &mut Context, peer: &mut Peer, input: Input) {
+    match input {
+        Input::Opened { local, .. } => {
+            peer.listener.handle_opened(context.now, local);
+            peer.listener.send(context, Command::SubscribeToSwitches);
+        }
+        Input::Closed(loss) => peer.listener.handle_closed(&loss),
+        Input::Reply(_) => drop(peer.listener.handle_reply(context.now)),
+        Input::Switch => peer.poll.ask_since(context.now),
+        Input::Hello(_) => {}
+    }
+}
+
+/// On a whole second, when the engine wakes for its probes anyway.
+fn next_hello(now: Time) -> Time {
+    Duration::from_secs(now.as_secs()) + HELLO_PERIOD
+}

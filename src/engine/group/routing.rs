@@ -1,0 +1,224 @@
+//! Where this proxy's traffic may go: admission of a master, the fence, and the replicas' roles.
+
+use std::time::Duration;
+
+use super::{Group, MASTER};
+use crate::config::Address;
+use crate::engine::context::{Action, Context, Time};
+use crate::engine::node::Node;
+use crate::engine::peer::Peer;
+use crate::route::{self, Hold, Route, Target};
+
+/// Replicas acknowledge once a second, and the master counts whole seconds.
+const READER_SILENCE_MAX: Duration = Duration::from_secs(2);
+
+impl Group {
+    pub(super) fn publish_route(&mut self, context: &mut Context) {
+        if !self.admitted && self.may_admit(context) {
+            self.admitted = true;
+            if !std::mem::replace(&mut self.standing.settled, true) {
+                context.record();
+            }
+        }
+        let target = self.target(context);
+        let hold = |target: &Target| match target {
+            Target::Serve(_) => None,
+            Target::Hold(hold) => Some(*hold),
+        };
+        let (before, after) = (hold(&self.route.target), hold(&target));
+        let route = Route {
+            previous_answers: self.previous_answers,
+            readers: if after.is_none() {
+                self.readers(context)
+            } else {
+                Vec::new()
+            },
+            acknowledgers: self.acknowledgers(context),
+            target,
+        };
+        if route == self.route {
+            return;
+        }
+        if before != after {
+            let name = if after.is_some() { "+hold" } else { "-hold" };
+            self.emit(
+                context,
+                name,
+                self.describe(MASTER),
+                after.map(|hold| hold.to_string()),
+            );
+        }
+        self.route = route.clone();
+        let master = self.name.clone();
+        context.actions.push_back(Action::Route { master, route });
+    }
+
+    fn target(&mut self, context: &mut Context) -> Target {
+        let master = self.master();
+        let hold = if self.is_restarted() {
+            Hold::Restarted
+        } else if master.is_down() && !master.health.erring {
+            Hold::Unreachable
+        } else if self.admitted && self.settings.fence && self.is_fenced(context) {
+            Hold::Fenced
+        } else if let Some(run_id) = self
+            .standing
+            .history
+            .run_id
+            .clone()
+            .filter(|_| self.admitted && !self.is_demoted())
+        {
+            return Target::Serve(route::Node {
+                address: master.address().clone(),
+                run_id: run_id.to_string(),
+            });
+        } else {
+            return Target::Hold(Hold::Unconfirmed);
+        };
+        self.previous_answers = false;
+        Target::Hold(hold)
+    }
+
+    /// A master is first served once the voters confirm it, or every replica follows it: either
+    /// shows that it has not been replaced.
+    fn may_admit(&mut self, context: &mut Context) -> bool {
+        if self.standing.history.run_id.is_none()
+            || self.master().run_id != self.standing.history.run_id
+        {
+            return false;
+        }
+        let since = self
+            .configured_at
+            .max(context.ago(self.settings.freshness()));
+        if self.is_confirmed_since(context, since) {
+            return true;
+        }
+        let unfenced = !self.settings.fence
+            && self.settings.min_acks == 0
+            && context.reached(self.configured_at + self.settings.down_after);
+        let is_disputed = |peer: &Peer| {
+            peer.report_since(since).is_some_and(|report| {
+                report.is_voting()
+                    && report.config_epoch == self.standing.config_epoch
+                    && !self.is_confirmed_by(report)
+            })
+        };
+        !self.peers.iter().any(is_disputed) && (unfenced || self.is_followed_by_all(context, since))
+    }
+
+    fn is_followed_by_all(&self, context: &mut Context, since: Time) -> bool {
+        let matters = |node: &&Node| node.is_counted() || !self.standing.settled;
+        let mut replicas = self.replicas().iter().filter(matters).peekable();
+        if replicas.peek().is_none() {
+            // It may be an old master that has come back alone. The voters would know.
+            return self.applicants.is_empty() && self.has_had_time_to_discover(context);
+        }
+        replicas.all(|node| {
+            node.info_since(since)
+                .is_some_and(|info| self.follows_master(info))
+        })
+    }
+
+    /// Whether a failover could have happened unseen: enough voters to elect a leader have not
+    /// confirmed the master for `down_after`, and a replica that followed it then is not seen to.
+    fn is_fenced(&self, context: &mut Context) -> bool {
+        let down_after = self.settings.down_after;
+        let reports = self.peers.iter().filter_map(|peer| peer.report.as_ref());
+        let quorum = reports
+            .map(|report| report.quorum)
+            .min()
+            .unwrap_or(self.settings.quorum);
+        let others = self.voters(context) - usize::from(!context.membership.observer);
+        // The others can elect a leader unless more than this many of them confirm the master.
+        let Some(spare) = others.checked_sub(quorum.max(self.majority(context))) else {
+            return false;
+        };
+        let confirmations = || self.peers.iter().filter_map(|peer| peer.confirmed_at);
+        if confirmations()
+            .filter(|&at| !context.reached(at + down_after))
+            .count()
+            > spare
+        {
+            return false;
+        }
+        let mut confirmed: Vec<_> = confirmations().collect();
+        confirmed.sort_unstable();
+        let safe_at = confirmed
+            .iter()
+            .rev()
+            .nth(spare)
+            .copied()
+            .unwrap_or_default();
+        self.replicas().iter().any(|node| {
+            node.followed_at.is_some_and(|followed_at| {
+                let has_left =
+                    followed_at < node.info_asked_at || context.reached(followed_at + down_after);
+                followed_at + down_after >= safe_at && has_left
+            })
+        })
+    }
+
+    fn readers(&self, context: &Context) -> Vec<route::Node> {
+        let fresh = context.ago(self.settings.freshness());
+        let listed = || self.master().info.iter().flat_map(|info| &info.replicas);
+        let readers = self.replicas().iter().filter_map(|node| {
+            let upstream = node.info.as_ref()?.upstream.as_ref()?;
+            let follows =
+                node.followed_at == Some(node.info_asked_at) && node.info_asked_at >= fresh;
+            let lags = listed().any(|listed| {
+                listed.silent_for > READER_SILENCE_MAX && node.is_at(&listed.address)
+            });
+            let healthy = !node.is_down() && node.loading_since.is_none();
+            let run_id = node
+                .run_id
+                .as_ref()
+                .filter(|_| follows && healthy && upstream.announced && !lags)?;
+            Some(route::Node {
+                address: node.address().clone(),
+                run_id: run_id.to_string(),
+            })
+        });
+        readers.collect()
+    }
+
+    /// An acknowledgement counts only from a replica that every future leader will look for.
+    fn acknowledgers(&self, context: &Context) -> Vec<Address> {
+        if self.settings.min_acks == 0 {
+            return Vec::new();
+        }
+        let is_widely_known = |node: &&Node| {
+            let reports = self.peers.iter().filter_map(|peer| peer.report.as_ref());
+            let knowing = reports.filter(|report| {
+                report.pledge.as_ref().is_none_or(|pledge| {
+                    let lists = || {
+                        pledge
+                            .replicas
+                            .iter()
+                            .any(|(address, run_id)| node.is_meant_by(address, run_id.as_ref()))
+                    };
+                    pledge.voting && pledge.saved && (lists() || node.is_at(&report.address))
+                })
+            });
+            // A write to the disk that is under way does not unsay what was saved before it.
+            self.route.acknowledgers.contains(node.address())
+                || knowing.count() + self.own_voice(context, u64::MAX) >= self.majority(context)
+        };
+        let known = self
+            .replicas()
+            .iter()
+            .filter(|node| node.is_counted())
+            .filter(is_widely_known);
+        let mut addresses: Vec<_> = known
+            .flat_map(|node| {
+                node.aliases
+                    .iter()
+                    .chain(&node.resolved)
+                    .chain([node.address()])
+            })
+            .cloned()
+            .collect();
+        addresses.sort_unstable();
+        addresses.dedup();
+        addresses
+    }
+}

@@ -1,0 +1,290 @@
+//! Which nodes there are, and which of them belong to this deployment.
+
+use super::{Group, MASTER};
+use crate::config::Address;
+use crate::engine::context::{Context, Id, Time};
+use crate::engine::info::Info;
+use crate::engine::limits::NODES_MAX;
+use crate::engine::node::Node;
+use crate::engine::saved::SavedNode;
+
+impl Group {
+    pub(super) fn find_node(&self, address: &Address, run_id: Option<&Id>) -> Option<usize> {
+        let exact = self.nodes.iter().position(|node| node.is_at(address));
+        exact.or_else(|| {
+            self.nodes
+                .iter()
+                .position(|node| node.is_meant_by(address, run_id))
+        })
+    }
+
+    pub fn is_master_at(&self, address: &Address) -> bool {
+        self.master().is_at(address)
+    }
+
+    /// Returns its index, unless there is no room for it.
+    pub(super) fn add_node(
+        &mut self,
+        context: &mut Context,
+        address: &Address,
+        listed: bool,
+    ) -> Option<usize> {
+        let index = match self.find_node(address, None) {
+            Some(index) => index,
+            None if self.make_room(context) => {
+                self.nodes
+                    .push(Node::new(SavedNode::new(address.clone(), false)));
+                self.nodes.len() - 1
+            }
+            None => return None,
+        };
+        if listed && !self.nodes[index].saved.listed {
+            self.nodes[index].saved.listed = true;
+            self.promise(context);
+            if index != MASTER {
+                self.emit_node(context, "+slave", index);
+            }
+        }
+        Some(index)
+    }
+
+    /// Where addresses change with every restart, dead ones would fill the list in time. With
+    /// replicated durability a dead node may hold a write, and only an operator may give that up.
+    fn make_room(&mut self, context: &mut Context) -> bool {
+        if self.nodes.len() >= NODES_MAX && self.settings.min_acks == 0 {
+            let dead = self
+                .replica_indices()
+                .filter(|&index| self.nodes[index].is_down());
+            if let Some(index) = dead.min_by_key(|&index| self.nodes[index].health.down_since) {
+                self.nodes.remove(index).close(context);
+            }
+        }
+        self.nodes.len() < NODES_MAX
+    }
+
+    pub(super) fn add_configured_nodes(&mut self, context: &mut Context) {
+        for address in self.definition.nodes.clone() {
+            self.add_node(context, &address, false);
+        }
+    }
+
+    pub(super) fn add_nodes_known_to_peers(&mut self, context: &mut Context, since: Time) {
+        let pledges = self
+            .peers
+            .iter()
+            .filter_map(|peer| peer.report_since(since)?.pledge.as_ref());
+        let unlisted =
+            pledges
+                .flat_map(|pledge| &pledge.replicas)
+                .filter_map(|(address, run_id)| {
+                    match self
+                        .find_node(address, run_id.as_ref())
+                        .map(|index| &self.nodes[index].saved)
+                    {
+                        Some(known) => (!known.listed).then(|| known.address.clone()),
+                        None => Some(address.clone()),
+                    }
+                });
+        for address in unlisted.collect::<Vec<_>>() {
+            self.add_node(context, &address, true);
+        }
+    }
+
+    pub(super) fn handle_info(
+        &mut self,
+        context: &mut Context,
+        index: usize,
+        asked_at: Time,
+        info: Info,
+    ) {
+        let node = &mut self.nodes[index];
+        let (is_master, identifies) = (info.is_master(), info.process.is_some());
+        let was_master = node.info.as_ref().map(Info::is_master);
+        context.news |= node.info.as_ref().map(Info::link_up) != Some(info.link_up());
+        if node.handle_info(context.now, asked_at, info) {
+            self.emit_node(context, "+reboot", index);
+            self.add_configured_nodes(context);
+            self.candidacy.reconsider();
+        }
+        if was_master == Some(!is_master) {
+            let name = if is_master == (index == MASTER) {
+                "+role-change"
+            } else {
+                "-role-change"
+            };
+            let role = if is_master { "master" } else { "slave" };
+            self.emit(
+                context,
+                name,
+                format!("{} new reported role is {role}", self.describe(index)),
+                None,
+            );
+        }
+        if identifies && self.merge_twins(context, index) {
+            return;
+        }
+        if index == MASTER {
+            self.review_master_info(context);
+        } else {
+            self.review_replica_info(context, index);
+        }
+    }
+
+    /// One process may be met under a name and under an IP address. Returns whether it was.
+    fn merge_twins(&mut self, context: &mut Context, index: usize) -> bool {
+        let node = &self.nodes[index];
+        let is_twin = |other: usize| other != index && self.nodes[other].run_id == node.run_id;
+        let Some(twin) = (0..self.nodes.len()).find(|&other| is_twin(other)) else {
+            return false;
+        };
+        // A name outlives an IP address.
+        let merit = |index: usize| {
+            let node = &self.nodes[index];
+            (
+                index == MASTER,
+                node.link.is_open(),
+                node.address().ip().is_none(),
+                node.saved.listed,
+            )
+        };
+        let (kept, dropped) = if merit(index) > merit(twin) {
+            (index, twin)
+        } else {
+            (twin, index)
+        };
+        let mut gone = self.nodes.remove(dropped);
+        gone.close(context);
+        let kept = &mut self.nodes[kept - usize::from(dropped < kept)];
+        kept.saved.listed |= gone.saved.listed;
+        kept.saved.was_master |= gone.saved.was_master;
+        kept.aliases.push(gone.saved.address);
+        kept.poll.ask_since(context.now);
+        self.promise(context);
+        true
+    }
+
+    fn review_master_info(&mut self, context: &mut Context) {
+        let Some(info) = &self.master().info else {
+            return;
+        };
+        let is_listed = |address| {
+            self.nodes
+                .iter()
+                .any(|node| node.saved.listed && node.is_at(address))
+        };
+        let replicas = info.replicas.iter().map(|replica| &replica.address);
+        let unlisted: Vec<_> = replicas
+            .filter(|address| !is_listed(address))
+            .cloned()
+            .collect();
+        let upstream = info.points_at().cloned();
+        // Whatever has taken the master's address must not bring its own replicas along.
+        if !self.is_restarted() {
+            for address in unlisted {
+                self.add_node(context, &address, true);
+            }
+        }
+        if let Some(address) = upstream {
+            self.add_node(context, &address, false);
+        }
+    }
+
+    fn review_replica_info(&mut self, context: &mut Context, index: usize) {
+        let node = &self.nodes[index];
+        let Some(info) = &node.info else { return };
+        let is_member = node.saved.member == node.run_id;
+        let foreign = !is_member && self.standing.settled && self.looks_foreign(node, info);
+        let aims_at_master = self.aims_at_master(info);
+        let follows = aims_at_master && info.link_up();
+        let upstream = info.points_at().filter(|_| !self.standing.settled).cloned();
+
+        let node = &mut self.nodes[index];
+        context.news |= node.foreign != foreign;
+        node.foreign = foreign;
+        if follows {
+            node.followed_at = Some(node.info_asked_at);
+        }
+        let strays = !aims_at_master && !foreign;
+        node.stray_since = strays.then(|| node.stray_since.unwrap_or(context.now));
+        if follows && !is_member {
+            node.saved.member = node.run_id.clone();
+            context.record();
+        }
+        if let Some(address) = upstream {
+            self.add_node(context, &address, false);
+        }
+    }
+
+    /// Whether a replica has been told to follow the master. It may have been given a name that
+    /// we do not know, and then its stream tells.
+    pub(super) fn aims_at_master(&self, info: &Info) -> bool {
+        info.points_at()
+            .is_some_and(|address| match self.find_node(address, None) {
+                Some(index) => index == MASTER,
+                None => info.link_up() && self.standing.history.is_on_stream(&info.current.id),
+            })
+    }
+
+    pub(super) fn follows_master(&self, info: &Info) -> bool {
+        info.link_up() && self.aims_at_master(info)
+    }
+
+    /// Addresses get reused. A new process with none of our history is a stranger if it has
+    /// company that we do not know, or data that no master of ours left there.
+    fn looks_foreign(&self, node: &Node, info: &Info) -> bool {
+        let is_unknown = |address| {
+            self.find_node(address, None)
+                .is_none_or(|index| self.nodes[index].foreign)
+        };
+        let history = &self.standing.history;
+        if history.reach(info).is_some() {
+            return false;
+        }
+        match info.points_at() {
+            Some(upstream) => {
+                is_unknown(upstream) && (info.link_up() || !node.saved.was_master && node.has_keys)
+            }
+            None => {
+                let has_own_data = info.is_master() && node.has_keys && !node.saved.was_master;
+                has_own_data
+                    || info
+                        .replicas
+                        .iter()
+                        .any(|replica| is_unknown(&replica.address))
+            }
+        }
+    }
+
+    /// Marks replicas that have caught up since they started. See `SavedNode::intact`.
+    pub(super) fn review_intact(&mut self, context: &mut Context) {
+        for index in self.replica_indices() {
+            let node = &self.nodes[index];
+            let Some(info) = node
+                .info
+                .as_ref()
+                .filter(|_| node.saved.intact != node.run_id)
+            else {
+                continue;
+            };
+            if !self.follows_master(info) {
+                continue;
+            }
+            let (met_at, reach) = (node.met_at, self.standing.history.reach(info));
+            // A deposed master would vouch for a node that lacks its successor's writes.
+            let vouched =
+                self.is_confirmed_since(context, met_at) && self.is_master_sound_since(met_at);
+            let node = &mut self.nodes[index];
+            if vouched
+                && reach
+                    >= Some(
+                        *node
+                            .catch_up_to
+                            .get_or_insert(self.standing.history.offset()),
+                    )
+            {
+                node.saved.intact = node.run_id.clone();
+                context.record();
+            }
+        }
+    }
+}

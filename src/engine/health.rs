@@ -1,0 +1,99 @@
+//! Whether a node or a peer answers, as this process alone sees it.
+
+use std::time::Duration;
+
+use super::command::Loss;
+use super::context::{Context, Time};
+use super::limits::PATIENCE;
+
+#[derive(Default)]
+pub(super) struct Health {
+    /// Since when a valid reply has been owed.
+    pub owed_since: Option<Time>,
+    refused_since: Option<Time>,
+    pub replied_at: Option<Time>,
+    pub valid_at: Option<Time>,
+    /// The last word from it was an error such as `BUSY`: it is there, but of no use.
+    pub erring: bool,
+    /// It is alive and we cannot use it, for a reason that an operator must mend.
+    pub complaint: Option<String>,
+    /// Sentinel's SDOWN.
+    pub down_since: Option<Time>,
+}
+
+impl Health {
+    pub fn expect_reply(&mut self, now: Time) {
+        self.owed_since.get_or_insert(now);
+    }
+
+    pub fn handle_opened(&mut self) {
+        self.refused_since = None;
+    }
+
+    pub fn handle_reply(&mut self, now: Time, valid: bool) {
+        self.replied_at = Some(now);
+        self.erring = !valid;
+        if valid {
+            self.valid_at = Some(now);
+            self.owed_since = None;
+        }
+    }
+
+    pub fn handle_loss(&mut self, now: Time, loss: &Loss) {
+        self.erring = false;
+        match loss {
+            Loss::Denied(reason) | Loss::Local(reason) => {
+                self.complaint = Some(reason.clone());
+                self.owed_since = None;
+                self.refused_since = None;
+            }
+            Loss::Refused => {
+                self.complaint = None;
+                self.refused_since.get_or_insert(now);
+                self.expect_reply(now);
+            }
+            Loss::Broken => self.expect_reply(now),
+        }
+    }
+
+    /// Silent for `down_after`, or refusing connections for `crash_after`.
+    pub fn has_failed(
+        &self,
+        context: &mut Context,
+        down_after: Duration,
+        crash_after: Duration,
+    ) -> bool {
+        // Accepting a connection again is not yet an answer.
+        let still_down = self.down_since.is_some()
+            && self
+                .owed_since
+                .is_some_and(|owed| Some(owed) < self.down_since);
+        still_down
+            || context.lasted(self.owed_since, down_after)
+            || context.lasted(self.refused_since, crash_after)
+    }
+
+    /// Whether an answer is likely to come soon enough to wait for.
+    pub fn is_responsive(&self, context: &mut Context) -> bool {
+        self.refused_since.is_none()
+            && self.complaint.is_none()
+            && !context.lasted(self.owed_since, PATIENCE)
+    }
+
+    /// Returns the event, if this is a change.
+    pub fn set_down(&mut self, now: Time, down: bool) -> Option<&'static str> {
+        if down == self.down_since.is_some() {
+            return None;
+        }
+        self.down_since = down.then_some(now);
+        Some(if down { "+sdown" } else { "-sdown" })
+    }
+
+    /// Time in which this process stood still is not held against the far end.
+    pub fn excuse(&mut self, stall: Duration) {
+        if self.down_since.is_none() {
+            self.owed_since = self.owed_since.map(|since| since + stall);
+            self.refused_since = self.refused_since.map(|since| since + stall);
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The master's line of descent, against which every node's data is measured.
+
+use serde::{Deserialize, Serialize};
+
+use super::context::Id;
+use super::info::Info;
+
+/// Redis remembers two replication ids. Keeping more lets a replica that missed several failovers
+/// still be placed.
+const SEGMENTS_MAX: usize = 6;
+
+/// A replication stream up to an offset. Offsets run on when one stream branches from another.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Segment {
+    pub id: Id,
+    pub end: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct History {
+    /// The process that is the master. Another at the same address has yet to earn the title.
+    pub run_id: Option<Id>,
+    /// How many restarts were accepted in this config epoch, to tell the newer of two accounts.
+    pub restarts: u32,
+    /// Newest first. The first ends where it was last seen, and may have grown since.
+    segments: Vec<Segment>,
+}
+
+impl History {
+    pub fn is_unknown(&self) -> bool {
+        self.segments.is_empty()
+    }
+
+    /// The same line of descent, to be continued by a master that has yet to be seen.
+    pub fn unpinned(&self) -> Self {
+        Self {
+            segments: self.segments.clone(),
+            ..Self::default()
+        }
+    }
+
+    pub fn offset(&self) -> u64 {
+        self.segments.first().map_or(0, |newest| newest.end)
+    }
+
+    pub fn is_on_stream(&self, id: &Id) -> bool {
+        (self.segments.first()).is_some_and(|newest| newest.id == *id)
+    }
+
+    /// Takes the master's latest account. Returns whether it is on another stream than before.
+    pub fn extend(&mut self, info: &Info) -> bool {
+        if self.is_on_stream(&info.current.id) {
+            self.segments[0].end = info.offset();
+            return false;
+        }
+        let oldest = &info.previous.as_ref().unwrap_or(&info.current).id;
+        let older = self.segments.iter().skip_while(|known| known.id != *oldest);
+        let segments = info.segments().chain(older.skip(1));
+        self.segments = segments.take(SEGMENTS_MAX).cloned().collect();
+        true
+    }
+
+    /// The offset up to which a node holds this history, or `None` if its data is unrelated.
+    pub fn reach(&self, info: &Info) -> Option<u64> {
+        let shared = info.segments().filter_map(|held| {
+            let age = self.segments.iter().position(|known| known.id == held.id)?;
+            Some(match age {
+                0 => held.end,
+                _ => held.end.min(self.segments[age].end),
+            })
+        });
+        shared.max()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn on(current: (&str, u64), previous: Option<(&str, u64)>) -> Info {
+        let segment = |(id, end): (&str, u64)| Segment { id: id.into(), end };
+        Info {
+            process: None,
+            upstream: None,
+            current: segment(current),
+            previous: previous.map(segment),
+            replicas: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn a_node_counts_only_up_to_where_it_left_the_history() {
+        let mut history = History::default();
+        history.extend(&on(("a", 100), None));
+        history.extend(&on(("b", 200), Some(("a", 110))));
+        history.extend(&on(("c", 300), Some(("b", 210))));
+        let reach = |current, previous| history.reach(&on(current, previous));
+        assert_eq!(reach(("c", 350), Some(("b", 210))), Some(350));
+        assert_eq!(reach(("branch", 900), Some(("c", 320))), Some(320));
+        assert_eq!(reach(("a", 900), None), Some(110));
+        assert_eq!(reach(("stranger", 900), None), None);
+    }
+}

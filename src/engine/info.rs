@@ -1,0 +1,221 @@
+//! A node's account of itself, from `INFO`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::context::Id;
+use super::hello::{parse_address, parse_id};
+use super::history::Segment;
+use super::limits::NODES_MAX;
+use crate::config::Address;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Info {
+    /// Only in a full INFO.
+    pub process: Option<Process>,
+    /// `None` for a master.
+    pub upstream: Option<Upstream>,
+    /// The stream that it is on, as far as it has applied it.
+    pub current: Segment,
+    /// The stream that `current` branched from, up to the branch.
+    pub previous: Option<Segment>,
+    pub replicas: Vec<ListedReplica>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Process {
+    pub run_id: Id,
+    pub has_keys: bool,
+    pub text: Arc<str>,
+}
+
+/// A replica's side of replication.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Upstream {
+    /// `None` while parked.
+    pub address: Option<Address>,
+    pub link_up: bool,
+    /// `None` while the link is up, and if it has never been.
+    pub down_for: Option<Duration>,
+    pub priority: u32,
+    pub announced: bool,
+}
+
+/// A master's side of replication.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ListedReplica {
+    pub address: Address,
+    /// False during a full synchronisation.
+    pub online: bool,
+    pub offset: u64,
+    pub silent_for: Duration,
+}
+
+impl Info {
+    /// `None` unless the text has a replication section.
+    pub fn parse(reply: &[u8]) -> Option<Self> {
+        let text = String::from_utf8_lossy(reply);
+        let fields = Fields(
+            text.lines()
+                .filter_map(|line| line.split_once(':'))
+                .collect(),
+        );
+        let (upstream, offset) = match fields.text("role")? {
+            "master" => (None, fields.number("master_repl_offset")?),
+            "slave" => (
+                Some(fields.upstream()?),
+                fields.number("slave_repl_offset")?,
+            ),
+            _ => return None,
+        };
+        Some(Self {
+            process: fields.id("run_id").map(|run_id| Process {
+                run_id,
+                has_keys: fields.numbered("db").next().is_some(),
+                text: text.as_ref().into(),
+            }),
+            upstream,
+            current: Segment {
+                id: fields.id("master_replid")?,
+                end: offset,
+            },
+            previous: fields.previous(),
+            replicas: (fields.numbered("slave").filter_map(ListedReplica::parse))
+                .take(NODES_MAX)
+                .collect(),
+        })
+    }
+
+    pub fn is_master(&self) -> bool {
+        self.upstream.is_none()
+    }
+
+    pub fn is_parked(&self) -> bool {
+        (self.upstream.as_ref()).is_some_and(|upstream| upstream.address.is_none())
+    }
+
+    pub fn link_up(&self) -> bool {
+        (self.upstream.as_ref()).is_some_and(|upstream| upstream.link_up)
+    }
+
+    /// The master that a replica has been told to follow.
+    pub fn points_at(&self) -> Option<&Address> {
+        self.upstream.as_ref()?.address.as_ref()
+    }
+
+    pub fn offset(&self) -> u64 {
+        self.current.end
+    }
+
+    /// Newest first.
+    pub fn segments(&self) -> impl Iterator<Item = &Segment> {
+        std::iter::once(&self.current).chain(&self.previous)
+    }
+}
+
+impl ListedReplica {
+    fn parse(line: &str) -> Option<Self> {
+        let fields = Fields(
+            line.split(',')
+                .filter_map(|pair| pair.split_once('='))
+                .collect(),
+        );
+        Some(Self {
+            address: parse_address(fields.text("ip")?, fields.text("port")?)?,
+            online: fields.text("state")? == "online",
+            offset: fields.number("offset")?,
+            silent_for: fields.seconds("lag")?,
+        })
+    }
+}
+
+struct Fields<'a>(Vec<(&'a str, &'a str)>);
+
+impl Fields<'_> {
+    fn text(&self, name: &str) -> Option<&str> {
+        let field = self.0.iter().find(|(key, _)| *key == name);
+        field.map(|(_, value)| *value)
+    }
+
+    fn number<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
+        self.text(name)?.parse().ok()
+    }
+
+    fn seconds(&self, name: &str) -> Option<Duration> {
+        Some(Duration::from_secs(self.number::<u32>(name)?.into()))
+    }
+
+    fn id(&self, name: &str) -> Option<Id> {
+        parse_id(self.text(name)?)
+    }
+
+    /// The values of `slave0`, `slave1` and so on.
+    fn numbered(&self, prefix: &str) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(move |(key, value)| {
+            key.strip_prefix(prefix)?.parse::<u32>().ok()?;
+            Some(*value)
+        })
+    }
+
+    fn upstream(&self) -> Option<Upstream> {
+        Some(Upstream {
+            address: parse_address(self.text("master_host")?, self.text("master_port")?),
+            link_up: self.text("master_link_status")? == "up",
+            down_for: self.seconds("master_link_down_since_seconds"),
+            priority: self.number("slave_priority")?,
+            announced: self.text("replica_announced") != Some("0"),
+        })
+    }
+
+    /// Redis gives the first offset of the new stream, or -1 if there was no earlier one.
+    fn previous(&self) -> Option<Segment> {
+        Some(Segment {
+            id: self.id("master_replid2")?,
+            end: self.number::<u64>("second_repl_offset")?.checked_sub(1)?,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MASTER: &str = "# Server\r\nrun_id:r1\r\n# Replication\r\nrole:master\r\n\
+        slave0:ip=::1,port=7001,state=online,offset=90,lag=1\r\n\
+        slave1:ip=10.0.0.3,port=0,state=wait_bgsave,offset=0,lag=0\r\n\
+        master_replid:new\r\nmaster_replid2:old\r\nmaster_repl_offset:100\r\n\
+        second_repl_offset:41\r\n# Keyspace\r\ndb3:keys=1,expires=0\r\n";
+
+    const PARKED: &str = "role:slave\r\nmaster_host:127.0.0.1\r\nmaster_port:0\r\n\
+        master_link_status:down\r\nslave_repl_offset:70\r\nmaster_link_down_since_seconds:-1\r\n\
+        slave_priority:0\r\nmaster_replid:old\r\nmaster_replid2:0000\r\nsecond_repl_offset:-1\r\n";
+
+    #[test]
+    fn a_master_lists_the_replicas_that_can_be_reached() {
+        let info = Info::parse(MASTER.as_bytes()).unwrap();
+        assert!(info.is_master() && info.process.as_ref().unwrap().has_keys);
+        let ends: Vec<_> = info.segments().map(|part| (&*part.id, part.end)).collect();
+        assert_eq!(ends, [("new", 100), ("old", 40)]);
+        let listed: Vec<_> = info
+            .replicas
+            .iter()
+            .map(|r| r.address.to_string())
+            .collect();
+        assert_eq!(listed, ["[::1]:7001"]);
+    }
+
+    #[test]
+    fn a_replica_of_port_zero_is_parked() {
+        let info = Info::parse(PARKED.as_bytes()).unwrap();
+        assert!(info.is_parked() && !info.link_up());
+        assert_eq!(
+            (info.offset(), info.previous, info.process),
+            (70, None, None)
+        );
+    }
+
+    #[test]
+    fn text_without_replication_is_refused() {
+        assert_eq!(Info::parse(b"# Server\r\nrun_id:r1\r\n\xff"), None);
+    }
+}

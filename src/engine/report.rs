@@ -1,0 +1,142 @@
+//! A voter's account of one master, from `SENTINEL MASTER`.
+
+use serde::{Deserialize, Serialize};
+
+use super::context::Id;
+use super::hello::{parse_address, parse_epoch, parse_id};
+use super::history::History;
+use super::limits::PATIENCE;
+use crate::config::Address;
+
+/// The field that a standfast voter adds to Sentinel's record. Its value is a [`Pledge`] as JSON.
+pub(super) const PLEDGE_FIELD: &str = "standfast-state";
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Report {
+    pub address: Address,
+    pub run_id: Option<Id>,
+    pub config_epoch: u64,
+    /// The voters that it has met, itself included.
+    pub voters: usize,
+    pub quorum: usize,
+    pub activity: Activity,
+    pub reaches_master: bool,
+    /// `None` from a stock Sentinel.
+    pub pledge: Option<Pledge>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Activity {
+    Idle,
+    Standing,
+    /// Elected, and yet to name a master.
+    Leading,
+    /// Pointing the other nodes at the master that it named.
+    Reconfiguring,
+}
+
+/// What a standfast voter tells beyond Sentinel's record.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Pledge {
+    pub observer: bool,
+    /// False for an observer, and for a voter that started without state and is still learning.
+    pub voting: bool,
+    /// Its config epoch, its vote and its replicas are on disk.
+    pub saved: bool,
+    /// Every later leader is bound to hear of this config epoch.
+    pub committed: bool,
+    pub vote_epoch: u64,
+    pub min_acks: usize,
+    pub history: History,
+    /// Each with the run id that it last had, since voters may know a node by different names.
+    pub replicas: Vec<(Address, Option<Id>)>,
+}
+
+impl Report {
+    /// `named` is the reply to `SENTINEL GET-MASTER-ADDR-BY-NAME`, asked right after `record`.
+    pub fn parse(record: &[&str], named: &[&str]) -> Option<Self> {
+        let field = |name: &str| {
+            let pair = record.chunks_exact(2).find(|pair| pair[0] == name);
+            pair.map(|pair| pair[1])
+        };
+        let number = |name| field(name)?.parse::<u32>().ok();
+        let flags = field("flags")?;
+        let flagged = |flag| flags.split(',').any(|set| set == flag);
+        let activity = match field("failover-state") {
+            _ if !flagged("failover_in_progress") => Activity::Idle,
+            Some("wait_start") => Activity::Standing,
+            Some("reconf_slaves" | "update_config") => Activity::Reconfiguring,
+            _ => Activity::Leading,
+        };
+        let pledge: Option<Pledge> = field(PLEDGE_FIELD)
+            .map(serde_json::from_str)
+            .transpose()
+            .ok()?;
+        // Until its failover ends, a stock leader pairs the new epoch with the old master.
+        let (address, run_id) = if pledge.is_none() && activity == Activity::Reconfiguring {
+            (parse_address(named.first()?, named.get(1)?)?, None)
+        } else {
+            (
+                parse_address(field("ip")?, field("port")?)?,
+                parse_id(field("runid")?),
+            )
+        };
+        let awaited = u128::from(number("last-ping-sent").unwrap_or(u32::MAX));
+        Some(Self {
+            address,
+            run_id,
+            config_epoch: parse_epoch(field("config-epoch")?)?,
+            voters: number("num-other-sentinels")? as usize + 1,
+            quorum: number("quorum")? as usize,
+            activity,
+            reaches_master: !flagged("s_down")
+                && !flagged("disconnected")
+                && awaited < PATIENCE.as_millis(),
+            pledge,
+        })
+    }
+
+    pub fn is_voting(&self) -> bool {
+        self.pledge.as_ref().is_none_or(|pledge| pledge.voting)
+    }
+
+    /// The last epoch in which it voted, as far as it tells.
+    pub fn vote_epoch(&self) -> u64 {
+        self.pledge.as_ref().map_or(0, |pledge| pledge.vote_epoch)
+    }
+
+    /// It will remember this report, and has helped no leader after `epoch`.
+    pub fn is_bound_to(&self, epoch: u64) -> bool {
+        match &self.pledge {
+            Some(pledge) => pledge.voting && pledge.saved && pledge.vote_epoch <= epoch,
+            None => self.activity != Activity::Leading,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stock(extra: &str) -> Option<Report> {
+        let record = format!(
+            "{extra} ip 10.0.0.1 port 6379 runid r1 flags master last-ping-sent 0 \
+             config-epoch 4 num-other-sentinels 2 quorum 2"
+        );
+        let record: Vec<_> = record.split_whitespace().collect();
+        Report::parse(&record, &["10.0.0.2", "6379"])
+    }
+
+    #[test]
+    fn a_stock_leader_is_taken_at_its_new_master() {
+        assert_eq!(stock("").unwrap().address.host(), "10.0.0.1");
+        let leader =
+            stock("flags master,failover_in_progress failover-state reconf_slaves").unwrap();
+        assert_eq!((leader.address.host(), &leader.run_id), ("10.0.0.2", &None));
+    }
+
+    #[test]
+    fn a_voter_whose_pledge_is_unreadable_is_not_taken_for_stock() {
+        assert_eq!(stock("standfast-state {}"), None);
+    }
+}

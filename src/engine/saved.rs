@@ -1,0 +1,95 @@
+//! What a voter must remember across a restart: the contents of the state file.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::context::Id;
+use super::history::History;
+use super::settings::Override;
+use crate::config::Address;
+use crate::status::Vote;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SavedState {
+    pub id: Id,
+    pub current_epoch: u64,
+    pub masters: BTreeMap<String, SavedMaster>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SavedMaster {
+    #[serde(flatten)]
+    pub standing: Standing,
+    pub master: SavedNode,
+    pub replicas: Vec<SavedNode>,
+    pub peers: Vec<(Id, Address)>,
+    /// The quorum given to `SENTINEL MONITOR`, for a master that the config file does not have.
+    pub monitored: Option<usize>,
+    pub overrides: Vec<Override>,
+}
+
+/// What a voter has accepted and promised about one master.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Standing {
+    pub config_epoch: u64,
+    /// So many voters have this config epoch that every later leader will hear of it.
+    pub committed: bool,
+    /// The master is no longer a guess from the configured nodes.
+    pub settled: bool,
+    /// It knows of every vote that an earlier voter in its place may have cast.
+    pub voting: bool,
+    pub vote: Vote,
+    pub history: History,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SavedNode {
+    pub address: Address,
+    /// A master has listed it, or it has been the master. Other nodes are merely configured.
+    pub listed: bool,
+    pub was_master: bool,
+    /// The last process here that was seen to belong to this deployment.
+    pub member: Option<Id>,
+    /// The last process here that was seen to catch up with the master. For as long as that one
+    /// runs, it has every write that this node ever acknowledged.
+    pub intact: Option<Id>,
+    /// Kept because a node that acts as master does not report it.
+    pub priority: u32,
+}
+
+impl SavedState {
+    pub fn new(id: Id) -> Self {
+        Self {
+            id,
+            current_epoch: 0,
+            masters: BTreeMap::new(),
+        }
+    }
+}
+
+impl SavedMaster {
+    pub fn new(master: Address) -> Self {
+        Self {
+            standing: Standing::default(),
+            master: SavedNode::new(master, false),
+            replicas: Vec::new(),
+            peers: Vec::new(),
+            monitored: None,
+            overrides: Vec::new(),
+        }
+    }
+}
+
+impl SavedNode {
+    pub fn new(address: Address, listed: bool) -> Self {
+        Self {
+            address,
+            listed,
+            was_master: false,
+            member: None,
+            intact: None,
+            priority: 100,
+        }
+    }
+}

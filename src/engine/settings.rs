@@ -1,0 +1,185 @@
+//! One master's settings, and how `SENTINEL SET` combines with the config file: a value set at run
+//! time holds until the file's own value for that setting changes.
+
+use std::mem::discriminant;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::request::{Password, Refusal, Setting};
+use crate::config::{Address, Credentials, Durability, MasterConfig, Secret};
+
+const DURATIONS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(86_400);
+
+/// A master as the config file, or `SENTINEL MONITOR`, gives it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Definition {
+    pub name: String,
+    /// Not empty.
+    pub nodes: Vec<Address>,
+    pub settings: Settings,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Settings {
+    pub quorum: usize,
+    pub down_after: Duration,
+    pub crash_after: Duration,
+    pub failover_timeout: Duration,
+    pub parallel_syncs: usize,
+    pub fence: bool,
+    /// 0 with async durability.
+    pub min_acks: usize,
+    /// Empty where there is none.
+    username: String,
+    password: Password,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Override {
+    pub setting: Setting,
+    /// Of the file's value when this was set: the value itself may be a password.
+    file_fingerprint: u32,
+}
+
+impl From<&MasterConfig> for Definition {
+    fn from(config: &MasterConfig) -> Self {
+        let credentials = config.credentials.as_ref();
+        let password = credentials.map_or("", |given| given.password.expose());
+        Self {
+            name: config.name.clone(),
+            nodes: config.nodes.clone(),
+            settings: Settings {
+                quorum: config.quorum,
+                down_after: config.down_after,
+                crash_after: config.crash_after,
+                failover_timeout: config.failover_timeout,
+                parallel_syncs: config.parallel_syncs,
+                fence: config.fence,
+                min_acks: match config.durability {
+                    Durability::Async => 0,
+                    Durability::Replicated => config.min_acks,
+                },
+                username: credentials
+                    .and_then(|given| given.username.clone())
+                    .unwrap_or_default(),
+                password: Password(password.to_owned()),
+            },
+        }
+    }
+}
+
+impl Definition {
+    pub(super) fn monitored(name: &str, address: Address, quorum: usize) -> Self {
+        let mut config = MasterConfig::new(name, vec![address], MasterConfig::DOWN_AFTER);
+        config.quorum = quorum;
+        Self::from(&config)
+    }
+}
+
+impl Settings {
+    pub(super) fn credentials(&self) -> Option<Credentials> {
+        (!self.password.0.is_empty()).then(|| Credentials {
+            username: Some(self.username.clone()).filter(|name| !name.is_empty()),
+            password: Secret::new(&self.password.0),
+        })
+    }
+
+    pub(super) fn ping_period(&self) -> Duration {
+        let usual = (self.down_after / 20).clamp(Duration::from_millis(50), Duration::from_secs(1));
+        usual.min(self.poll_period())
+    }
+
+    /// Several polls fit in `down_after`, or one late reply would close the fence.
+    pub(super) fn poll_period(&self) -> Duration {
+        (self.down_after / 4).clamp(Duration::from_millis(10), Duration::from_secs(1))
+    }
+
+    /// The age up to which a polled answer describes the present.
+    pub(super) fn freshness(&self) -> Duration {
+        self.poll_period() + Duration::from_secs(1)
+    }
+
+    pub(super) fn overridden(&self, overrides: &[Override]) -> Self {
+        let mut settings = self.clone();
+        // Unless it has a value of its own, `crash_after` follows `down_after`.
+        let mut crash_after = Some(self.crash_after).filter(|own| *own != self.down_after);
+        for change in overrides {
+            match change.setting.clone() {
+                Setting::Quorum(value) => settings.quorum = value,
+                Setting::DownAfter(value) => settings.down_after = value,
+                Setting::CrashAfter(value) => crash_after = Some(value),
+                Setting::FailoverTimeout(value) => settings.failover_timeout = value,
+                Setting::ParallelSyncs(value) => settings.parallel_syncs = value,
+                Setting::AuthUser(value) => settings.username = value,
+                Setting::AuthPass(value) => settings.password = value,
+            }
+        }
+        settings.crash_after = crash_after.unwrap_or(settings.down_after);
+        settings
+    }
+
+    /// FNV-1a of this value of the same setting as `like`. It must not differ between builds.
+    fn fingerprint(&self, like: &Setting) -> u32 {
+        let value = match like {
+            Setting::Quorum(_) => self.quorum.to_string(),
+            Setting::DownAfter(_) => self.down_after.as_millis().to_string(),
+            Setting::CrashAfter(_) => self.crash_after.as_millis().to_string(),
+            Setting::FailoverTimeout(_) => self.failover_timeout.as_millis().to_string(),
+            Setting::ParallelSyncs(_) => self.parallel_syncs.to_string(),
+            Setting::AuthUser(_) => self.username.clone(),
+            Setting::AuthPass(_) => self.password.0.clone(),
+        };
+        let mix = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+        value.bytes().fold(0x811c_9dc5, mix)
+    }
+}
+
+impl Override {
+    pub(super) fn new(setting: Setting, file: &Settings) -> Self {
+        Self {
+            file_fingerprint: file.fingerprint(&setting),
+            setting,
+        }
+    }
+
+    pub(super) fn still_holds(&self, file: &Settings) -> bool {
+        self.file_fingerprint == file.fingerprint(&self.setting)
+    }
+
+    pub(super) fn concerns(&self, setting: &Setting) -> bool {
+        discriminant(&self.setting) == discriminant(setting)
+    }
+}
+
+impl Setting {
+    /// Sentinel's name for it, and its value as events may show it.
+    pub(super) fn describe(&self) -> (&'static str, String) {
+        match self {
+            Self::Quorum(value) => ("quorum", value.to_string()),
+            Self::DownAfter(value) => ("down-after-milliseconds", value.as_millis().to_string()),
+            Self::CrashAfter(value) => ("crash-after-milliseconds", value.as_millis().to_string()),
+            Self::FailoverTimeout(value) => ("failover-timeout", value.as_millis().to_string()),
+            Self::ParallelSyncs(value) => ("parallel-syncs", value.to_string()),
+            Self::AuthUser(value) => ("auth-user", value.escape_debug().to_string()),
+            Self::AuthPass(_) => ("auth-pass", "******".to_owned()),
+        }
+    }
+
+    pub(super) fn validate(&self) -> Result<(), Refusal> {
+        let valid = match self {
+            Self::Quorum(count) | Self::ParallelSyncs(count) => (1..=65_535).contains(count),
+            Self::DownAfter(length) | Self::CrashAfter(length) | Self::FailoverTimeout(length) => {
+                DURATIONS.contains(length)
+            }
+            Self::AuthUser(_) | Self::AuthPass(_) => true,
+        };
+        valid.then_some(()).ok_or_else(|| {
+            let (name, value) = self.describe();
+            Refusal::Invalid(format!(
+                "Invalid argument '{value}' for SENTINEL SET '{name}'"
+            ))
+        })
+    }
+}

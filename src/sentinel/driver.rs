@@ -1,0 +1,273 @@
+//! Runs the engine: feeds it time and replies, and carries out what it asks.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::mpsc;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{self, Instant};
+
+use super::control::Responder;
+use super::link::{self, Endpoint};
+use super::permissions::missing_permissions;
+use super::setup::Setup;
+use super::state::StateFile;
+use super::telemetry::Telemetry;
+use crate::config::Address;
+use crate::engine::{Action, Command, Engine, Input, LinkId, Loss, Remote, Request, SavedState};
+use crate::route::Routes;
+
+/// Ages and offsets in the status are at most about this old, while anything is being polled.
+const STATUS_PERIOD: Duration = Duration::from_millis(200);
+const AUDIT_TIMEOUT: Duration = Duration::from_secs(5);
+const INPUTS_MAX: usize = 1024;
+/// The engine keeps only a few commands in flight on a link.
+const COMMANDS_MAX: usize = 64;
+
+pub(super) struct Inboxes {
+    pub requests: mpsc::Receiver<(Request, Responder)>,
+    /// Closing it stops the driver.
+    pub reloads: mpsc::Receiver<Setup>,
+}
+
+pub(super) struct Driver {
+    engine: Engine<Responder>,
+    setup: Setup,
+    /// `None` for an observer.
+    state_file: Option<Arc<StateFile>>,
+    routes: Arc<Routes>,
+    telemetry: Telemetry,
+    client_name: String,
+    started_at: Instant,
+    status_at: Instant,
+    links: HashMap<LinkId, LinkTask>,
+    inputs: (
+        mpsc::Sender<(LinkId, Input)>,
+        mpsc::Receiver<(LinkId, Input)>,
+    ),
+    chores: JoinSet<Chore>,
+}
+
+struct LinkTask {
+    commands: mpsc::Sender<Command>,
+    task: AbortHandle,
+}
+
+impl Drop for LinkTask {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+/// The outcome of work that ran beside the engine.
+enum Chore {
+    Saved(Result<(), String>),
+    Audited {
+        master: Arc<str>,
+        address: Address,
+        missing: Option<Vec<&'static str>>,
+    },
+}
+
+impl Driver {
+    /// Publishes the first status, so that the ports never show an empty one.
+    pub fn new(
+        state: SavedState,
+        state_file: Option<StateFile>,
+        setup: Setup,
+        routes: Arc<Routes>,
+        mut telemetry: Telemetry,
+    ) -> Self {
+        let client_name = format!("sentinel-{:.8}-standfast", state.id);
+        let engine = Engine::new(
+            state,
+            setup.membership.clone(),
+            setup.definitions.clone(),
+            fastrand::u64(..),
+        );
+        telemetry.publish(engine.status(unix_ms()));
+        Self {
+            engine,
+            setup,
+            state_file: state_file.map(Arc::new),
+            routes,
+            telemetry,
+            client_name,
+            started_at: Instant::now(),
+            status_at: Instant::now(),
+            links: HashMap::new(),
+            inputs: mpsc::channel(INPUTS_MAX),
+            chores: JoinSet::new(),
+        }
+    }
+
+    pub async fn run(mut self, mut inboxes: Inboxes) {
+        let mut inputs = Vec::new();
+        let mut alarm = std::pin::pin!(time::sleep(Duration::ZERO));
+        loop {
+            let wake_at = self.turn();
+            if alarm.deadline() != wake_at || alarm.is_elapsed() {
+                alarm.as_mut().reset(wake_at);
+            }
+            tokio::select! {
+                () = &mut alarm => {}
+                _ = self.inputs.1.recv_many(&mut inputs, INPUTS_MAX) => {
+                    inputs.drain(..).for_each(|(link, input)| self.handle_input(link, input));
+                }
+                Some((request, responder)) = inboxes.requests.recv() => {
+                    self.engine.handle_request(self.started_at.elapsed(), request, responder);
+                }
+                masters = self.routes.hints() => {
+                    masters.iter().for_each(|master| self.engine.handle_hint(master));
+                }
+                Some(Ok(chore)) = self.chores.join_next() => self.handle_chore(chore),
+                reload = inboxes.reloads.recv() => match reload {
+                    Some(setup) => self.reload(setup),
+                    None => return,
+                },
+            }
+        }
+    }
+
+    /// Returns when the next turn is due.
+    fn turn(&mut self) -> Instant {
+        let now = Instant::now();
+        let wake_at = self.engine.advance(now - self.started_at);
+        if let Some(state) = self.engine.poll_save() {
+            self.save(state);
+        }
+        if self.engine.take_news() || now >= self.status_at + STATUS_PERIOD {
+            self.status_at = now;
+            self.telemetry.publish(self.engine.status(unix_ms()));
+        }
+        while let Some(action) = self.engine.poll_action() {
+            self.perform(action);
+        }
+        while let Some((responder, answer)) = self.engine.poll_answer() {
+            // The asker may have hung up.
+            responder.send(answer).ok();
+        }
+        self.started_at + wake_at
+    }
+
+    fn perform(&mut self, action: Action) {
+        match action {
+            Action::Connect {
+                link,
+                master,
+                address,
+                remote,
+            } => self.connect(link, &master, address, remote),
+            Action::Send(link, command) => {
+                let sent = self
+                    .links
+                    .get(&link)
+                    .map(|task| task.commands.try_send(command));
+                if let Some(Err(mpsc::error::TrySendError::Full(_))) = sent {
+                    self.handle_input(link, Input::Closed(Loss::Broken));
+                }
+            }
+            Action::Close(link) => drop(self.links.remove(&link)),
+            Action::Audit { master, address } => self.audit(master, address),
+            Action::Route { master, route } => {
+                self.telemetry.note_route(&master, &route);
+                self.routes.publish(&master, route);
+            }
+            Action::Event(notice) => self.telemetry.announce(notice, unix_ms()),
+        }
+    }
+
+    fn connect(&mut self, link: LinkId, master: &str, address: Address, remote: Remote) {
+        let (connector, credentials) = match remote {
+            Remote::Node => (
+                self.setup.node_connector(master),
+                self.engine.credentials(master),
+            ),
+            Remote::Peer => (
+                self.setup.peer_connector.clone(),
+                self.setup.peer_credentials.clone(),
+            ),
+        };
+        let endpoint = Endpoint {
+            connector,
+            address,
+            credentials,
+        };
+        let (commands, queue) = mpsc::channel(COMMANDS_MAX);
+        let run = link::run(
+            link,
+            endpoint,
+            self.client_name.clone(),
+            queue,
+            self.inputs.0.clone(),
+        );
+        let task = tokio::spawn(run).abort_handle();
+        self.links.insert(link, LinkTask { commands, task });
+    }
+
+    /// On another thread, so that a slow disk delays votes but no probe.
+    fn save(&mut self, state: SavedState) {
+        if let Some(file) = self.state_file.clone() {
+            self.chores.spawn_blocking(move || {
+                Chore::Saved(file.save(&state).map_err(|error| error.to_string()))
+            });
+        }
+    }
+
+    fn audit(&mut self, master: Arc<str>, address: Address) {
+        let (connector, credentials) = (
+            self.setup.node_connector(&master),
+            self.engine.credentials(&master),
+        );
+        let voter = !self.setup.membership.observer;
+        self.chores.spawn(async move {
+            let audit = missing_permissions(&connector, &address, credentials.as_ref(), voter);
+            let missing = time::timeout(AUDIT_TIMEOUT, audit)
+                .await
+                .ok()
+                .and_then(Result::ok);
+            Chore::Audited {
+                master,
+                address,
+                missing,
+            }
+        });
+    }
+
+    fn handle_input(&mut self, link: LinkId, input: Input) {
+        if matches!(input, Input::Closed(_)) {
+            self.links.remove(&link);
+        }
+        self.engine
+            .handle_input(self.started_at.elapsed(), link, input);
+    }
+
+    fn handle_chore(&mut self, chore: Chore) {
+        match chore {
+            Chore::Saved(outcome) => {
+                if outcome.is_err() {
+                    self.telemetry.note_write_error();
+                }
+                self.engine.handle_saved(self.started_at.elapsed(), outcome);
+            }
+            Chore::Audited {
+                master,
+                address,
+                missing,
+            } => self.engine.handle_audit(&master, &address, missing),
+        }
+    }
+
+    fn reload(&mut self, setup: Setup) {
+        let (membership, definitions) = (setup.membership.clone(), setup.definitions.clone());
+        self.engine
+            .handle_reload(self.started_at.elapsed(), membership, definitions);
+        self.setup = setup;
+    }
+}
+
+fn unix_ms() -> u64 {
+    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    since_epoch.as_millis().try_into().unwrap_or(u64::MAX)
+}

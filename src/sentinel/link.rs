@@ -1,0 +1,194 @@
+//! One connection to a node or a peer, in a task of its own so that no look-up, handshake or full
+//! socket delays the engine.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+
+use bytes::BytesMut;
+use rustix::io::Errno;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::mpsc;
+
+use super::wire::{self, Message};
+use crate::config::{Address, Credentials};
+use crate::engine::{Command, Input, LinkId, Loss};
+use crate::net::{Connector, Stream};
+use crate::resp::codec::{self, Decoder, Frame};
+
+const READ_BYTES: usize = 4096;
+
+/// Where a link goes, and as whom.
+pub(super) struct Endpoint {
+    pub connector: Connector,
+    pub address: Address,
+    pub credentials: Option<Credentials>,
+}
+
+pub(super) struct Connection {
+    stream: Stream,
+    input: BytesMut,
+    decoder: Decoder,
+}
+
+/// Reports what happens on the link, and last of all its loss.
+pub(super) async fn run(
+    link: LinkId,
+    endpoint: Endpoint,
+    name: String,
+    commands: mpsc::Receiver<Command>,
+    inputs: mpsc::Sender<(LinkId, Input)>,
+) {
+    let report = async |input| drop(inputs.send((link, input)).await);
+    let loss = match Connection::open(&endpoint, &name).await {
+        Ok(connection) => {
+            if let Some((local, remote)) = connection.addresses() {
+                report(Input::Opened { local, remote }).await;
+                connection.converse(commands, link, &inputs).await.ok();
+            }
+            Loss::Broken
+        }
+        Err(error) => classify(&error),
+    };
+    report(Input::Closed(loss)).await;
+}
+
+fn classify(error: &io::Error) -> Loss {
+    const EXHAUSTED: [Errno; 4] = [Errno::MFILE, Errno::NFILE, Errno::NOBUFS, Errno::NOMEM];
+    if Errno::from_io_error(error).is_some_and(|errno| EXHAUSTED.contains(&errno)) {
+        return Loss::Local(format!("this process cannot open a socket: {error}"));
+    }
+    match error.kind() {
+        ErrorKind::ConnectionRefused => Loss::Refused,
+        ErrorKind::PermissionDenied | ErrorKind::InvalidData if error.raw_os_error().is_none() => {
+            Loss::Denied(error.to_string())
+        }
+        _ => Loss::Broken,
+    }
+}
+
+impl Connection {
+    /// Returns once the far end has answered. If it turns us away, the kind is `PermissionDenied`.
+    pub async fn open(endpoint: &Endpoint, name: &str) -> io::Result<Self> {
+        let stream = endpoint.connector.connect(&endpoint.address).await?;
+        stream.reset_on_close()?;
+        let mut connection = Self {
+            stream,
+            input: BytesMut::new(),
+            decoder: Decoder::default(),
+        };
+        let denied = |reason: String| io::Error::new(ErrorKind::PermissionDenied, reason);
+        if let Some(credentials) = &endpoint.credentials {
+            let user = credentials.username.as_deref();
+            let words: Vec<_> = ["AUTH"]
+                .into_iter()
+                .chain(user)
+                .chain([credentials.password.expose()])
+                .collect();
+            match connection.call(&words).await? {
+                // A password may be rolled out to the voters before the nodes ask for it.
+                Some(error) if error.contains("without any password configured") => {}
+                // Some errors quote the command.
+                Some(error) if error.contains(credentials.password.expose()) => {
+                    return Err(denied("AUTH is refused".into()));
+                }
+                Some(error) => return Err(denied(error)),
+                None => {}
+            }
+        }
+        let turns_away = |error: &String| {
+            ["NOAUTH", "DENIED", "ERR max number"]
+                .iter()
+                .any(|code| error.starts_with(code))
+        };
+        match connection
+            .call(&["CLIENT", "SETNAME", name])
+            .await?
+            .filter(turns_away)
+        {
+            Some(error) => Err(denied(error)),
+            None => Ok(connection),
+        }
+    }
+
+    /// Sends one command, and returns its error, if any.
+    pub async fn call(&mut self, words: &[&str]) -> io::Result<Option<String>> {
+        self.write(&codec::command(words)).await?;
+        Ok(wire::error(&self.read().await?))
+    }
+
+    fn addresses(&self) -> Option<(Address, Address)> {
+        Some((
+            self.stream.local_addr()?.into(),
+            self.stream.peer_addr()?.into(),
+        ))
+    }
+
+    async fn converse(
+        mut self,
+        mut commands: mpsc::Receiver<Command>,
+        link: LinkId,
+        inputs: &mpsc::Sender<(LinkId, Input)>,
+    ) -> io::Result<()> {
+        let mut awaited = VecDeque::new();
+        let (mut batch, mut frames, mut output) = (Vec::new(), Vec::new(), BytesMut::new());
+        loop {
+            tokio::select! {
+                count = commands.recv_many(&mut batch, usize::MAX) => {
+                    if count == 0 {
+                        return Ok(());
+                    }
+                    awaited.extend(batch.drain(..).map(|command| (wire::encode(&command, &mut output), command)));
+                    self.write(&output).await?;
+                    output.clear();
+                }
+                frame = self.read() => {
+                    if let Some(input) = interpret(frame?, &mut frames, &mut awaited)? {
+                        inputs.send((link, input)).await.map_err(|_| ErrorKind::BrokenPipe)?;
+                    }
+                }
+            }
+        }
+    }
+
+    async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.stream.write_all(bytes).await?;
+        self.stream.flush().await
+    }
+
+    /// Cancel safe.
+    async fn read(&mut self) -> io::Result<Frame> {
+        loop {
+            if let Some(frame) = self
+                .decoder
+                .next(&mut self.input)
+                .map_err(io::Error::other)?
+            {
+                return Ok(frame);
+            }
+            self.input.reserve(READ_BYTES);
+            if self.stream.read_buf(&mut self.input).await? == 0 {
+                return Err(ErrorKind::UnexpectedEof.into());
+            }
+        }
+    }
+}
+
+/// Collects frames until the oldest command has all of its replies.
+fn interpret(
+    frame: Frame,
+    frames: &mut Vec<Frame>,
+    awaited: &mut VecDeque<(usize, Command)>,
+) -> io::Result<Option<Input>> {
+    if let Some(message) = Message::from_frame(&frame) {
+        return Ok(message.into_input());
+    }
+    let (replies, command) = awaited.front().ok_or(ErrorKind::InvalidData)?;
+    frames.push(frame);
+    if frames.len() < *replies {
+        return Ok(None);
+    }
+    let reply = wire::decode(command, frames);
+    frames.clear();
+    awaited.pop_front();
+    Ok(Some(Input::Reply(reply)))
+}

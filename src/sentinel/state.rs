@@ -1,0 +1,185 @@
+//! The state file: a voter's id, epochs, votes and topology.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use atomic_write_file::AtomicWriteFile;
+use atomic_write_file::unix::OpenOptionsExt as _;
+use rustix::fs::{FlockOperation, flock};
+use serde::{Deserialize, Serialize};
+
+use crate::config::Inherited;
+use crate::engine::{SavedMaster, SavedNode, SavedState};
+use crate::status::Vote;
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<State> {
+    version: u32,
+    #[serde(flatten)]
+    state: State,
+}
+
+#[derive(Deserialize)]
+struct AnyState {}
+
+pub(super) struct StateFile {
+    path: PathBuf,
+    /// Two processes with one id would vote twice.
+    _lock: File,
+}
+
+impl StateFile {
+    pub fn open(directory: &Path) -> io::Result<Self> {
+        let shown = directory.display();
+        let lock = fs::create_dir_all(directory).and_then(|()| File::open(directory));
+        let lock = lock
+            .map_err(|error| io::Error::other(format!("cannot use state_dir {shown}: {error}")))?;
+        flock(&lock, FlockOperation::NonBlockingLockExclusive).map_err(|error| {
+            io::Error::other(format!(
+                "cannot lock state_dir {shown} ({error}): each voter needs one of its own"
+            ))
+        })?;
+        Ok(Self {
+            path: directory.join("state.json"),
+            _lock: lock,
+        })
+    }
+
+    /// `None` on a first start.
+    pub fn load(&self) -> io::Result<Option<SavedState>> {
+        let shown = self.path.display();
+        let text = match fs::read(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            read => {
+                read.map_err(|error| io::Error::other(format!("cannot read {shown}: {error}")))?
+            }
+        };
+        // Only the position is shown: the parser's message may quote a password.
+        let damaged = |error: serde_json::Error| {
+            io::Error::other(format!(
+                "the state file {shown} is damaged at line {}. Delete it and start again: this voter \
+                 then rejoins under a new id and learns the rest from its peers",
+                error.line()
+            ))
+        };
+        let Versioned::<AnyState> { version, .. } =
+            serde_json::from_slice(&text).map_err(damaged)?;
+        if version != VERSION {
+            return Err(io::Error::other(format!(
+                "the state file {shown} has version {version}, and this standfast reads version \
+                 {VERSION}. Run the standfast that wrote it, or delete it to rejoin under a new id"
+            )));
+        }
+        let Versioned { state, .. } = serde_json::from_slice(&text).map_err(damaged)?;
+        Ok(Some(state))
+    }
+
+    /// Returns once the new contents would survive a power cut.
+    pub fn save(&self, state: &SavedState) -> io::Result<()> {
+        let mut text = serde_json::to_vec_pretty(&Versioned {
+            version: VERSION,
+            state,
+        })?;
+        text.push(b'\n');
+        // It may hold a password from `SENTINEL SET`.
+        let mut file = AtomicWriteFile::options()
+            .preserve_mode(false)
+            .mode(0o600)
+            .open(&self.path)?;
+        file.write_all(&text)?;
+        file.commit()
+    }
+}
+
+pub(super) fn new_id() -> String {
+    let (high, low) = (fastrand::u32(..), fastrand::u128(..));
+    format!("{high:08x}{low:032x}")
+}
+
+/// Takes from a stock Sentinel's file whatever is newer than our own state: someone may go back
+/// to stock Sentinel and forward again.
+pub(super) fn inherit(state: &mut SavedState, inherited: &Inherited) {
+    state.current_epoch = state.current_epoch.max(inherited.current_epoch);
+    for (name, stock) in &inherited.masters {
+        let known = state.masters.remove(name);
+        let vote = known.as_ref().map(|known| known.standing.vote.clone());
+        let known = known.filter(|known| known.standing.config_epoch >= stock.config_epoch);
+        let mut master = known.unwrap_or_else(|| {
+            // A file that no Sentinel has run with yet is only configuration.
+            let has_run = inherited.id.is_some();
+            let mut master = SavedMaster::new(stock.address.clone());
+            master.master.listed = has_run;
+            master.replicas = stock
+                .replicas
+                .iter()
+                .map(|address| SavedNode::new(address.clone(), true))
+                .collect();
+            master.peers = stock
+                .peers
+                .iter()
+                .map(|(id, address)| (id.as_str().into(), address.clone()))
+                .collect();
+            master.standing.config_epoch = stock.config_epoch;
+            (master.standing.settled, master.standing.voting) = (has_run, has_run);
+            master
+        });
+        master.standing.vote = vote
+            .filter(|own| own.epoch >= stock.leader_epoch)
+            .unwrap_or(Vote {
+                leader: None,
+                epoch: stock.leader_epoch,
+            });
+        state.current_epoch = state
+            .current_epoch
+            .max(stock.config_epoch)
+            .max(stock.leader_epoch);
+        state.masters.insert(name.clone(), master);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_state_survives_the_file() {
+        let directory = tempfile::tempdir().unwrap();
+        let file = StateFile::open(directory.path()).unwrap();
+        assert_eq!(file.load().unwrap(), None);
+        let mut state = SavedState::new(new_id().into());
+        let mut master = SavedMaster::new("[::1]:6379".parse().unwrap());
+        master.standing.vote.epoch = 1 << 60;
+        state.masters.insert("cache".into(), master);
+        file.save(&state).unwrap();
+        assert_eq!(file.load().unwrap(), Some(state));
+    }
+
+    #[test]
+    fn a_file_that_cannot_be_trusted_is_refused_with_advice() {
+        let directory = tempfile::tempdir().unwrap();
+        let file = StateFile::open(directory.path()).unwrap();
+        for (text, cause) in [
+            ("", "damaged"),
+            ("{\"version\":1}", "damaged"),
+            ("{\"version\":2}", "version 2"),
+        ] {
+            fs::write(&file.path, text).unwrap();
+            let message = file.load().unwrap_err().to_string();
+            assert!(
+                message.contains(cause) && message.contains("new id"),
+                "{message}"
+            );
+        }
+    }
+
+    #[test]
+    fn two_voters_cannot_share_a_directory() {
+        let directory = tempfile::tempdir().unwrap();
+        let _first = StateFile::open(directory.path()).unwrap();
+        assert!(StateFile::open(directory.path()).is_err());
+    }
+}

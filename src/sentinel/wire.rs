@@ -1,0 +1,188 @@
+//! Spells the engine's commands as Redis's, and reads the replies.
+
+use bytes::BytesMut;
+
+use crate::engine::{Command, Hello, Info, Input, Order, Reply, Report, parse_id};
+use crate::resp::codec::{self, Frame};
+use crate::status::Vote;
+
+pub(super) const HELLO_CHANNEL: &str = "__sentinel__:hello";
+
+/// Appends the commands, and returns how many replies they get.
+pub(super) fn encode(command: &Command, output: &mut BytesMut) -> usize {
+    let mut replies = 0;
+    let mut say = |words: &[&str]| {
+        output.extend_from_slice(&codec::command(words));
+        replies += 1;
+    };
+    match command {
+        Command::Ping => say(&["PING"]),
+        Command::Info { full: true } => say(&["INFO"]),
+        Command::Info { full: false } => say(&["INFO", "replication"]),
+        Command::SubscribeToHellos => say(&["SUBSCRIBE", HELLO_CHANNEL]),
+        Command::Hello(hello) => say(&["PUBLISH", HELLO_CHANNEL, &hello.to_string()]),
+        Command::HelloWhileSubscribed(hello) => {
+            say(&["UNSUBSCRIBE", HELLO_CHANNEL]);
+            say(&["PUBLISH", HELLO_CHANNEL, &hello.to_string()]);
+            say(&["SUBSCRIBE", HELLO_CHANNEL]);
+        }
+        Command::KillScript => say(&["SCRIPT", "KILL"]),
+        Command::RewriteConfig => say(&["CONFIG", "REWRITE"]),
+        Command::Unpause => say(&["CLIENT", "UNPAUSE"]),
+        Command::Order(order) => {
+            say(&["MULTI"]);
+            spell_order(order, &mut say);
+            say(&["EXEC"]);
+        }
+        Command::MyId => say(&["SENTINEL", "MYID"]),
+        Command::Report { master } => {
+            say(&["SENTINEL", "MASTER", master]);
+            say(&["SENTINEL", "GET-MASTER-ADDR-BY-NAME", master]);
+        }
+        Command::IsMasterDown {
+            address,
+            epoch,
+            candidate,
+        } => say(&[
+            "SENTINEL",
+            "IS-MASTER-DOWN-BY-ADDR",
+            address.host(),
+            &address.port().to_string(),
+            &epoch.to_string(),
+            candidate.as_deref().unwrap_or("*"),
+        ]),
+        Command::SubscribeToSwitches => {
+            for event in ["+switch-master", "+promoted-slave", "+config-reaffirmed"] {
+                say(&["SUBSCRIBE", event]);
+            }
+        }
+    }
+    replies
+}
+
+/// `SLAVEOF` and not `REPLICAOF`, because that is what an ACL written for Sentinel allows.
+fn spell_order(order: &Order, say: &mut impl FnMut(&[&str])) {
+    // Nothing listens on port 0. Unlike `NO ONE`, this keeps the replication id.
+    const PARK: &[&str] = &["SLAVEOF", "127.0.0.1", "0"];
+    const KILL_CLIENTS: &[&str] = &["CLIENT", "KILL", "TYPE", "normal"];
+    const KILL_SUBSCRIBERS: &[&str] = &["CLIENT", "KILL", "TYPE", "pubsub"];
+    let lines: &[&[&str]] = match order {
+        Order::Promote => &[&["SLAVEOF", "NO", "ONE"], KILL_CLIENTS],
+        Order::Park => &[PARK, KILL_CLIENTS],
+        Order::Fence => &[KILL_CLIENTS],
+        Order::Follow { master, evict } => {
+            say(&["SLAVEOF", master.host(), &master.port().to_string()]);
+            if *evict {
+                &[KILL_CLIENTS, KILL_SUBSCRIBERS]
+            } else {
+                &[]
+            }
+        }
+        Order::Evict => &[KILL_CLIENTS, KILL_SUBSCRIBERS],
+        Order::Pause(length) => &[&["CLIENT", "PAUSE", &length.as_millis().to_string(), "WRITE"]],
+        Order::HandOver => &[PARK, &["CLIENT", "UNPAUSE"]],
+    };
+    for line in lines {
+        say(line);
+    }
+}
+
+/// Reads all the replies to one command. Any error among them, or inside `EXEC`, is the reply.
+pub(super) fn decode(command: &Command, frames: &[Frame]) -> Reply {
+    let mut nested = frames.iter().chain(frames.iter().flat_map(items));
+    if let Some(message) = nested.find_map(error) {
+        return Reply::Error(message);
+    }
+    let reply = match (command, frames) {
+        (Command::Info { .. }, [text]) => bytes(text)
+            .and_then(Info::parse)
+            .map(Box::new)
+            .map(Reply::Info),
+        (Command::MyId, [id]) => text(id).and_then(parse_id).map(Reply::Id),
+        (Command::Report { .. }, [record, named]) => Report::parse(&texts(record), &texts(named))
+            .map(Box::new)
+            .map(Reply::Report),
+        (Command::IsMasterDown { .. }, [opinion]) => decode_opinion(items(opinion)),
+        _ => Some(Reply::Done),
+    };
+    reply.unwrap_or_else(|| Reply::Error("its reply is not what Redis would give".to_owned()))
+}
+
+fn decode_opinion(parts: &[Frame]) -> Option<Reply> {
+    let [Frame::Integer(down), leader, Frame::Integer(epoch)] = parts else {
+        return None;
+    };
+    let leader = parse_id(text(leader)?).filter(|id| &**id != "*");
+    Some(Reply::Opinion {
+        down: *down == 1,
+        vote: Vote {
+            leader: leader.map(|id| id.to_string()),
+            epoch: (*epoch).try_into().ok()?,
+        },
+    })
+}
+
+/// A published message, as opposed to a reply.
+pub(super) struct Message<'a> {
+    channel: &'a [u8],
+    payload: &'a [u8],
+}
+
+impl<'a> Message<'a> {
+    pub fn from_frame(frame: &'a Frame) -> Option<Self> {
+        match items(frame) {
+            [kind, channel, payload] if text(kind) == Some("message") => Some(Self {
+                channel: bytes(channel)?,
+                payload: bytes(payload)?,
+            }),
+            _ => None,
+        }
+    }
+
+    pub fn into_input(self) -> Option<Input> {
+        if self.channel == HELLO_CHANNEL.as_bytes() {
+            Hello::parse(self.payload).map(Input::Hello)
+        } else {
+            Some(Input::Switch)
+        }
+    }
+}
+
+/// The text goes into logs and the status, so it is kept short and free of control characters.
+pub(super) fn error(frame: &Frame) -> Option<String> {
+    let Frame::Error(message) = frame else {
+        return None;
+    };
+    Some(
+        message
+            .chars()
+            .filter(|letter| !letter.is_control())
+            .take(200)
+            .collect(),
+    )
+}
+
+fn items(frame: &Frame) -> &[Frame] {
+    match frame {
+        Frame::Array(items) => items,
+        _ => &[],
+    }
+}
+
+fn bytes(frame: &Frame) -> Option<&[u8]> {
+    match frame {
+        Frame::BulkString(bytes) | Frame::SimpleString(bytes) => Some(bytes),
+        _ => None,
+    }
+}
+
+fn text(frame: &Frame) -> Option<&str> {
+    str::from_utf8(bytes(frame)?).ok()
+}
+
+fn texts(frame: &Frame) -> Vec<&str> {
+    items(frame)
+        .iter()
+        .map(|item| text(item).unwrap_or_default())
+        .collect()
+}
