@@ -1,1 +1,114 @@
-//! The `admin` module.
+//! The admin port: read-only HTTP for metrics, health checks and the status page.
+
+mod page;
+mod readiness;
+mod server;
+mod traffic;
+
+use std::io;
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::{HeaderName, StatusCode, header};
+use axum::response::{Html, IntoResponse};
+use axum::routing::get;
+use axum::{Json, Router};
+use prometheus::{IntCounter, Registry};
+
+pub(crate) use readiness::Readiness;
+use traffic::Traffic;
+
+use crate::metrics::process::{self, ProcessMetrics};
+use crate::net::{Acceptor, Listener};
+use crate::status::StatusBoard;
+
+/// The page may load nothing from elsewhere, and run nothing that is written into it.
+const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+                           connect-src 'self'; img-src data:";
+
+pub(crate) struct Admin {
+    board: Arc<StatusBoard>,
+    readiness: Arc<Readiness>,
+    registry: Registry,
+    traffic: Traffic,
+}
+
+impl Admin {
+    pub fn new(board: Arc<StatusBoard>, readiness: Arc<Readiness>, registry: Registry) -> Self {
+        let traffic = Traffic::default();
+        Self {
+            board,
+            readiness,
+            registry,
+            traffic,
+        }
+    }
+
+    /// Serves for as long as the caller's runtime lives.
+    pub fn spawn(self, listener: Listener, metrics: &ProcessMetrics) -> io::Result<()> {
+        let serving = self.serve(listener.acceptor()?, metrics.admin_refused.clone());
+        tokio::spawn(async move {
+            serving.await;
+            drop(listener);
+        });
+        Ok(())
+    }
+
+    async fn serve(self, acceptor: Acceptor, refused: IntCounter) {
+        let admin = Arc::new(self);
+        let router = Router::new()
+            .route("/", get(page))
+            .route("/page.css", get(|| asset("text/css", page::STYLE)))
+            .route("/page.js", get(|| asset("text/javascript", page::SCRIPT)))
+            .route("/metrics", get(scrape))
+            .route("/status", get(status))
+            .route("/healthz", get(async || "ok\n"))
+            .route("/readyz", get(ready))
+            .with_state(Arc::clone(&admin));
+        tokio::join!(
+            server::serve(acceptor, router, refused),
+            admin.traffic.follow(&admin.registry),
+            admin.readiness.follow(),
+        );
+    }
+}
+
+async fn page(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
+    let status = admin.board.status();
+    let page = page::render(&status, &admin.board.recent_events(), &admin.traffic);
+    let headers = [
+        (header::CONTENT_SECURITY_POLICY, PAGE_POLICY),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    (headers, Html(page.into_string()))
+}
+
+async fn asset(kind: &'static str, body: &'static str) -> impl IntoResponse {
+    (content_type(kind), body)
+}
+
+async fn scrape(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
+    process::scrape(&admin.registry)
+        .map(|text| {
+            (
+                content_type("text/plain; version=0.0.4; charset=utf-8"),
+                text,
+            )
+        })
+        .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+}
+
+async fn status(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
+    Json(admin.board.status())
+}
+
+async fn ready(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
+    match admin.readiness.obstacle() {
+        None => (StatusCode::OK, "ready\n".to_owned()),
+        Some(obstacle) => (StatusCode::SERVICE_UNAVAILABLE, obstacle + "\n"),
+    }
+}
+
+fn content_type(kind: &'static str) -> [(HeaderName, &'static str); 1] {
+    [(header::CONTENT_TYPE, kind)]
+}

@@ -1,0 +1,162 @@
+//! The page's judgement of each master, node and voter. Colour always comes with a word.
+
+use maud::Render;
+
+use crate::status::{MasterStatus, NodeRole, NodeStatus, PeerStatus};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Tone {
+    Plain,
+    Good,
+    Warn,
+    Bad,
+}
+
+/// Renders as a CSS class.
+impl Render for Tone {
+    fn render_to(&self, class: &mut String) {
+        class.push_str(match self {
+            Self::Plain => "plain",
+            Self::Good => "good",
+            Self::Warn => "warn",
+            Self::Bad => "bad",
+        });
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Health {
+    pub tone: Tone,
+    pub word: &'static str,
+}
+
+impl Tone {
+    pub fn saying(self, word: &'static str) -> Health {
+        Health { tone: self, word }
+    }
+}
+
+/// The headline, and a sentence that explains it.
+pub(super) fn of_master(master: &MasterStatus) -> (Health, String) {
+    if let Some(failover) = &master.failover {
+        let word = if failover.switchover {
+            "Switching over"
+        } else {
+            "Failing over"
+        };
+        let step = failover_step(&failover.state);
+        return (
+            Tone::Warn.saying(word),
+            format!("Epoch {}: {step}.", failover.epoch),
+        );
+    }
+    if let Some(hold) = &master.hold {
+        return (
+            Tone::Bad.saying("Holding"),
+            format!("Requests are waiting: {hold}."),
+        );
+    }
+    match weakness(master) {
+        Some(weakness) => (
+            Tone::Warn.saying("Degraded"),
+            format!("Serving, but {weakness}."),
+        ),
+        None => (
+            Tone::Good.saying("Healthy"),
+            "Serving, and ready to fail over.".into(),
+        ),
+    }
+}
+
+fn failover_step(state: &str) -> &str {
+    match state {
+        "wait_start" => "asking the other voters for their votes",
+        "select_slave" => "choosing a replica",
+        "send_slaveof_noone" | "wait_promotion" => "promoting a replica",
+        "reconf_slaves" | "update_config" => "pointing the other replicas at the new master",
+        other => other,
+    }
+}
+
+fn weakness(master: &MasterStatus) -> Option<&'static str> {
+    let tones = || {
+        master
+            .replicas
+            .iter()
+            .map(|replica| of_replica(replica).tone)
+    };
+    let unpromotable = |replica: &NodeStatus| replica.ineligible.is_some();
+    [
+        (
+            master.node.link.sdown_ms.is_some(),
+            "the master does not answer PING",
+        ),
+        (
+            master.voters_usable < master.votes_needed,
+            "too few voters answer to elect a leader",
+        ),
+        (
+            master.replicas.iter().all(unpromotable),
+            "no replica can be promoted",
+        ),
+        (
+            tones().any(|tone| tone != Tone::Good),
+            "a replica is not in sync",
+        ),
+        (
+            master.voters_usable < master.voters,
+            "a voter does not answer",
+        ),
+        (!master.problems.is_empty(), "something needs mending"),
+    ]
+    .into_iter()
+    .find_map(|(applies, weakness)| applies.then_some(weakness))
+}
+
+pub(super) fn of_master_node(master: &MasterStatus) -> Health {
+    if master.odown_ms.is_some() {
+        Tone::Bad.saying("down, by quorum")
+    } else if master.node.link.sdown_ms.is_some() {
+        Tone::Bad.saying("down")
+    } else if !master.node.link.connected {
+        Tone::Warn.saying("not connected")
+    } else {
+        Tone::Good.saying("up")
+    }
+}
+
+pub(super) fn of_replica(replica: &NodeStatus) -> Health {
+    if replica.link.sdown_ms.is_some() || !replica.link.connected {
+        Tone::Bad.saying("down")
+    } else if replica.failover_flag.as_deref() == Some("promoted") {
+        Tone::Warn.saying("being promoted")
+    } else if replica.role_reported == NodeRole::Master {
+        Tone::Warn.saying("claims to be master")
+    } else if !replica.master_link_up {
+        Tone::Warn.saying("not replicating")
+    } else {
+        Tone::Good.saying("replicating")
+    }
+}
+
+pub(super) fn of_peer(peer: &PeerStatus) -> Health {
+    if peer.link.sdown_ms.is_some() || !peer.link.connected {
+        Tone::Bad.saying("unreachable")
+    } else if peer.master_down {
+        Tone::Warn.saying("sees the master down")
+    } else if peer.confirms {
+        Tone::Good.saying("agrees")
+    } else {
+        Tone::Warn.saying("has not confirmed")
+    }
+}
+
+pub(super) fn of_this_proxy(master: &MasterStatus) -> Health {
+    if master.node.link.sdown_ms.is_some() {
+        Tone::Warn.saying("sees the master down")
+    } else if master.hold.is_some() {
+        Tone::Warn.saying("holding")
+    } else {
+        Tone::Good.saying("serving")
+    }
+}

@@ -1,0 +1,121 @@
+//! The status page. All of it is rendered here, where maud escapes every value; the script only
+//! fetches it again.
+
+mod health;
+mod tables;
+mod timeline;
+mod topology;
+mod units;
+
+use std::sync::Arc;
+
+use maud::{DOCTYPE, Markup, html};
+
+use super::traffic::{History, SECONDS_KEPT, Traffic};
+use crate::status::{Event, MasterStatus, Status};
+use health::Tone;
+
+pub(super) const STYLE: &str = include_str!("page.css");
+pub(super) const SCRIPT: &str = include_str!("page.js");
+
+pub(super) fn render(status: &Status, events: &[Arc<Event>], traffic: &Traffic) -> Markup {
+    html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { "standfast" }
+                link rel="icon" href="data:,";
+                link rel="stylesheet" href="page.css";
+                script type="module" src="page.js" {}
+            }
+            body {
+                p #stale role="alert" hidden { "This proxy does not answer. The page shows what it last said." }
+                main {
+                    (banner(status))
+                    div.masters {
+                        @for master in &status.masters {
+                            (section(status, master, &traffic.history(&master.name)))
+                        }
+                    }
+                    (timeline::render(events))
+                }
+            }
+        }
+    }
+}
+
+fn banner(status: &Status) -> Markup {
+    html! {
+        header {
+            h1 { "standfast" }
+            p.muted {
+                @if status.observer { "observer" } @else { "voter " code title=(status.id) { (units::short_id(&status.id)) } }
+                " · epoch " (status.current_epoch) " · version " (env!("CARGO_PKG_VERSION"))
+            }
+            nav { a href="status" { "JSON" } a href="metrics" { "Metrics" } }
+        }
+    }
+}
+
+fn section(status: &Status, master: &MasterStatus, history: &History) -> Markup {
+    let (verdict, explanation) = health::of_master(master);
+    html! {
+        section.card.master {
+            div.heading {
+                h2 { (master.name) }
+                span.verdict.pill.(verdict.tone) { (verdict.word) }
+                p.muted { (explanation) }
+            }
+            @for problem in &master.problems { p.problem { (problem) } }
+            (topology::render(status, master, &history.latest))
+            (figures(history))
+            (tables::replicas(master))
+            (tables::voters(status, master))
+        }
+    }
+}
+
+fn figures(history: &History) -> Markup {
+    let totals = &history.latest;
+    let rate = history.rates.back().copied().unwrap_or_default();
+    let figure = |value: f64, label: &str, unless_zero: Tone| {
+        let tone = if value > 0.0 {
+            unless_zero
+        } else {
+            Tone::Plain
+        };
+        html! { div.(tone) { dt { (label) } dd { (units::count(value)) } } }
+    };
+    html! {
+        div.traffic {
+            dl {
+                (figure(rate, "Requests/s", Tone::Plain))
+                (figure(totals.held_now, "Held now", Tone::Warn))
+                (figure(totals.resent, "Resent", Tone::Plain))
+                (figure(totals.in_doubt, "In doubt", Tone::Warn))
+                (figure(totals.expired, "Expired", Tone::Bad))
+            }
+            (chart(history))
+        }
+    }
+}
+
+/// One unit across for each second, with the present at the right edge.
+fn chart(history: &History) -> Markup {
+    let peak = history.rates.iter().copied().fold(0.0, f64::max);
+    let first = SECONDS_KEPT + 1 - history.rates.len().max(1);
+    let point = |(x, rate): (usize, &f64)| format!("{x},{:.1}", 99.0 - 94.0 * rate / peak.max(1.0));
+    let points: Vec<String> = (first..).zip(&history.rates).map(point).collect();
+    let line = points.join(" ");
+    html! {
+        figure {
+            svg viewBox={ "0 0 " (SECONDS_KEPT) " 100" } preserveAspectRatio="none" aria-hidden="true" {
+                polygon points={ (first) ",100 " (line) " " (SECONDS_KEPT) ",100" } {}
+                polyline points=(line) {}
+            }
+            figcaption.muted { "Last two minutes · peak " (units::count(peak)) "/s" }
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Numbers and names, shortened for reading.
+
+const ID_LENGTH: usize = 40;
+
+pub(super) fn count(value: f64) -> String {
+    match value {
+        ..10_000.0 => format!("{value:.0}"),
+        ..1_000_000.0 => format!("{:.1}k", value / 1e3),
+        _ => format!("{:.2}M", value / 1e6),
+    }
+}
+
+pub(super) fn counted(value: f64, noun: &str) -> String {
+    match count(value) {
+        number if number == "1" => format!("1 {noun}"),
+        number => format!("{number} {noun}s"),
+    }
+}
+
+pub(super) fn bytes(bytes: u64) -> String {
+    match bytes {
+        ..10_240 => format!("{bytes} B"),
+        10_240..10_485_760 => format!("{} KiB", bytes >> 10),
+        _ => format!("{} MiB", bytes >> 20),
+    }
+}
+
+/// The first eight digits of a voter's id. Any other word is left alone.
+pub(super) fn short_id(word: &str) -> &str {
+    let is_id = word.len() == ID_LENGTH && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+    if is_id { &word[..8] } else { word }
+}
+
+pub(super) fn clipped(text: &str, chars_max: usize) -> String {
+    if text.chars().count() <= chars_max {
+        return text.to_owned();
+    }
+    text.chars().take(chars_max - 1).chain(['…']).collect()
+}

@@ -1,0 +1,133 @@
+//! Whether a load balancer should send work to this pod.
+//!
+//! A failover holds every sidecar at the same moment. If that made them unready, it would take the
+//! whole app out of service, so a hold counts only once it has outlasted `hold_timeout`.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::config::MasterConfig;
+use crate::route::{Hold, Routes, Target};
+
+pub(crate) struct Readiness {
+    routes: Arc<Routes>,
+    state: Mutex<State>,
+}
+
+struct State {
+    masters: BTreeMap<String, Master>,
+    stopping: bool,
+}
+
+struct Master {
+    hold_timeout: Duration,
+    /// While it is held, the moment from which that counts against us.
+    unready_from: Option<Instant>,
+}
+
+impl Readiness {
+    /// Unready until each of `masters` has been served.
+    pub fn new(routes: Arc<Routes>, masters: &[MasterConfig]) -> Self {
+        let masters = tracked(masters, |_| Some(Instant::now()));
+        let state = Mutex::new(State {
+            masters,
+            stopping: false,
+        });
+        Self { routes, state }
+    }
+
+    pub fn reload(&self, masters: &[MasterConfig]) {
+        let mut state = self.state();
+        state.masters = tracked(masters, |name| state.masters.get(name)?.unready_from);
+    }
+
+    pub fn stop(&self) {
+        self.state().stopping = true;
+    }
+
+    /// Why we are not ready, if we are not.
+    pub(super) fn obstacle(&self) -> Option<String> {
+        if self.state().stopping {
+            return Some("shutting down".into());
+        }
+        self.observe(Instant::now())
+    }
+
+    /// Notes when each hold begins, also while nobody asks.
+    pub(super) async fn follow(&self) {
+        let mut changes = self.routes.subscribe();
+        loop {
+            self.observe(Instant::now());
+            if changes.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    fn observe(&self, now: Instant) -> Option<String> {
+        let mut obstacle = None;
+        for (name, master) in &mut self.state().masters {
+            if let Some(hold) = master.observe(&self.routes.get(name).target, now) {
+                obstacle = Some(format!("{name}: {hold}"));
+            }
+        }
+        obstacle
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Master {
+    /// Returns the hold, if it has lasted too long.
+    fn observe(&mut self, target: &Target, now: Instant) -> Option<Hold> {
+        let Target::Hold(hold) = target else {
+            self.unready_from = None;
+            return None;
+        };
+        let unready_from = *self.unready_from.get_or_insert(now + self.hold_timeout);
+        (now >= unready_from).then_some(*hold)
+    }
+}
+
+fn tracked(
+    masters: &[MasterConfig],
+    unready_from: impl Fn(&str) -> Option<Instant>,
+) -> BTreeMap<String, Master> {
+    let track = |config: &MasterConfig| {
+        let master = Master {
+            hold_timeout: config.hold_timeout,
+            unready_from: unready_from(&config.name),
+        };
+        (config.name.clone(), master)
+    };
+    masters.iter().map(track).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Address;
+    use crate::route::{Node, Route};
+
+    #[test]
+    fn only_start_up_and_a_long_hold_are_unready() {
+        let address = Address::new("10.0.0.1", 6379);
+        let config = MasterConfig::new("m", vec![address.clone()], Duration::from_secs(1));
+        let routes = Arc::new(Routes::default());
+        let readiness = Readiness::new(Arc::clone(&routes), &[config]);
+        let start = Instant::now();
+        let at = |seconds| readiness.observe(start + Duration::from_secs(seconds));
+        assert_eq!(at(0).unwrap(), "m: no master is confirmed");
+
+        let run_id = String::new();
+        routes.publish("m", Route::new(Target::Serve(Node { address, run_id })));
+        assert_eq!(at(1), None);
+
+        routes.publish("m", Route::new(Target::Hold(Hold::Unreachable)));
+        assert_eq!((at(10), at(15)), (None, None));
+        assert_eq!(at(16).unwrap(), "m: the master does not answer");
+    }
+}

@@ -1,0 +1,94 @@
+//! The last two minutes of traffic, sampled from the metrics for the status page.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use prometheus::Registry;
+use prometheus::proto::Metric;
+
+pub(super) const SECONDS_KEPT: usize = 120;
+
+#[derive(Default)]
+pub(super) struct Traffic {
+    masters: Mutex<HashMap<String, History>>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct History {
+    pub latest: Totals,
+    /// Requests a second, oldest first.
+    pub rates: VecDeque<f64>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Totals {
+    pub requests: f64,
+    pub clients: f64,
+    pub connections: f64,
+    pub held_now: f64,
+    pub resent: f64,
+    pub in_doubt: f64,
+    pub expired: f64,
+}
+
+impl Traffic {
+    pub fn history(&self, master: &str) -> History {
+        self.masters().get(master).cloned().unwrap_or_default()
+    }
+
+    pub async fn follow(&self, registry: &Registry) {
+        loop {
+            let previous = Instant::now();
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            self.record(totals(registry), previous.elapsed());
+        }
+    }
+
+    fn record(&self, totals: HashMap<String, Totals>, elapsed: Duration) {
+        let mut masters = self.masters();
+        for (name, latest) in totals {
+            let history = masters.entry(name).or_default();
+            if history.rates.len() == SECONDS_KEPT {
+                history.rates.pop_front();
+            }
+            let requests = latest.requests - history.latest.requests;
+            history.rates.push_back(requests / elapsed.as_secs_f64());
+            history.latest = latest;
+        }
+    }
+
+    fn masters(&self) -> MutexGuard<'_, HashMap<String, History>> {
+        self.masters.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn totals(registry: &Registry) -> HashMap<String, Totals> {
+    let mut masters: HashMap<String, Totals> = HashMap::new();
+    for family in registry.gather() {
+        let field: fn(&mut Totals) -> &mut f64 = match family.name() {
+            "standfast_requests_total" => |totals| &mut totals.requests,
+            "standfast_clients" => |totals| &mut totals.clients,
+            "standfast_backend_connections" => |totals| &mut totals.connections,
+            "standfast_held_requests" => |totals| &mut totals.held_now,
+            "standfast_requests_resent_total" => |totals| &mut totals.resent,
+            "standfast_requests_in_doubt_total" => |totals| &mut totals.in_doubt,
+            "standfast_requests_expired_total" => |totals| &mut totals.expired,
+            _ => continue,
+        };
+        for metric in family.get_metric() {
+            // A series is one or the other, and the unset one reads zero.
+            let value = metric.get_counter().get_value() + metric.get_gauge().get_value();
+            *field(masters.entry(master_label(metric)).or_default()) += value;
+        }
+    }
+    masters
+}
+
+fn master_label(metric: &Metric) -> String {
+    let mut labels = metric.get_label().iter();
+    let label = labels.find(|label| label.name() == "master");
+    label
+        .map(|label| label.value().to_owned())
+        .unwrap_or_default()
+}

@@ -1,0 +1,56 @@
+//! Series about the process as a whole, and the text of a scrape.
+
+use prometheus::proto::MetricFamily;
+use prometheus::{IntCounter, IntGauge, Opts, Registry, TextEncoder};
+
+#[derive(Clone)]
+pub(crate) struct ProcessMetrics {
+    pub last_reload_successful: IntGauge,
+    pub admin_refused: IntCounter,
+}
+
+impl ProcessMetrics {
+    pub fn register(registry: &Registry) -> prometheus::Result<Self> {
+        let build = Opts::new(
+            "standfast_build_info",
+            "Always 1, labelled with the version.",
+        );
+        let build = IntGauge::with_opts(build.const_label("version", env!("CARGO_PKG_VERSION")))?;
+        let metrics = Self {
+            last_reload_successful: IntGauge::new(
+                "standfast_config_last_reload_successful",
+                "0 if the last reload was refused, so that the running configuration is older than the file.",
+            )?,
+            admin_refused: IntCounter::new(
+                "standfast_admin_connections_refused_total",
+                "Connections to the admin port that were refused because too many were open.",
+            )?,
+        };
+        build.set(1);
+        metrics.last_reload_successful.set(1);
+        registry.register(Box::new(build))?;
+        registry.register(Box::new(metrics.last_reload_successful.clone()))?;
+        registry.register(Box::new(metrics.admin_refused.clone()))?;
+        Ok(metrics)
+    }
+}
+
+/// Everything in `registry`, and the standard `process_*` series.
+pub(crate) fn scrape(registry: &Registry) -> prometheus::Result<String> {
+    let mut families = registry.gather();
+    families.extend(from_the_kernel());
+    TextEncoder::new().encode_to_string(&families)
+}
+
+/// Kept out of the registry, which the status page samples every second: counting descriptors
+/// takes time in proportion to the clients.
+#[cfg(target_os = "linux")]
+fn from_the_kernel() -> Vec<MetricFamily> {
+    use prometheus::core::Collector;
+    prometheus::process_collector::ProcessCollector::for_self().collect()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn from_the_kernel() -> Vec<MetricFamily> {
+    Vec::new()
+}
