@@ -1,9 +1,99 @@
-//! The command line.
+//! The command line: one module for each subcommand.
 
+mod check;
 mod connection;
+mod demo;
+mod logging;
 mod remote;
+mod run;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::config::LoadError;
+
+/// A Redis proxy with Sentinel built in: apps keep their connections through a failover.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve apps, watch the Redis nodes, and fail over
+    Run(run::RunArgs),
+    /// Start three Redis nodes and three proxies on loopback, and show a failover under load
+    Demo(demo::DemoArgs),
+    /// Try the configuration, each node's permissions and the quorum
+    Check(check::CheckArgs),
+    /// Show the masters, their replicas and the voters
+    Status(remote::status::Args),
+    /// Print recent events, then follow new ones
+    Events(remote::events::Args),
+    /// Move a master to one of its replicas, without losing a write
+    Switchover(remote::switchover::Args),
+    /// Remove a retired voter from every peer
+    Forget(remote::forget::Args),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
 
 /// Runs the `standfast` program with this process's arguments.
-pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::FAILURE
+pub fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Run(args) => args.run(),
+        Command::Demo(args) => args.run(),
+        Command::Check(args) => args.run(),
+        Command::Status(args) => Ok(args.run()),
+        Command::Events(args) => Ok(args.run()),
+        Command::Switchover(args) => Ok(args.run()),
+        Command::Forget(args) => Ok(args.run()),
+        Command::Completions { shell } => completions(shell),
+    };
+    outcome.unwrap_or_else(Failure::report)
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<ExitCode, Failure> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "standfast", &mut script);
+    io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Why a command could not do its job.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Config(#[from] LoadError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl Failure {
+    /// A bad configuration exits like bad usage, so that a supervisor can tell it is not worth a retry.
+    fn exit_code(&self) -> ExitCode {
+        match self {
+            Self::Config(_) => ExitCode::from(2),
+            Self::Io(_) => ExitCode::FAILURE,
+        }
+    }
+
+    fn report(self) -> ExitCode {
+        let reader_left =
+            matches!(&self, Self::Io(error) if error.kind() == io::ErrorKind::BrokenPipe);
+        if !reader_left {
+            let _ = writeln!(io::stderr(), "standfast: {self}");
+        }
+        self.exit_code()
+    }
+}
+
+fn runtime() -> io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
 }

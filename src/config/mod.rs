@@ -13,7 +13,7 @@ mod tests;
 mod tls;
 mod validate;
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -73,6 +73,19 @@ pub(crate) struct SentinelConfig {
     pub credentials: Option<Credentials>,
     pub allow_unauthenticated: bool,
     pub tls: Option<PeerTls>,
+}
+
+impl SentinelConfig {
+    /// Where a tool on this host reaches the Sentinel port.
+    pub fn own_address(&self) -> Address {
+        match (&self.announce, self.listen.ip()) {
+            // A certificate names the address that peers use.
+            (Some(announced), _) if self.tls.is_some() => announced.clone(),
+            (_, IpAddr::V4(Ipv4Addr::UNSPECIFIED)) => Address::new("127.0.0.1", self.listen.port()),
+            (_, IpAddr::V6(Ipv6Addr::UNSPECIFIED)) => Address::new("::1", self.listen.port()),
+            _ => self.listen.into(),
+        }
+    }
 }
 
 impl Default for SentinelConfig {

@@ -1,0 +1,62 @@
+//! `standfast check`: tries now, without changing anything, what a failover will need later.
+
+mod host;
+mod nodes;
+mod permissions;
+mod report;
+mod voters;
+
+use std::process::ExitCode;
+
+use clap::Args;
+
+use super::Failure;
+use crate::config::{Config, Flags};
+use report::Report;
+
+#[derive(Args)]
+#[command(
+    after_help = "Exits with 0 if there is no error, 1 if there is, and 2 if the configuration is invalid."
+)]
+pub(super) struct CheckArgs {
+    /// Check only the configuration and the files that it names
+    #[arg(long)]
+    offline: bool,
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+impl CheckArgs {
+    pub fn run(self) -> Result<ExitCode, Failure> {
+        let mut report = Report::default();
+        let code = match self.flags.load() {
+            Ok((config, warnings)) => {
+                host::check_files(&config, &warnings, &mut report);
+                if !self.offline {
+                    super::runtime()?.block_on(check_network(&config, &mut report));
+                }
+                ExitCode::from(u8::from(report.has_error()))
+            }
+            Err(error) => {
+                report.error("config", &error, "Correct it, and check again.");
+                Failure::from(error).exit_code()
+            }
+        };
+        report.print(self.json)?;
+        Ok(code)
+    }
+}
+
+async fn check_network(config: &Config, report: &mut Report) {
+    let running = voters::is_running(&config.sentinel).await;
+    if !running {
+        host::check_listeners(config, report);
+    }
+    for master in &config.masters {
+        let node = nodes::check(master, report).await;
+        voters::check(&config.sentinel, master, running, node, report).await;
+    }
+}

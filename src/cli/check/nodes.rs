@@ -1,0 +1,238 @@
+//! Finds a master's nodes, and judges whether one could take over.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::io;
+
+use super::permissions;
+use super::report::Report;
+use crate::cli::connection::{Connection, text};
+use crate::config::{Address, Durability, MasterConfig};
+use crate::net::Connector;
+
+/// Nodes name other nodes, so the walk needs an end.
+const NODES_MAX: usize = 128;
+
+struct Node {
+    address: Address,
+    info: HashMap<String, String>,
+}
+
+/// Returns a connection to the master, if there is exactly one.
+pub(super) async fn check(config: &MasterConfig, report: &mut Report) -> Option<Connection> {
+    // Unusable certificates have been reported already.
+    let connector = Connector::new(config.tls.as_ref()).ok()?;
+    let nodes = survey(config, &connector, report).await;
+    let (masters, replicas): (Vec<&Node>, Vec<&Node>) =
+        nodes.values().partition(|node| node.is_master());
+    let master = match masters[..] {
+        [master] => master,
+        [] => {
+            report.error(
+                &config.name,
+                "no master can be reached",
+                "List a running node in `nodes`.",
+            );
+            return None;
+        }
+        [first, second, ..] => {
+            let message = format!("{} and {} are both masters", first.address, second.address);
+            report.error(
+                &config.name,
+                message,
+                "Make one a replica with REPLICAOF, or take it out of `nodes`.",
+            );
+            return None;
+        }
+    };
+    judge_replicas(config, master, &replicas, report);
+    let credentials = config.credentials.as_ref();
+    Connection::open(&connector, &master.address, credentials)
+        .await
+        .ok()
+}
+
+/// Every node that answers, by run id, since one node can have several addresses.
+async fn survey(
+    config: &MasterConfig,
+    connector: &Connector,
+    report: &mut Report,
+) -> BTreeMap<String, Node> {
+    let mut nodes = BTreeMap::new();
+    let mut visited = Vec::new();
+    let mut queue: VecDeque<Address> = config.nodes.iter().cloned().collect();
+    while let Some(address) = queue.pop_front().filter(|_| visited.len() < NODES_MAX) {
+        if visited.contains(&address) {
+            continue;
+        }
+        match visit(config, connector, &address, report).await {
+            Ok(node) => {
+                queue.extend(node.neighbours());
+                nodes.entry(node.field("run_id").to_owned()).or_insert(node);
+            }
+            Err(error) => report_unusable(&address, &error, report),
+        }
+        visited.push(address);
+    }
+    nodes
+}
+
+async fn visit(
+    config: &MasterConfig,
+    connector: &Connector,
+    address: &Address,
+    report: &mut Report,
+) -> io::Result<Node> {
+    let mut connection = Connection::open(connector, address, config.credentials.as_ref()).await?;
+    let node = Node::new(address, &text(&connection.query(&["INFO"]).await?));
+    if node.field("role").is_empty() || node.field("cluster_enabled") == "1" {
+        let remedy = "List only data nodes, and no Sentinel or Redis Cluster node, in `nodes`.";
+        report.error(address, "is not a standalone Redis node", remedy);
+        return Ok(node);
+    }
+    let role = if node.is_master() {
+        "master"
+    } else {
+        "replica"
+    };
+    let missing = permissions::missing(connection).await?;
+    if missing.is_empty() {
+        report.ok(
+            address,
+            format!(
+                "{role}, {}, allows all that standfast needs",
+                node.version()
+            ),
+        );
+    } else {
+        let login = config.credentials.as_ref();
+        let user = login
+            .and_then(|login| login.username.as_deref())
+            .unwrap_or("default");
+        let rules = missing.join(" ");
+        let remedy = format!("Run there: ACL SETUSER {user} {rules} (or undo its rename-command).");
+        report.error(address, format!("{role}, does not allow {rules}"), remedy);
+    }
+    Ok(node)
+}
+
+fn report_unusable(address: &Address, error: &io::Error, report: &mut Report) {
+    match error.kind() {
+        io::ErrorKind::PermissionDenied => {
+            let remedy = "Correct the master's `username` and `password`, or this node's ACL.";
+            report.error(address, error, remedy);
+        }
+        io::ErrorKind::InvalidData => {
+            let remedy =
+                "Check [master.tls]: the certificate must name this host, or `server_name`.";
+            report.error(address, error, remedy);
+        }
+        _ => {
+            let remedy = "Start it, or correct the address. If it takes only TLS, write rediss://.";
+            report.warning(address, error, remedy);
+        }
+    }
+}
+
+fn judge_replicas(config: &MasterConfig, master: &Node, replicas: &[&Node], report: &mut Report) {
+    let mut promotable = 0;
+    for replica in replicas {
+        match replica.obstacle(master) {
+            None => promotable += 1,
+            Some((obstacle, remedy)) => {
+                report.warning(
+                    &replica.address,
+                    format!("cannot be promoted: {obstacle}"),
+                    remedy,
+                );
+            }
+        }
+    }
+    let (name, count) = (&config.name, replicas.len());
+    if count == 0 {
+        let remedy = format!(
+            "Start one with: replicaof {} {}",
+            master.address.host(),
+            master.address.port()
+        );
+        report.warning(name, "has no replica to fail over to", remedy);
+    } else if promotable == 0 {
+        report.error(
+            name,
+            "no replica can be promoted",
+            "Mend one of the replicas above.",
+        );
+    } else {
+        report.ok(
+            name,
+            format!("{promotable} of {count} replicas can be promoted"),
+        );
+    }
+    if config.durability == Durability::Replicated && count < config.min_acks {
+        let message = format!(
+            "min_acks is {}, so with {count} replicas every write is in doubt",
+            config.min_acks
+        );
+        report.error(name, message, "Add replicas, or lower min_acks.");
+    }
+}
+
+impl Node {
+    fn new(address: &Address, info: &str) -> Self {
+        let fields = info.lines().filter_map(|line| line.split_once(':'));
+        Self {
+            address: address.clone(),
+            info: fields
+                .map(|(key, value)| (key.into(), value.into()))
+                .collect(),
+        }
+    }
+
+    fn field(&self, key: &str) -> &str {
+        self.info.get(key).map_or("", String::as_str)
+    }
+
+    fn is_master(&self) -> bool {
+        self.field("role") == "master"
+    }
+
+    fn version(&self) -> String {
+        match self.field("valkey_version") {
+            "" => format!("Redis {}", self.field("redis_version")),
+            version => format!("Valkey {version}"),
+        }
+    }
+
+    /// Its master and its replicas.
+    fn neighbours(&self) -> Vec<Address> {
+        let address = |host, port: &str| Address::checked(host, port.parse().ok()?).ok();
+        let replicas = (0..).map_while(|index| self.info.get(&format!("slave{index}")));
+        let replicas = replicas.filter_map(|line| {
+            let value = |key| line.split(',').find_map(|pair| pair.strip_prefix(key));
+            address(value("ip=")?, value("port=")?)
+        });
+        let master = address(self.field("master_host"), self.field("master_port"));
+        replicas.chain(master).collect()
+    }
+
+    /// Why this replica could not replace `master`, and the remedy.
+    fn obstacle(&self, master: &Self) -> Option<(&'static str, &'static str)> {
+        if self.field("master_link_status") != "up" {
+            Some((
+                "its link to the master is down",
+                "See its log: masterauth, masteruser or tls-replication may be missing.",
+            ))
+        } else if self.field("master_replid") != master.field("master_replid") {
+            Some((
+                "it does not share the master's history",
+                "Point it at the master with REPLICAOF.",
+            ))
+        } else if self.field("slave_priority") == "0" {
+            Some((
+                "its replica-priority is 0",
+                "Raise it, unless that is intended.",
+            ))
+        } else {
+            None
+        }
+    }
+}

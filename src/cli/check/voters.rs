@@ -1,0 +1,185 @@
+//! Finds a master's voters, and judges whether they could elect a leader.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::time::Duration;
+
+use super::report::Report;
+use crate::cli::connection::{Connection, items, record, text};
+use crate::config::{Address, MasterConfig, Role, SentinelConfig};
+use crate::net::Connector;
+
+/// Every voter says hello within two seconds.
+const HELLO_WAIT: Duration = Duration::from_millis(2500);
+
+/// Whether the proxy that this configuration describes is running already.
+pub(super) async fn is_running(config: &SentinelConfig) -> bool {
+    let answer = async {
+        open(config, &config.own_address())
+            .await?
+            .query(&["SENTINEL", "MYID"])
+            .await
+    };
+    answer.await.is_ok()
+}
+
+async fn open(config: &SentinelConfig, address: &Address) -> io::Result<Connection> {
+    let connector = Connector::new(config.tls.as_ref().map(|tls| &tls.client))?;
+    Connection::open(&connector, address, config.credentials.as_ref()).await
+}
+
+pub(super) async fn check(
+    config: &SentinelConfig,
+    master: &MasterConfig,
+    running: bool,
+    node: Option<Connection>,
+    report: &mut Report,
+) {
+    let is_voter = config.role == Role::Voter;
+    // By id, since a voter can have several addresses.
+    let mut usable = BTreeSet::new();
+    let mut unusable = 0;
+    if is_voter {
+        usable.insert(
+            ask(config, &config.own_address(), &master.name)
+                .await
+                .unwrap_or_default(),
+        );
+    }
+    for address in find(config, &master.name, running, node).await {
+        if is_voter && is_own(config, &address).await {
+            continue;
+        }
+        match ask(config, &address, &master.name).await {
+            Ok(id) => {
+                report.ok(&address, format!("voter, watches {}", master.name));
+                usable.insert(id);
+            }
+            Err(error) => {
+                report_unusable(&address, &error, report);
+                unusable += 1;
+            }
+        }
+    }
+    judge(master, usable.len(), usable.len() + unusable, report);
+}
+
+async fn is_own(config: &SentinelConfig, address: &Address) -> bool {
+    // Only an address of this host can be bound.
+    let is_listener = |found: &std::net::SocketAddr| {
+        let on_this_host = || std::net::UdpSocket::bind((found.ip(), 0)).is_ok();
+        let by_wildcard =
+            config.listen.ip().is_unspecified() && found.port() == config.listen.port();
+        *found == config.listen || (by_wildcard && on_this_host())
+    };
+    let found = crate::net::resolve(address).await.unwrap_or_default();
+    config.announce.as_ref() == Some(address) || found.iter().any(is_listener)
+}
+
+/// With `peers` set, the credentials go to no other address.
+async fn find(
+    config: &SentinelConfig,
+    name: &str,
+    running: bool,
+    node: Option<Connection>,
+) -> BTreeSet<Address> {
+    if !config.peers.is_empty() {
+        return config.peers.iter().cloned().collect();
+    }
+    let found = match node {
+        _ if running => known_to_the_proxy(config, name).await,
+        Some(node) => heard_on(node, name).await,
+        None => return BTreeSet::new(),
+    };
+    found.unwrap_or_default()
+}
+
+/// Includes the dead, who count towards the majority until they are forgotten.
+async fn known_to_the_proxy(config: &SentinelConfig, name: &str) -> io::Result<BTreeSet<Address>> {
+    let mut proxy = open(config, &config.own_address()).await?;
+    let peers = proxy.query(&["SENTINEL", "SENTINELS", name]).await?;
+    let peers = items(&peers).iter().map(record);
+    Ok(peers
+        .filter_map(|peer| address(peer.get("ip")?, peer.get("port")?))
+        .collect())
+}
+
+async fn heard_on(mut node: Connection, name: &str) -> io::Result<BTreeSet<Address>> {
+    node.query(&["SUBSCRIBE", "__sentinel__:hello"]).await?;
+    let deadline = tokio::time::Instant::now() + HELLO_WAIT;
+    let mut heard = BTreeSet::new();
+    while let Ok(message) = tokio::time::timeout_at(deadline, node.read()).await {
+        let hello = items(&message?).last().map(text).unwrap_or_default();
+        if let [host, port, _, _, master, _, _, _] = hello.split(',').collect::<Vec<_>>()[..]
+            && master == name
+        {
+            heard.extend(address(host, port));
+        }
+    }
+    Ok(heard)
+}
+
+fn address(host: &str, port: &str) -> Option<Address> {
+    Address::checked(host, port.parse().ok()?).ok()
+}
+
+/// The id of a voter that watches the master.
+async fn ask(config: &SentinelConfig, address: &Address, name: &str) -> io::Result<String> {
+    let mut voter = open(config, address).await?;
+    voter.query(&["SENTINEL", "MASTER", name]).await?;
+    Ok(text(&voter.query(&["SENTINEL", "MYID"]).await?))
+}
+
+fn report_unusable(address: &Address, error: &io::Error, report: &mut Report) {
+    let message = format!("voter: {error}");
+    match error.kind() {
+        io::ErrorKind::PermissionDenied => {
+            report.error(
+                address,
+                message,
+                "Give all voters the same `username` and `password` in [sentinel].",
+            );
+        }
+        io::ErrorKind::InvalidData => {
+            report.error(
+                address,
+                message,
+                "Check [sentinel.tls]: the certificate must name this host, or `server_name`.",
+            );
+        }
+        _ => {
+            let remedy = format!(
+                "Start it with the same master name or, if it is retired: standfast forget {address}"
+            );
+            report.warning(address, message, remedy);
+        }
+    }
+}
+
+fn judge(master: &MasterConfig, usable: usize, known: usize, report: &mut Report) {
+    let (name, quorum) = (&master.name, master.quorum);
+    let needed = quorum.max(known / 2 + 1);
+    let tally = format!("{usable} of {known} voters are usable, and a failover needs {needed}");
+    if quorum > known {
+        let message = format!("quorum is {quorum}, which {known} known voters cannot meet");
+        report.error(name, message, "Start the other voters, or lower quorum.");
+    } else if usable < needed {
+        report.error(name, tally, "Mend or forget the voters above.");
+    } else if usable == needed && known > 1 {
+        report.warning(
+            name,
+            tally,
+            "Losing one more stops failovers: mend or add voters.",
+        );
+    } else {
+        report.ok(name, tally);
+    }
+    if known > 0 && known.is_multiple_of(2) {
+        let message = format!("{known} voters survive no more failures than {}", known - 1);
+        report.warning(
+            name,
+            message,
+            "Run an odd number of voters, and the rest as observers.",
+        );
+    }
+}

@@ -1,0 +1,124 @@
+//! `standfast run`: the life of the process, from its first socket to its last signal.
+
+mod listeners;
+mod server;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::Args;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sd_notify::NotifyState;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::Failure;
+use super::logging::LogArgs;
+use crate::config::{Config, Flags, LoadError};
+use crate::net::Listener;
+use server::Server;
+
+#[derive(Args)]
+pub(super) struct RunArgs {
+    #[command(flatten)]
+    flags: Flags,
+    #[command(flatten)]
+    log: LogArgs,
+}
+
+impl RunArgs {
+    pub fn run(self) -> Result<ExitCode, Failure> {
+        let inherited = Listener::inherited()?;
+        let _log = self.log.install();
+        raise_descriptor_limit();
+        let runtime = super::runtime()?;
+        let outcome = runtime.block_on(self.serve(inherited));
+        // After a second signal, the drain is still running on a thread of this runtime.
+        runtime.shutdown_background();
+        Ok(outcome.unwrap_or_else(|failure| {
+            tracing::error!("{failure}");
+            failure.exit_code()
+        }))
+    }
+
+    async fn serve(&self, inherited: Vec<Listener>) -> Result<ExitCode, Failure> {
+        let mut reloads = signal(SignalKind::hangup())?;
+        let mut stops = StopSignals::install()?;
+        let mut server = Server::start(self.load()?, inherited)?;
+        notify(&[NotifyState::Ready]);
+        loop {
+            tokio::select! {
+                _ = reloads.recv() => self.reload(&mut server),
+                () = stops.next() => break,
+            }
+        }
+        notify(&[NotifyState::Stopping]);
+        tokio::select! {
+            stopped = server.shutdown() => stopped?,
+            () = stops.next() => return Err(io::Error::other("stopped at once by a second signal").into()),
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn load(&self) -> Result<Config, LoadError> {
+        let (config, warnings) = self.flags.load()?;
+        for warning in warnings {
+            tracing::warn!("{warning}");
+        }
+        Ok(config)
+    }
+
+    fn reload(&self, server: &mut Server) {
+        if let Ok(now) = NotifyState::monotonic_usec_now() {
+            notify(&[NotifyState::Reloading, now]);
+        }
+        let config = self.load().map_err(Failure::from);
+        let outcome = config.and_then(|config| Ok(server.reload(config)?));
+        server
+            .metrics
+            .last_reload_successful
+            .set(outcome.is_ok().into());
+        match outcome {
+            Ok(()) => tracing::info!("configuration reloaded"),
+            Err(cause) => tracing::error!("reload refused, the old configuration stays: {cause}"),
+        }
+        notify(&[NotifyState::Ready]);
+    }
+}
+
+/// SIGTERM and SIGINT.
+pub(super) struct StopSignals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl StopSignals {
+    pub fn install() -> io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
+    }
+
+    pub async fn next(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}
+
+/// Does nothing unless systemd started us.
+fn notify(states: &[NotifyState<'_>]) {
+    if let Err(error) = sd_notify::notify(states) {
+        tracing::warn!("cannot notify the service manager: {error}");
+    }
+}
+
+/// The usual soft limit, 1,024, is too few for a proxy, and any process may raise it.
+fn raise_descriptor_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let current = maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current, maximum }) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
+    }
+}

@@ -1,0 +1,130 @@
+//! Wires the data plane, the control plane and the admin port together.
+
+use std::io;
+use std::sync::Arc;
+
+use prometheus::Registry;
+
+use super::listeners::Listeners;
+use crate::admin::{Admin, Readiness};
+use crate::config::{Config, Listen};
+use crate::metrics::process::ProcessMetrics;
+use crate::net::{Listener, ServerCertificates};
+use crate::proxy::Proxy;
+use crate::route::Routes;
+use crate::sentinel::ControlPlane;
+use crate::status::StatusBoard;
+
+pub(super) struct Server {
+    pub metrics: ProcessMetrics,
+    config: Config,
+    listeners: Listeners,
+    proxy: Proxy,
+    control: ControlPlane,
+    readiness: Arc<Readiness>,
+}
+
+impl Server {
+    /// The admin port runs on the caller's runtime, and each plane on threads of its own.
+    pub fn start(config: Config, inherited: Vec<Listener>) -> io::Result<Self> {
+        // Every socket comes first, so that a second copy stops before it touches the state file.
+        let mut listeners = Listeners::new(inherited);
+        let sentinel_port = sentinel_port(&config, &mut listeners)?;
+        let admin_port = listeners.take(&config.admin.listen)?;
+        listeners.require_use_by(&config.masters)?;
+        let services = listeners.commit(listeners.prepare(&config.masters)?);
+        announce(&config);
+
+        let registry = Registry::new();
+        let metrics = ProcessMetrics::register(&registry).map_err(io::Error::other)?;
+        let routes = Arc::new(Routes::default());
+        let board = Arc::new(StatusBoard::default());
+        let readiness = Arc::new(Readiness::new(Arc::clone(&routes), &config.masters));
+        let control = ControlPlane::start(
+            &config,
+            sentinel_port,
+            Arc::clone(&routes),
+            Arc::clone(&board),
+            &registry,
+        )?;
+        let mut proxy = Proxy::start(config.workers, config.clients_max, routes, &registry)?;
+        proxy.serve(services);
+        Admin::new(board, Arc::clone(&readiness), registry).spawn(admin_port, &metrics)?;
+        Ok(Self {
+            metrics,
+            config,
+            listeners,
+            proxy,
+            control,
+            readiness,
+        })
+    }
+
+    /// Applies all of `config` or, on failure, none of it.
+    pub fn reload(&mut self, config: Config) -> io::Result<()> {
+        if let Some(key) = needs_restart(&self.config, &config) {
+            return Err(io::Error::other(format!("changing {key} takes a restart")));
+        }
+        let prepared = self.listeners.prepare(&config.masters)?;
+        self.control.reload(&config)?;
+        self.proxy.serve(self.listeners.commit(prepared));
+        self.readiness.reload(&config.masters);
+        self.config = config;
+        Ok(())
+    }
+
+    /// The control plane stops last, because requests in flight may be waiting for a failover.
+    pub async fn shutdown(self) -> io::Result<()> {
+        let limit = self.config.shutdown_timeout;
+        tracing::info!("shutting down: requests in flight have {limit:?} to finish");
+        self.readiness.stop();
+        drop(self.listeners);
+        let (proxy, control) = (self.proxy, self.control);
+        let stop = move || {
+            proxy.shutdown(limit);
+            control.shutdown();
+        };
+        tokio::task::spawn_blocking(stop).await?;
+        tracing::info!("stopped");
+        Ok(())
+    }
+}
+
+fn sentinel_port(config: &Config, listeners: &mut Listeners) -> io::Result<Listener> {
+    let listener = listeners.take(&Listen::Tcp(config.sentinel.listen))?;
+    let tls = config.sentinel.tls.as_ref();
+    listener.set_tls(
+        tls.map(|tls| ServerCertificates::load(&tls.server))
+            .transpose()?,
+    );
+    Ok(listener)
+}
+
+fn announce(config: &Config) {
+    tracing::info!(
+        sentinel = %config.sentinel.listen,
+        admin = %config.admin.listen,
+        "standfast {} is starting",
+        env!("CARGO_PKG_VERSION"),
+    );
+    for master in &config.masters {
+        tracing::info!("apps reach {} at {}", master.name, master.listen);
+    }
+}
+
+fn needs_restart(old: &Config, new: &Config) -> Option<&'static str> {
+    [
+        ("state_dir", old.state_dir != new.state_dir),
+        ("workers", old.workers != new.workers),
+        ("clients_max", old.clients_max != new.clients_max),
+        ("sentinel.role", old.sentinel.role != new.sentinel.role),
+        (
+            "sentinel.listen",
+            old.sentinel.listen != new.sentinel.listen,
+        ),
+        ("sentinel.tls", old.sentinel.tls != new.sentinel.tls),
+        ("admin.listen", old.admin != new.admin),
+    ]
+    .into_iter()
+    .find_map(|(key, changed)| changed.then_some(key))
+}
