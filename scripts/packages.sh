@@ -38,7 +38,7 @@ require() {
 
 require_rust() {
     have cargo || {
-        echo "standfast is built with Rust 1.88 or newer: https://rustup.rs" >&2
+        echo "standfast is built with Rust 1.95 or newer: https://rustup.rs" >&2
         return 1
     }
     require cc:gcc

@@ -19,9 +19,13 @@ pub struct Process {
 
 impl Process {
     /// Standard output and error both go to the log.
-    pub fn spawn(name: impl Into<String>, mut command: Command) -> Self {
+    pub fn spawn(name: impl Into<String>, command: Command) -> Self {
+        Self::spawn_with_input(name, command, Stdio::null())
+    }
+
+    pub fn spawn_with_input(name: impl Into<String>, mut command: Command, input: Stdio) -> Self {
         let log = tempfile::Builder::new().append(true).tempfile().unwrap();
-        command.stdin(Stdio::null());
+        command.stdin(input);
         command.stdout(log.as_file().try_clone().unwrap());
         command.stderr(log.as_file().try_clone().unwrap());
         Self {
