@@ -103,15 +103,20 @@ impl Args {
     ) -> Result<Address, Failure> {
         let patience = Duration::from_millis(before.settings.failover_timeout_ms) * PHASES;
         let deadline = Instant::now() + patience;
+        let mut decided = false;
         while Instant::now() < deadline {
+            // The status must be newer than the event that decided, so it counts a round later.
+            let was_decided = decided;
             let now = self.choose(voter.status().await?)?;
             while let Ok(event) = timeout(LULL, events.next()).await {
                 let event = event?;
                 if event.master.as_ref() == Some(&before.name) {
+                    decided |=
+                        event.name == "+switch-master" || event.name.starts_with("-failover-abort");
                     say(events::line(&event))?;
                 }
             }
-            if now.failover.is_none() {
+            if was_decided && now.failover.is_none() {
                 return Ok(now.node.address);
             }
         }
