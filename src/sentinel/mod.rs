@@ -23,6 +23,8 @@ use tokio::sync::{mpsc, watch};
 pub(crate) use control::Control;
 pub(crate) use permissions::missing_permissions;
 pub(crate) use port::EVENTS_CHANNEL;
+#[cfg(fuzzing)]
+pub(crate) use port::offline::converse;
 
 use crate::config::{Config, Listen, Role};
 use crate::engine::SavedState;

@@ -13,6 +13,8 @@ mod glob;
 mod handshake;
 mod info;
 mod limits;
+#[cfg(any(test, fuzzing))]
+pub(super) mod offline;
 mod pubsub;
 mod queries;
 mod records;
