@@ -1,0 +1,187 @@
+//! Moving a master that is alive.
+
+use super::{finish, lost, operate, printed, sole_master, writers_on};
+use crate::rig::{Cluster, MASTER, Redis, Tally, Writer, eventually};
+
+/// Writers on every proxy, and one that goes straight to the first master.
+struct Load {
+    proxied: Vec<Writer>,
+    direct: Writer,
+}
+
+impl Load {
+    fn start(cluster: &Cluster, first_proxy: usize) -> Self {
+        Self {
+            proxied: writers_on(&cluster.proxies[first_proxy..]),
+            direct: Writer::start(cluster.nodes[0].client()),
+        }
+    }
+
+    /// Returns the master, once it is known to have every acknowledged write.
+    #[track_caller]
+    fn assert_nothing_lost(self, cluster: &mut Cluster) -> usize {
+        self.proxied.iter().for_each(Writer::wait_for_progress);
+        let index = sole_master(cluster);
+        let master = &cluster.nodes[index];
+        let mut tallies = finish(self.proxied, master);
+        let errors: Vec<_> = tallies.iter().flat_map(|it: &Tally| &it.errors).collect();
+        assert!(errors.is_empty(), "{errors:?}");
+        tallies.push(self.direct.stop());
+        assert_eq!(lost(&tallies, master), 0);
+        index
+    }
+}
+
+/// The replica stays connected and answers, but applies nothing.
+fn delay_replication(replica: &Redis, milliseconds: u32) {
+    assert_eq!(
+        replica.call(&format!("CLIENT PAUSE {milliseconds} WRITE")),
+        "OK"
+    );
+}
+
+fn fail_over_to(cluster: &Cluster, node: usize) {
+    let request = format!(
+        "FAILOVER {MASTER} TO 127.0.0.1 {}",
+        cluster.nodes[node].address.port()
+    );
+    assert_eq!(cluster.proxies[0].sentinel(&request), "OK");
+}
+
+#[test]
+fn a_switchover_loses_nothing_and_shows_no_error_though_replication_lags() {
+    let mut cluster = Cluster::of(3, 3).observers(1).start();
+    let load = Load::start(&cluster, 0);
+    delay_replication(&cluster.nodes[2], 500);
+
+    let target = cluster.nodes[2].address.to_string();
+    let report = printed(
+        &operate(&cluster.proxies[1], &["switchover", "--to", &target]),
+        0,
+    );
+
+    assert!(
+        report.contains("+switch-master") && report.ends_with(&format!("to {target}\n")),
+        "{report}"
+    );
+    assert_eq!(load.assert_nothing_lost(&mut cluster), 2);
+}
+
+#[test]
+fn sentinel_failover_moves_the_master_back_and_forth_without_loss() {
+    let mut cluster = Cluster::of(2, 3).start();
+    let load = Load::start(&cluster, 0);
+    for (round, voter) in [0, 1, 2].into_iter().enumerate() {
+        let request = format!("FAILOVER {MASTER}");
+        eventually("the voter accepts", || {
+            cluster.proxies[voter].sentinel(&request) == "OK"
+        });
+        cluster.wait_for_new_master(round % 2);
+        cluster.wait_until_settled(3);
+    }
+    assert_eq!(load.assert_nothing_lost(&mut cluster), 1);
+}
+
+#[test]
+fn a_switchover_asked_of_an_observer_is_led_by_a_voter() {
+    let mut cluster = Cluster::of(2, 3).observers(1).start();
+    printed(&operate(&cluster.proxies[3], &["switchover"]), 0);
+    assert_eq!(sole_master(&mut cluster), 1);
+}
+
+#[test]
+fn a_switchover_to_a_frozen_replica_is_rolled_back() {
+    let mut cluster = Cluster::of(3, 3)
+        .set("master.failover_timeout", "2s")
+        .start();
+    let load = Load::start(&cluster, 0);
+    cluster.nodes[1].freeze();
+    fail_over_to(&cluster, 1);
+
+    cluster.proxies[0].wait_for_log("-failover-abort");
+    load.proxied.iter().for_each(Writer::wait_for_progress);
+    cluster.nodes[1].thaw();
+    assert_eq!(load.assert_nothing_lost(&mut cluster), 0);
+}
+
+#[test]
+fn a_switchover_to_a_replica_that_cannot_catch_up_is_rolled_back() {
+    let mut cluster = Cluster::of(2, 3)
+        .set("master.failover_timeout", "2s")
+        .start();
+    let load = Load::start(&cluster, 0);
+    delay_replication(&cluster.nodes[1], 60_000);
+
+    let report = printed(&operate(&cluster.proxies[0], &["switchover"]), 1);
+
+    assert!(report.contains("-failover-abort-slave-timeout"), "{report}");
+    assert_eq!(cluster.nodes[1].call("CLIENT UNPAUSE"), "OK");
+    assert_eq!(load.assert_nothing_lost(&mut cluster), 0);
+}
+
+#[test]
+fn a_leader_that_dies_midway_leaves_one_master_and_loses_nothing() {
+    for point in ["crash-after-election", "crash-after-promotion"] {
+        let mut cluster = Cluster::of(3, 3)
+            .set("master.failover_timeout", "2s")
+            .start();
+        let load = Load::start(&cluster, 1);
+        assert_eq!(
+            cluster.proxies[0].sentinel(&format!("SIMULATE-FAILURE {point}")),
+            "OK"
+        );
+        // It may be gone before it answers.
+        let mut operator = cluster.proxies[0].sentinel_client();
+        operator.send(&format!("SENTINEL FAILOVER {MASTER}"));
+
+        cluster.proxies[0].wait_for_exit();
+        load.assert_nothing_lost(&mut cluster);
+    }
+}
+
+#[test]
+fn a_leader_killed_while_writes_are_paused_leaves_one_master_and_loses_nothing() {
+    let mut cluster = Cluster::of(3, 3)
+        .set("master.failover_timeout", "2s")
+        .start();
+    let load = Load::start(&cluster, 1);
+    delay_replication(&cluster.nodes[1], 60_000);
+    fail_over_to(&cluster, 1);
+    eventually("writes are paused", || {
+        cluster.nodes[0]
+            .info("blocked_clients")
+            .is_some_and(|it| it != "0")
+    });
+
+    cluster.proxies[0].kill();
+    assert_eq!(cluster.nodes[1].call("CLIENT UNPAUSE"), "OK");
+    load.assert_nothing_lost(&mut cluster);
+}
+
+#[test]
+fn with_the_master_gone_sentinel_failover_forces_one() {
+    let mut cluster = Cluster::of(2, 3).set("master.quorum", 3).start();
+    cluster.proxies[1..]
+        .iter_mut()
+        .for_each(|voter| voter.kill());
+    cluster.nodes[0].kill();
+    cluster.proxies[0].wait_for_log("+sdown master");
+    let voter = &cluster.proxies[0];
+
+    assert!(printed(&operate(voter, &["switchover"]), 1).contains("--force"));
+    assert_eq!(voter.sentinel(&format!("FAILOVER {MASTER}")), "OK");
+    eventually("the replica is promoted", || cluster.nodes[1].is_master());
+}
+
+#[test]
+fn a_switchover_that_cannot_work_is_refused_with_the_reason() {
+    let cluster = Cluster::of(2, 1).redis_on(1, "replica-priority 0").start();
+    let refusal =
+        |arguments: &[&str], code| printed(&operate(&cluster.proxies[0], arguments), code);
+    let replica = cluster.nodes[1].address.to_string();
+
+    assert!(refusal(&["switchover"], 1).contains("NOGOODSLAVE"));
+    assert!(refusal(&["switchover", "--to", &replica], 1).contains("priority"));
+    assert!(refusal(&["switchover", "--master", "other"], 2).contains(MASTER));
+    assert!(cluster.nodes[0].is_master());
+}
