@@ -1,1 +1,9 @@
-//! sentinel
+//! standfast as a Sentinel, seen from outside and held against the real one.
+
+mod changes;
+mod limits;
+mod migration;
+mod replies;
+mod scripts;
+mod stock;
+mod tools;
