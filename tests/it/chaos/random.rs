@@ -1,0 +1,179 @@
+//! Random faults under writers on every proxy, and an audit of what was acknowledged.
+//!
+//! `scripts/chaos` sets the number of faults and the seed. The seed fixes the schedule of faults,
+//! but not how the processes race.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::network::{Layout, Network};
+use crate::rig::{Cluster, MASTER, Tally, Writer};
+use crate::voters::{lost, sole_master, writers_on};
+
+const HOSTS: usize = 3;
+/// Faults end on both sides of `down_after`, and in the middle of failovers.
+const LASTS_MS_MAX: u64 = 2500;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    /// It restarts without its data.
+    KillNode,
+    KillHost,
+    FreezeNode,
+    KillProxy,
+    FreezeProxy,
+    Isolate,
+    /// What it sends to the next host is dropped, but not the reverse.
+    BlockOneWay,
+    Switchover,
+}
+
+/// Only one of these at a time, so that some node with each acknowledged write survives.
+const DESTRUCTIVE: [Fault; 2] = [Fault::KillNode, Fault::KillHost];
+const HARMLESS: [Fault; 6] = [
+    Fault::FreezeNode,
+    Fault::KillProxy,
+    Fault::FreezeProxy,
+    Fault::Isolate,
+    Fault::BlockOneWay,
+    Fault::Switchover,
+];
+
+struct Run {
+    writers: Vec<Writer>,
+    /// Of writers whose proxy was killed.
+    retired: Vec<Tally>,
+    cluster: Cluster,
+    network: Network,
+}
+
+impl Run {
+    fn start() -> Self {
+        let network = Network::of(HOSTS);
+        let cluster = network.cluster(&Layout {
+            settings: &[("master.durability", "replicated")],
+            // As by default since Redis 7, only shorter. With no delay, the replicas of a master
+            // that restarts empty can copy it before any voter has seen it.
+            redis: &["repl-diskless-sync yes", "repl-diskless-sync-delay 2"],
+            ..Layout::default()
+        });
+        Self {
+            writers: writers_on(&cluster.proxies),
+            retired: Vec::new(),
+            cluster,
+            network,
+        }
+    }
+
+    fn inject(&mut self, fault: Fault, host: usize) {
+        let (node, proxy) = (
+            &mut self.cluster.nodes[host],
+            &mut self.cluster.proxies[host],
+        );
+        match fault {
+            Fault::KillNode => node.kill(),
+            Fault::KillHost => {
+                node.kill();
+                proxy.kill();
+            }
+            Fault::FreezeNode => node.freeze(),
+            Fault::KillProxy => proxy.kill(),
+            Fault::FreezeProxy => proxy.freeze(),
+            Fault::Isolate => self.network.isolate(host),
+            Fault::BlockOneWay => self.network.block(host, (host + 1) % HOSTS),
+            // It may be refused, if another fault is under way.
+            Fault::Switchover => drop(proxy.sentinel(&format!("FAILOVER {MASTER}"))),
+        }
+    }
+
+    /// Undoes every fault, and waits until writes flow and all nodes have them again.
+    fn recover(&mut self) {
+        self.network.heal();
+        let mut restarted = Vec::new();
+        for (host, namespace) in self.network.hosts.iter().enumerate() {
+            let _inside = namespace.enter();
+            let (node, proxy) = (
+                &mut self.cluster.nodes[host],
+                &mut self.cluster.proxies[host],
+            );
+            if node.is_running() {
+                node.thaw()
+            } else {
+                node.restart_empty()
+            }
+            if proxy.is_running() {
+                proxy.thaw();
+            } else {
+                proxy.restart();
+                restarted.push(host);
+            }
+        }
+        for host in restarted {
+            let fresh = Writer::start(self.cluster.proxies[host].client());
+            self.retired
+                .push(std::mem::replace(&mut self.writers[host], fresh).stop());
+        }
+        self.writers.iter().for_each(Writer::wait_for_progress);
+        sole_master(&mut self.cluster);
+        self.cluster.wait_until_settled(HOSTS);
+    }
+
+    /// One fault, or two at once on different hosts. Half of them strike the master's host.
+    fn round(&mut self, rng: &mut Rng, faults_left: usize) -> usize {
+        let master = self.cluster.master_index();
+        let host = (master + rng.choice([0, 0, 1, 2]).unwrap()) % HOSTS;
+        let first = rng.choice([&DESTRUCTIVE[..], &HARMLESS].concat()).unwrap();
+        let second = (
+            rng.choice(HARMLESS).unwrap(),
+            (host + rng.usize(1..HOSTS)) % HOSTS,
+        );
+        let count = if rng.u8(..3) == 0 {
+            faults_left.min(2)
+        } else {
+            1
+        };
+        for (fault, host) in [(first, host), second].into_iter().take(count) {
+            let lasts = Duration::from_millis(rng.u64(..LASTS_MS_MAX));
+            println!("{fault:?} on host {host} (the master was on {master}), then {lasts:?}");
+            self.inject(fault, host);
+            sleep(lasts);
+        }
+        self.recover();
+        count
+    }
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().expect(name))
+}
+
+#[test]
+#[ignore = "needs network namespaces"]
+fn random_faults_lose_and_double_no_acknowledged_write() {
+    let (faults, seed) = (setting("CHAOS_FAULTS", 4), setting("CHAOS_SEED", 1));
+    println!("{faults} faults, seed {seed}");
+    let mut rng = Rng::with_seed(seed);
+    let mut run = Run::start();
+    let mut faults_left = usize::try_from(faults).unwrap();
+    while faults_left > 0 {
+        faults_left -= run.round(&mut rng, faults_left);
+    }
+
+    let mut tallies = run.retired;
+    tallies.extend(run.writers.into_iter().map(Writer::stop));
+    let master = run.cluster.master();
+    let sum = |count: &dyn Fn(&Tally) -> usize| tallies.iter().map(count).sum::<usize>();
+    let (lost, doubled) = (
+        lost(&tallies, master),
+        sum(&|it| it.doubled(&mut master.client())),
+    );
+    println!(
+        "epoch {}: {} writes acknowledged, {} answered with an error, {lost} lost, {doubled} doubled",
+        run.cluster.proxies[0].status()["config_epoch"],
+        sum(&|it| it.acknowledged.len()),
+        sum(&|it| it.errors.len()),
+    );
+    assert_eq!((lost, doubled), (0, 0));
+}
