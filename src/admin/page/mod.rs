@@ -69,7 +69,7 @@ fn section(status: &Status, master: &MasterStatus, history: &History) -> Markup 
                 p.muted { (explanation) }
             }
             @for problem in &master.problems { p.problem { (problem) } }
-            (topology::render(status, master, &history.latest))
+            div.scroll { (topology::render(status, master, &history.latest)) }
             (figures(history))
             (tables::replicas(master))
             (tables::voters(status, master))

@@ -19,8 +19,8 @@ pub(super) fn counted(value: f64, noun: &str) -> String {
 
 pub(super) fn bytes(bytes: u64) -> String {
     match bytes {
-        ..10_240 => format!("{bytes} B"),
-        10_240..10_485_760 => format!("{} KiB", bytes >> 10),
+        ..1024 => format!("{bytes} B"),
+        1024..0x10_0000 => format!("{} KiB", bytes >> 10),
         _ => format!("{} MiB", bytes >> 20),
     }
 }
