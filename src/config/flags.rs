@@ -68,8 +68,8 @@ struct InsteadOfFile {
     /// The ACL user for the nodes
     #[arg(long, env = "STANDFAST_USERNAME", value_name = "USER", help_heading = INSTEAD)]
     username: Option<String>,
-    /// Whether this proxy votes or only follows [default: voter]
-    #[arg(long, env = "STANDFAST_ROLE", help_heading = INSTEAD)]
+    /// voter, or observer to follow the voters without a vote [default: voter]
+    #[arg(long, env = "STANDFAST_ROLE", hide_possible_values = true, help_heading = INSTEAD)]
     role: Option<Role>,
     /// A voter's Sentinel port. If any are given, only these may vote
     #[arg(long = "peer", env = "STANDFAST_PEERS", value_name = "ADDRESS", value_delimiter = ',', help_heading = INSTEAD)]
@@ -88,7 +88,7 @@ pub(crate) enum LoadError {
 
 impl Flags {
     /// `None` if the flags stand alone.
-    pub fn file(&self) -> Option<&Path> {
+    fn file(&self) -> Option<&Path> {
         let default = self
             .instead
             .nodes

@@ -21,10 +21,10 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use address::{Address, Listen};
 pub(crate) use error::Error;
-pub(crate) use file::{load, parse, read};
+pub(crate) use file::{load, read};
 pub(crate) use flags::{Flags, LoadError};
 pub(crate) use secret::{Credentials, Secret};
-pub(crate) use stock::{Inherited, InheritedMaster};
+pub(crate) use stock::Inherited;
 pub(crate) use tls::{ClientTls, Identity, PeerTls, ServerTls};
 
 pub(crate) const REDIS_PORT: u16 = 6379;

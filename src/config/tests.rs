@@ -1,5 +1,6 @@
 use std::path::Path;
 
+use super::file::parse;
 use super::*;
 
 const SHIPPED: &str = include_str!("../../proxy.toml");

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
@@ -77,12 +78,18 @@ impl Source for ServerTls {
 
     fn build(&self) -> io::Result<ServerConfig> {
         let verifier = match &self.client_ca_file {
-            Some(path) => WebPkiClientVerifier::builder(Arc::new(authorities(path)?))
-                .build()
-                .map_err(|error| unusable(path, error))?,
+            Some(path) => WebPkiClientVerifier::builder_with_provider(
+                Arc::new(authorities(path)?),
+                provider(),
+            )
+            .build()
+            .map_err(|error| unusable(path, error))?,
             None => WebPkiClientVerifier::no_client_auth(),
         };
-        let builder = ServerConfig::builder().with_client_cert_verifier(verifier);
+        let builder = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(io::Error::other)?
+            .with_client_cert_verifier(verifier);
         with_identity(&self.identity, |chain, key| {
             builder.with_single_cert(chain, key)
         })
@@ -103,7 +110,10 @@ impl Source for ClientTls {
             Some(path) => authorities(path)?,
             None => system_authorities()?,
         };
-        let builder = ClientConfig::builder().with_root_certificates(roots);
+        let builder = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(io::Error::other)?
+            .with_root_certificates(roots);
         let mut config = match &self.identity {
             Some(identity) => with_identity(identity, |chain, key| {
                 builder.with_client_auth_cert(chain, key)
@@ -114,6 +124,14 @@ impl Source for ClientTls {
         config.resumption = rustls::client::Resumption::disabled();
         Ok(config)
     }
+}
+
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but spares every install a large C build"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn with_identity<T>(

@@ -56,7 +56,7 @@ async fn check_network(config: &Config, report: &mut Report) {
         host::check_listeners(config, report);
     }
     for master in &config.masters {
-        let node = nodes::check(master, report).await;
+        let node = nodes::check(master, config.sentinel.role, report).await;
         voters::check(&config.sentinel, master, running, node, report).await;
     }
 }

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::io;
 
-use super::permissions;
+use super::permissions::Prober;
 use super::report::Report;
 use crate::cli::connection::{Connection, text};
-use crate::config::{Address, Durability, MasterConfig};
+use crate::config::{Address, Durability, MasterConfig, Role};
 use crate::net::Connector;
 
 /// Nodes name other nodes, so the walk needs an end.
@@ -18,10 +18,19 @@ struct Node {
 }
 
 /// Returns a connection to the master, if there is exactly one.
-pub(super) async fn check(config: &MasterConfig, report: &mut Report) -> Option<Connection> {
+pub(super) async fn check(
+    config: &MasterConfig,
+    role: Role,
+    report: &mut Report,
+) -> Option<Connection> {
     // Unusable certificates have been reported already.
     let connector = Connector::new(config.tls.as_ref()).ok()?;
-    let nodes = survey(config, &connector, report).await;
+    let prober = Prober {
+        master: config,
+        role,
+        connector,
+    };
+    let nodes = survey(&prober, report).await;
     let (masters, replicas): (Vec<&Node>, Vec<&Node>) =
         nodes.values().partition(|node| node.is_master());
     let master = match masters[..] {
@@ -45,26 +54,19 @@ pub(super) async fn check(config: &MasterConfig, report: &mut Report) -> Option<
         }
     };
     judge_replicas(config, master, &replicas, report);
-    let credentials = config.credentials.as_ref();
-    Connection::open(&connector, &master.address, credentials)
-        .await
-        .ok()
+    prober.open(&master.address).await.ok()
 }
 
 /// Every node that answers, by run id, since one node can have several addresses.
-async fn survey(
-    config: &MasterConfig,
-    connector: &Connector,
-    report: &mut Report,
-) -> BTreeMap<String, Node> {
+async fn survey(prober: &Prober<'_>, report: &mut Report) -> BTreeMap<String, Node> {
     let mut nodes = BTreeMap::new();
     let mut visited = Vec::new();
-    let mut queue: VecDeque<Address> = config.nodes.iter().cloned().collect();
+    let mut queue: VecDeque<Address> = prober.master.nodes.iter().cloned().collect();
     while let Some(address) = queue.pop_front().filter(|_| visited.len() < NODES_MAX) {
         if visited.contains(&address) {
             continue;
         }
-        match visit(config, connector, &address, report).await {
+        match visit(prober, &address, report).await {
             Ok(node) => {
                 queue.extend(node.neighbours());
                 nodes.entry(node.field("run_id").to_owned()).or_insert(node);
@@ -76,13 +78,8 @@ async fn survey(
     nodes
 }
 
-async fn visit(
-    config: &MasterConfig,
-    connector: &Connector,
-    address: &Address,
-    report: &mut Report,
-) -> io::Result<Node> {
-    let mut connection = Connection::open(connector, address, config.credentials.as_ref()).await?;
+async fn visit(prober: &Prober<'_>, address: &Address, report: &mut Report) -> io::Result<Node> {
+    let mut connection = prober.open(address).await?;
     let node = Node::new(address, &text(&connection.query(&["INFO"]).await?));
     if node.field("role").is_empty() || node.field("cluster_enabled") == "1" {
         let remedy = "List only data nodes, and no Sentinel or Redis Cluster node, in `nodes`.";
@@ -94,7 +91,7 @@ async fn visit(
     } else {
         "replica"
     };
-    let missing = permissions::missing(connection).await?;
+    let missing = prober.missing(address).await?;
     if missing.is_empty() {
         report.ok(
             address,
@@ -104,11 +101,11 @@ async fn visit(
             ),
         );
     } else {
-        let login = config.credentials.as_ref();
+        let login = prober.master.credentials.as_ref();
         let user = login
             .and_then(|login| login.username.as_deref())
             .unwrap_or("default");
-        let rules = missing.join(" ");
+        let rules = Vec::from_iter(missing).join(" ");
         let remedy = format!("Run there: ACL SETUSER {user} {rules} (or undo its rename-command).");
         report.error(address, format!("{role}, does not allow {rules}"), remedy);
     }

@@ -1,58 +1,67 @@
-//! Which of the commands that standfast sends a node would refuse.
-//!
-//! Redis judges a command as it is queued in a transaction. The transaction is never executed, so
-//! even `SLAVEOF NO ONE` can be tried on a live node.
+//! The ACL rules that a node's user lacks, for both planes.
 
+use std::collections::BTreeSet;
 use std::io;
+use std::time::Duration;
 
 use crate::cli::connection::Connection;
+use crate::config::{Address, MasterConfig, Role};
+use crate::net::Connector;
 use crate::resp::codec::Frame;
+use crate::sentinel::missing_permissions;
 
-/// ACL rules, and a command that needs them.
-const NEEDED: &[(&str, &[&str])] = &[
-    ("+ping", &["PING"]),
-    ("+command", &["COMMAND"]),
-    ("+slaveof", &["SLAVEOF", "NO", "ONE"]),
-    ("+config|rewrite", &["CONFIG", "REWRITE"]),
-    ("+client|setname", &["CLIENT", "SETNAME", "check"]),
-    ("+client|kill", &["CLIENT", "KILL", "TYPE", "normal"]),
-    ("+client|pause", &["CLIENT", "PAUSE", "1", "WRITE"]),
-    ("+client|unpause", &["CLIENT", "UNPAUSE"]),
-    ("+script|kill", &["SCRIPT", "KILL"]),
-    ("+script|load", &["SCRIPT", "LOAD", "return"]),
-    ("+wait", &["WAIT", "0", "0"]),
-    ("+swapdb", &["SWAPDB", "0", "0"]),
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// ACL rules beyond those that a failover needs, and a command for each that changes nothing.
+const OTHER_NEEDS: &[(&[&str], &[&str])] = &[
     (
-        "+subscribe &__sentinel__:hello",
-        &["SUBSCRIBE", "__sentinel__:hello"],
+        &["+client|setname"],
+        &["CLIENT", "SETNAME", "standfast-check"],
     ),
+    (&["+command"], &["COMMAND"]),
+    (&["+script|load"], &["SCRIPT", "LOAD", "not a script"]),
+    (&["+wait"], &["WAIT", "0", "0"]),
+    (&["+swapdb"], &["SWAPDB", "no-database", "0"]),
     (
-        "+publish &__sentinel__:hello",
-        &["PUBLISH", "__sentinel__:hello", ""],
-    ),
-    (
-        "+publish &__standfast__:barrier",
+        &["+publish", "&__standfast__:barrier"],
         &["PUBLISH", "__standfast__:barrier", ""],
     ),
 ];
 
-/// The ACL rules to add. Takes the connection, because closing it is what discards the transaction.
-pub(super) async fn missing(mut connection: Connection) -> io::Result<Vec<&'static str>> {
-    for step in ["MULTI", "EXEC", "MULTI"] {
-        if let Frame::Error(_) = connection.call(&[step]).await? {
-            // Outside a transaction the commands below would run.
-            return Ok(vec!["+multi", "+exec"]);
-        }
+pub(super) struct Prober<'a> {
+    pub master: &'a MasterConfig,
+    pub role: Role,
+    pub connector: Connector,
+}
+
+impl Prober<'_> {
+    pub async fn open(&self, address: &Address) -> io::Result<Connection> {
+        Connection::open(&self.connector, address, self.master.credentials.as_ref()).await
     }
-    let mut missing = Vec::new();
-    for (rules, command) in NEEDED {
-        if let Frame::Error(error) = connection.call(command).await?
-            && (error.starts_with("NOPERM") || error.to_lowercase().starts_with("err unknown"))
-        {
-            missing.extend(rules.split(' '));
+
+    /// The rules to add, as `ACL SETUSER` takes them.
+    pub async fn missing(&self, address: &Address) -> io::Result<BTreeSet<String>> {
+        let mut missing = self.for_control_plane(address).await?;
+        let mut connection = self.open(address).await?;
+        for (rules, command) in OTHER_NEEDS {
+            if let Frame::Error(error) = connection.call(command).await?
+                && (error.starts_with("NOPERM") || error.starts_with("ERR unknown command"))
+            {
+                missing.extend(rules.iter().map(ToString::to_string));
+            }
         }
+        Ok(missing)
     }
-    missing.sort_unstable();
-    missing.dedup();
-    Ok(missing)
+
+    async fn for_control_plane(&self, address: &Address) -> io::Result<BTreeSet<String>> {
+        let (credentials, voter) = (self.master.credentials.as_ref(), self.role == Role::Voter);
+        let commands = missing_permissions(&self.connector, address, credentials, voter);
+        let commands = tokio::time::timeout(TIMEOUT, commands).await??;
+        let mut rules: BTreeSet<String> = commands.iter().map(|name| format!("+{name}")).collect();
+        // These two are also refused for want of the channel.
+        if rules.contains("+publish") || rules.contains("+subscribe") {
+            rules.insert("&__sentinel__:hello".into());
+        }
+        Ok(rules)
+    }
 }
