@@ -33,7 +33,7 @@ pub(crate) fn read(path: &Path) -> Result<String, Error> {
 /// Reads a file of either kind, and also returns warnings for the operator.
 pub(crate) fn load(path: &Path) -> Result<(Config, Vec<String>), Error> {
     let text = read(path)?;
-    if stock::recognizes(&text) {
+    if stock::recognizes(path, &text) {
         stock::parse(path, &text)
     } else {
         Ok((parse(path, &text)?, Vec::new()))

@@ -51,7 +51,7 @@ pub(super) struct File<'a> {
 impl<'a> File<'a> {
     pub fn read(path: &'a Path, text: &str) -> Result<Self, Error> {
         let mut unused = HashMap::<_, Vec<_>>::new();
-        for (number, text) in (1..).zip(text.lines()) {
+        for (number, text) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
             let line = Line::parse(number, text);
             if let Some(line) = line.map_err(|cause| Error::new(path, Some(number), cause))? {
                 unused.entry(line.directive.clone()).or_default().push(line);

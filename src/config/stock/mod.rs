@@ -36,16 +36,18 @@ pub(crate) struct InheritedMaster {
     pub peers: Vec<(String, Address)>,
 }
 
-/// Whether a file is meant for stock Sentinel, whatever its name. No line of TOML starts this way.
-pub(super) fn recognizes(text: &str) -> bool {
-    text.lines().any(|line| {
+/// Whether a file is meant for stock Sentinel, by its lines or else by its name.
+pub(super) fn recognizes(path: &Path, text: &str) -> bool {
+    let is_directive = |line: &str| {
         let mut words = line.split_whitespace();
         let first = words.next().unwrap_or_default();
+        // In TOML, this word could only be followed by `=` or `.`.
         first.eq_ignore_ascii_case("sentinel")
             && words
                 .next()
                 .is_some_and(|word| !word.starts_with(['=', '.']))
-    })
+    };
+    text.split(['\r', '\n']).any(is_directive) || path.ends_with("sentinel.conf")
 }
 
 /// Also returns the warnings. The apps' addresses are not in the file, so the caller sets them

@@ -76,6 +76,7 @@ fn line_endings_and_spacing_do_not_matter() {
         .replace('\n', " \r\n\r\n")
         .replace(" cache ", "\tcache  ");
     assert_eq!(load(&untidy), load(&saved_file()));
+    assert_eq!(load(&saved_file().replace('\n', "\r")), load(&saved_file()));
 }
 
 #[test]
@@ -173,6 +174,7 @@ fn an_acl_user_and_tls_carry_over() {
 
 #[test]
 fn toml_is_not_mistaken_for_it() {
+    let recognizes = |text| recognizes(Path::new("proxy.conf"), text);
     assert!(recognizes(MONITOR));
     assert!(!recognizes(
         "[sentinel]\nsentinel = {}\n# sentinel monitor\nsentinel.role = 1"
