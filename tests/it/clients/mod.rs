@@ -1,1 +1,117 @@
-//! clients
+//! What an app sees through the proxy, byte for byte.
+
+mod blocking;
+mod bounds;
+mod carried;
+mod credentials;
+mod differential;
+mod holds;
+mod memory;
+mod replica_port;
+mod resends;
+mod sharing;
+mod tools;
+mod transactions;
+mod transparency;
+mod waits;
+
+use std::time::Duration;
+
+use crate::rig::{Client, Cluster, Proxy, ProxyConfig, Redis, Relay, Reply, eventually};
+
+/// Long enough for something that should not happen to show.
+const QUIET: Duration = Duration::from_millis(200);
+
+fn lone_node() -> Cluster {
+    Cluster::of(1, 1).start()
+}
+
+fn with_replica() -> Cluster {
+    Cluster::of(2, 1).start()
+}
+
+/// Runs a scenario through a failover, and again through a mere loss of backend connections.
+fn across_each_disruption(scenario: impl Fn(&mut Cluster, fn(&mut Cluster))) {
+    scenario(&mut with_replica(), |cluster| drop(cluster.fail_over()));
+    scenario(&mut lone_node(), |cluster| {
+        drop_connections(cluster.master())
+    });
+}
+
+fn drop_connections(node: &Redis) {
+    node.client()
+        .pipeline(&["CLIENT KILL TYPE normal", "CLIENT KILL TYPE pubsub"]);
+}
+
+/// A proxy that reaches its one node through a relay.
+struct Relayed {
+    proxy: Proxy,
+    relay: Relay,
+    node: Redis,
+}
+
+impl Relayed {
+    fn start(adjust: impl FnOnce(ProxyConfig) -> ProxyConfig) -> Self {
+        let node = Redis::start(&[]);
+        let relay = Relay::start(node.address);
+        let proxy = adjust(ProxyConfig::new(relay.address).set("master.down_after", "20s")).start();
+        Self { proxy, relay, node }
+    }
+
+    /// A client whose connections are warm, so that its next request goes straight out.
+    fn client(&self) -> Client {
+        let mut client = self.proxy.client();
+        client.pipeline(&["MULTI", "EXEC", "PING"]);
+        client
+    }
+
+    /// Lets `commands` run on Redis, and cuts the connection before any reply gets back.
+    fn lose_replies(&self, client: &mut Client, commands: &[&str], last: &str) {
+        let before = calls(&self.node, last);
+        self.relay.drop_replies();
+        let lines: String = commands
+            .iter()
+            .map(|command| format!("{command}\r\n"))
+            .collect();
+        client.send_raw(lines.as_bytes());
+        eventually("the commands have run", || calls(&self.node, last) > before);
+        self.relay.cut();
+        self.relay.heal();
+    }
+}
+
+fn counter(node: &Redis, field: &str) -> u64 {
+    node.info(field).unwrap().parse().unwrap()
+}
+
+fn calls(node: &Redis, command: &str) -> u64 {
+    let stats = node.info(&format!("cmdstat_{command}"));
+    stats.map_or(0, |stats| {
+        stats.split([',', '=']).nth(1).unwrap().parse().unwrap()
+    })
+}
+
+fn wait_for_blocked(node: &Redis, count: u64) {
+    eventually("the clients are blocked", || {
+        node.info("blocked_clients") == Some(count.to_string())
+    });
+}
+
+fn wait_for_held(proxy: &Proxy, count: u32) {
+    eventually("the requests are held", || {
+        proxy.metric("standfast_held_requests") == f64::from(count)
+    });
+}
+
+/// Kills a lone master, and waits until the proxy has seen it go.
+fn kill_master(cluster: &mut Cluster) {
+    cluster.nodes[0].kill();
+    eventually("the proxy has no backend connection", || {
+        cluster.proxies[0].metric("standfast_backend_connections") == 0.0
+    });
+}
+
+#[track_caller]
+fn assert_error(reply: &Reply, prefix: &str) {
+    assert!(reply.is_error(prefix), "expected {prefix}, got {reply:?}");
+}

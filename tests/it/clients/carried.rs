@@ -1,0 +1,138 @@
+//! What a client has set up comes with it to the next connection, unseen.
+
+use super::*;
+
+#[test]
+fn user_database_protocol_and_name_are_restored() {
+    across_each_disruption(|cluster, disrupt| {
+        cluster
+            .nodes
+            .iter()
+            .for_each(|node| drop(node.call("ACL SETUSER u on >p ~* +@all")));
+        let (mut shared, mut pinned) = (cluster.client(), cluster.client());
+        pinned.call("CLIENT ID");
+        for client in [&mut shared, &mut pinned] {
+            client.pipeline(&[
+                "AUTH u p",
+                "SELECT 3",
+                "CLIENT SETNAME web",
+                "HELLO 3",
+                "HSET h f v",
+            ]);
+        }
+        disrupt(cluster);
+        for client in [&mut shared, &mut pinned] {
+            assert_eq!(
+                client.pipeline(&["ACL WHOAMI", "CLIENT GETNAME"]),
+                ["u", "web"]
+            );
+            assert!(matches!(client.call("HGETALL h"), Reply::Map(fields) if fields.len() == 2));
+        }
+    });
+}
+
+#[test]
+fn subscriptions_of_all_three_forms_are_restored_without_extra_replies() {
+    across_each_disruption(|cluster, disrupt| {
+        let sharded = cluster.nodes[0].version() >= (7, 0);
+        let mut subscribers = ["HELLO 2", "HELLO 3"].map(|hello| {
+            let mut client = cluster.client();
+            client.pipeline(&[
+                hello,
+                "SUBSCRIBE gone",
+                "SUBSCRIBE plain",
+                "PSUBSCRIBE pat*",
+                "UNSUBSCRIBE gone",
+                "SSUBSCRIBE shard",
+            ]);
+            client
+        });
+        disrupt(cluster);
+        let node = cluster.master();
+        eventually("all are subscribed again", || match sharded {
+            true => node.call("PUBSUB SHARDNUMSUB shard").items()[1] == 2,
+            false => node.call("PUBSUB NUMPAT") == 2,
+        });
+        node.client().pipeline(&[
+            "PUBLISH gone 0",
+            "PUBLISH plain 1",
+            "PUBLISH pattern 2",
+            "SPUBLISH shard 3",
+        ]);
+        for subscriber in &mut subscribers {
+            assert_eq!(subscriber.read().texts(), ["message", "plain", "1"]);
+            assert_eq!(
+                subscriber.read().texts(),
+                ["pmessage", "pat*", "pattern", "2"]
+            );
+            if sharded {
+                assert_eq!(subscriber.read().texts(), ["smessage", "shard", "3"]);
+            }
+            assert!(subscriber.is_silent_for(QUIET));
+        }
+    });
+}
+
+#[test]
+fn a_tracking_client_is_told_to_flush_and_is_tracked_again() {
+    across_each_disruption(|cluster, disrupt| {
+        let mut client = cluster.client();
+        client.pipeline(&["HELLO 3", "CLIENT TRACKING ON", "GET k"]);
+        disrupt(cluster);
+        assert_eq!(
+            client.read(),
+            Reply::Push(vec![Reply::Bulk("invalidate".into()), Reply::Null])
+        );
+        assert_eq!(client.call("GET k"), Reply::Null);
+        cluster.master().call("SET k changed");
+        assert_eq!(client.read().items()[1].texts(), ["k"]);
+    });
+}
+
+#[test]
+fn both_ends_of_redirected_tracking_are_closed_rather_than_left_silent() {
+    across_each_disruption(|cluster, disrupt| {
+        let (mut target, mut tracker) = (cluster.client(), cluster.client());
+        let id = target.call("CLIENT ID").integer();
+        target.call("SUBSCRIBE __redis__:invalidate");
+        tracker.pipeline(&[&format!("CLIENT TRACKING ON REDIRECT {id}"), "GET k"]);
+        disrupt(cluster);
+        assert!(tracker.is_closed() && target.is_closed());
+    });
+}
+
+#[test]
+fn monitor_is_restored() {
+    let mut cluster = with_replica();
+    let mut monitor = cluster.client();
+    monitor.call("MONITOR");
+    cluster.fail_over();
+    eventually("the new master is monitored", || {
+        cluster.nodes[1]
+            .call("CLIENT LIST")
+            .text()
+            .contains("flags=O")
+    });
+    cluster.nodes[1].call("ECHO seen");
+    while !monitor.read().text().contains("\"seen\"") {}
+}
+
+#[test]
+fn scripts_are_known_to_the_new_master_until_flushed() {
+    let mut cluster = Cluster::of(3, 1).set("workers", 2).start();
+    let mut client = cluster.client();
+    let loaded = format!("EVALSHA {} 0", client.call("SCRIPT LOAD 'return 1'").text());
+    client.call("EVAL 'return 2' 0");
+    let evaluated = "EVALSHA 7f923f79fe76194c868d7e1d0820de36700eb649 0";
+    cluster.fail_over();
+
+    assert_eq!(cluster.client().call(&loaded), 1);
+    assert_eq!(client.pipeline(&[&loaded, evaluated]), [1, 2]);
+    assert_eq!(
+        client.pipeline(&["MULTI", &loaded, "EXEC"])[2].texts(),
+        ["1"]
+    );
+    assert_error(&client.pipeline(&["SCRIPT FLUSH", &loaded])[1], "NOSCRIPT");
+    cluster.fail_over();
+    assert_error(&client.call(&loaded), "NOSCRIPT");
+}

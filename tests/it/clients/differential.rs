@@ -1,0 +1,198 @@
+//! Random interleaved conversations get the same bytes through the proxy as directly.
+//!
+//! `STANDFAST_DIFFERENTIAL_SEEDS` raises the number of seeds. A failure names its seed.
+
+use fastrand::Rng;
+
+use super::*;
+use crate::rig::encode;
+
+const CLIENTS: usize = 4;
+const TURNS: usize = 60;
+const SEEDS: u64 = 12;
+
+/// `K` stands for a key and `V` for a value. No reply here depends on time or chance.
+const COMMANDS: &[&str] = &[
+    "SET K V",
+    "SET K V",
+    "GET K",
+    "GET K",
+    "APPEND K V",
+    "INCR K",
+    "DEL K",
+    "MGET K K K",
+    "TYPE K",
+    "RPUSH K V V",
+    "LRANGE K 0 -1",
+    "ZADD K 1.5 V",
+    "ZRANGE K 0 -1 WITHSCORES",
+    "HSET K f V",
+    "HGET K f",
+    "DBSIZE",
+    "ECHO V",
+    "PING",
+    "GET",
+    "NONESUCH K",
+    "ACL WHOAMI",
+    "MULTI",
+    "MULTI",
+    "EXEC",
+    "EXEC",
+    "EXEC",
+    "DISCARD",
+    "WATCH K",
+    "UNWATCH",
+    "MULTI extra",
+    "EXEC extra",
+    "BLPOP K 0.002",
+    "BRPOPLPUSH K K 0.002",
+    "BLPOP K never",
+    "XREAD BLOCK 2 STREAMS K $",
+    "WAIT 0 0",
+    "SELECT 0",
+    "SELECT 1",
+    "SELECT 99",
+    "AUTH reader secret",
+    "AUTH reader wrong",
+    "AUTH default any",
+    "RESET",
+    "CLIENT SETNAME K",
+    "CLIENT GETNAME",
+    "CLIENT NONESUCH",
+    "EVAL return(redis.call('incr',KEYS[1])) 1 K",
+    "PUBLISH nobody V",
+];
+
+/// Commands that answer in several frames or none, each sequence ending where it began.
+const EXCURSIONS: &[&[&str]] = &[
+    &[
+        "SUBSCRIBE a b",
+        "PING",
+        "GET K",
+        "UNSUBSCRIBE a",
+        "PSUBSCRIBE p*",
+        "UNSUBSCRIBE",
+        "PUNSUBSCRIBE",
+    ],
+    &["CLIENT REPLY OFF", "INCR K", "CLIENT REPLY ON"],
+    &["CLIENT REPLY SKIP", "SET K V", "GET K"],
+];
+
+fn fill_in(template: &str, rng: &mut Rng) -> Vec<u8> {
+    let word = |word: &str| match word {
+        "K" => format!("k{}", rng.u8(0..5)).into_bytes(),
+        "V" => {
+            let length = if rng.u8(0..40) == 0 {
+                600_000
+            } else {
+                rng.usize(0..30)
+            };
+            let pattern = [b"\r\n", b"*1", b"$2", b"ab"][rng.usize(0..4)];
+            pattern.iter().copied().cycle().take(length).collect()
+        }
+        other => other.into(),
+    };
+    let words: Vec<_> = template.split(' ').map(word).collect();
+    if !template.contains(['V', '\'']) && rng.u8(0..8) == 0 {
+        return [words.join(&b' '), b"\r\n".into()].concat();
+    }
+    encode(&words)
+}
+
+/// One pipeline. It ends with an ECHO outside any transaction, or leaves a transaction open.
+fn turn(rng: &mut Rng) -> (Vec<u8>, Option<usize>) {
+    if rng.u8(0..8) == 0 {
+        let excursion = EXCURSIONS[rng.usize(0..EXCURSIONS.len())];
+        let commands = ["DISCARD", "AUTH default any"]
+            .iter()
+            .chain(excursion)
+            .chain(&["ECHO end"]);
+        return (
+            commands.flat_map(|command| fill_in(command, rng)).collect(),
+            None,
+        );
+    }
+    let count = rng.usize(1..12);
+    let mut command = |_| fill_in(COMMANDS[rng.usize(0..COMMANDS.len())], rng);
+    ((0..count).flat_map(&mut command).collect(), Some(count))
+}
+
+fn converse(
+    client: &mut Client,
+    bytes: &[u8],
+    replies: Option<usize>,
+    rng: &mut Rng,
+) -> Vec<Vec<u8>> {
+    let mut cuts: Vec<_> = (0..rng.usize(0..5))
+        .map(|_| rng.usize(0..bytes.len()))
+        .chain([0, bytes.len()])
+        .collect();
+    cuts.sort_unstable();
+    cuts.windows(2)
+        .for_each(|piece| client.send_raw(&bytes[piece[0]..piece[1]]));
+    let frames = std::iter::repeat_with(|| client.read_raw());
+    match replies {
+        Some(count) => frames.take(count).collect(),
+        None => frames
+            .take_while(|frame| frame != b"$3\r\nend\r\n")
+            .collect(),
+    }
+}
+
+fn abridge(bytes: &[u8]) -> String {
+    bytes[..bytes.len().min(600)].escape_ascii().to_string()
+}
+
+fn compare(mode: &'static str) {
+    let user = "user reader on >secret ~* +@read +@connection +@transaction +acl";
+    let direct = Redis::start(&[user]);
+    let cluster = Cluster::of(1, 1)
+        .redis(user)
+        .set("master.connections", mode)
+        .start();
+    let seeds =
+        std::env::var("STANDFAST_DIFFERENTIAL_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
+    for seed in 0..seeds {
+        let mut rng = Rng::with_seed(seed);
+        for node in [&direct, &cluster.nodes[0]] {
+            node.call("FLUSHALL");
+        }
+        let mut pairs = [(); CLIENTS].map(|()| [direct.client(), cluster.client()]);
+        pairs[..CLIENTS / 2]
+            .iter_mut()
+            .flatten()
+            .for_each(|client| drop(client.call("HELLO 3")));
+        for _ in 0..TURNS {
+            let pair = &mut pairs[rng.usize(0..CLIENTS)];
+            let (bytes, replies) = turn(&mut rng);
+            let [expected, found] = pair
+                .each_mut()
+                .map(|client| converse(client, &bytes, replies, &mut rng));
+            assert_eq!(
+                found.len(),
+                expected.len(),
+                "seed {seed}: {}",
+                abridge(&bytes)
+            );
+            for (found, expected) in found.iter().zip(&expected) {
+                assert!(
+                    found == expected,
+                    "seed {seed}: got {}, not {}, in {}",
+                    abridge(found),
+                    abridge(expected),
+                    abridge(&bytes)
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn shared_connections_answer_as_redis_does() {
+    compare("shared");
+}
+
+#[test]
+fn dedicated_connections_answer_as_redis_does() {
+    compare("dedicated");
+}
