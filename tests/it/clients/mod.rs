@@ -32,7 +32,7 @@ fn with_replica() -> Cluster {
 
 /// Runs a scenario through a failover, and again through a mere loss of backend connections.
 fn across_each_disruption(scenario: impl Fn(&mut Cluster, fn(&mut Cluster))) {
-    scenario(&mut with_replica(), |cluster| drop(cluster.fail_over()));
+    scenario(&mut with_replica(), |cluster| _ = cluster.fail_over());
     scenario(&mut lone_node(), |cluster| {
         drop_connections(cluster.master())
     });

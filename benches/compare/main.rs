@@ -1,0 +1,51 @@
+//! Runs standfast beside its peers on the same work, and prints the results as Markdown.
+//!
+//! `scripts/bench` installs the peers and calls this. `docs/performance.md` explains the method.
+
+mod chart;
+mod failover;
+mod peers;
+#[path = "../../tests/it/rig/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the tests use the rest of the rig")]
+mod rig;
+mod sample;
+mod speed;
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Part {
+    Speed,
+    Failover,
+}
+
+#[derive(Parser)]
+struct Args {
+    /// Run only this part
+    part: Option<Part>,
+    /// How often each figure is measured
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// Write a chart of the CPU cost to this SVG file
+    #[arg(long)]
+    chart: Option<PathBuf>,
+    /// Cargo passes this to every benchmark
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() -> std::io::Result<()> {
+    let args = Args::parse();
+    if args.part != Some(Part::Failover) {
+        let rows = speed::compare(args.rounds.into());
+        if let Some(path) = args.chart {
+            std::fs::write(path, chart::draw(&rows))?;
+        }
+    }
+    if args.part != Some(Part::Speed) {
+        failover::compare(args.rounds.into());
+    }
+    Ok(())
+}
