@@ -10,7 +10,9 @@ const BARS_AT: f64 = 110.0;
 const BAR_WIDTH_MAX: f64 = 440.0;
 
 pub fn draw(rows: &[Row]) -> String {
-    let groups: Vec<_> = rows.chunk_by(|one, next| one.workload == next.workload).collect();
+    let groups: Vec<_> = rows
+        .chunk_by(|one, next| one.workload == next.workload)
+        .collect();
     let group_height = LINE * (groups[0].len() + 2);
     let height = 2 * LINE + group_height * groups.len();
     let svg = html! {

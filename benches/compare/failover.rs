@@ -30,7 +30,10 @@ enum Stack {
 
 /// The voters of one stack, and whatever its apps connect to.
 enum Deployment {
-    Stock { sentinels: Vec<Peer>, haproxy: Option<Peer> },
+    Stock {
+        sentinels: Vec<Peer>,
+        haproxy: Option<Peer>,
+    },
     Standfast(Vec<Proxy>),
 }
 
@@ -43,9 +46,15 @@ struct Outcome {
 }
 
 pub fn compare(rounds: usize) {
-    println!("\n| Master | Stack | Longest pause, ms | Acknowledged writes lost | Errors | Disconnects |");
+    println!(
+        "\n| Master | Stack | Longest pause, ms | Acknowledged writes lost | Errors | Disconnects |"
+    );
     println!("|---|---|---|---|---|---|");
-    let stacks = [(Stack::SentinelAware, "Sentinel-aware app"), (Stack::HaProxy, "HAProxy + Sentinel"), (Stack::Standfast, "standfast")];
+    let stacks = [
+        (Stack::SentinelAware, "Sentinel-aware app"),
+        (Stack::HaProxy, "HAProxy + Sentinel"),
+        (Stack::Standfast, "standfast"),
+    ];
     for fault in [Fault::Killed, Fault::Frozen, Fault::Switchover] {
         for (stack, name) in stacks {
             let runs: Vec<_> = (0..rounds).map(|_| run(fault, stack)).collect();
@@ -61,12 +70,22 @@ pub fn compare(rounds: usize) {
 /// Returns what the writers saw together, and how many acknowledged writes are gone.
 fn run(fault: Fault, stack: Stack) -> (Outcome, usize) {
     let mut nodes = [(); 3].map(|()| Redis::start(&[]));
-    nodes[1..].iter().for_each(|replica| replica.follow(nodes[0].address));
+    nodes[1..]
+        .iter()
+        .for_each(|replica| replica.follow(nodes[0].address));
     let deployment = Deployment::start(stack, &nodes.each_ref().map(|node| node.address));
-    let (stop, progress) = (AtomicBool::new(false), [(); WRITERS].map(|()| AtomicUsize::new(0)));
+    let (stop, progress) = (
+        AtomicBool::new(false),
+        [(); WRITERS].map(|()| AtomicUsize::new(0)),
+    );
     let wait_for_writes = || {
         let goals = progress.each_ref().map(|count| count.load(Relaxed) + 200);
-        eventually("all are writing", || progress.iter().zip(goals).all(|(count, goal)| count.load(Relaxed) > goal));
+        eventually("all are writing", || {
+            progress
+                .iter()
+                .zip(goals)
+                .all(|(count, goal)| count.load(Relaxed) > goal)
+        });
     };
     let mut total = Outcome::default();
     let master = thread::scope(|scope| {
@@ -85,8 +104,16 @@ fn run(fault: Fault, stack: Stack) -> (Outcome, usize) {
         }
         master
     });
-    let stored: HashSet<_> = nodes[master].call("LRANGE log 0 -1").texts().into_iter().collect();
-    let lost = total.acknowledged.iter().filter(|item| !stored.contains(*item)).count();
+    let stored: HashSet<_> = nodes[master]
+        .call("LRANGE log 0 -1")
+        .texts()
+        .into_iter()
+        .collect();
+    let lost = total
+        .acknowledged
+        .iter()
+        .filter(|item| !stored.contains(*item))
+        .count();
     (total, lost)
 }
 
@@ -95,23 +122,43 @@ fn inject(fault: Fault, nodes: &mut [Redis; 3], deployment: &Deployment) -> usiz
     match fault {
         Fault::Killed => nodes[0].kill(),
         Fault::Frozen => nodes[0].freeze(),
-        Fault::Switchover => assert_eq!(Client::connect(deployment.voters()[0]).call("SENTINEL FAILOVER mymaster"), "OK"),
+        Fault::Switchover => assert_eq!(
+            Client::connect(deployment.voters()[0]).call("SENTINEL FAILOVER mymaster"),
+            "OK"
+        ),
     }
     let live = usize::from(!matches!(fault, Fault::Switchover))..nodes.len();
-    let leads = |master: &usize| live.clone().all(|other| other == *master || nodes[other].follows(nodes[*master].address));
+    let leads = |master: &usize| {
+        live.clone()
+            .all(|other| other == *master || nodes[other].follows(nodes[*master].address))
+    };
     wait_for("the nodes have settled", || (1..nodes.len()).find(leads))
 }
 
 /// Never sends an item twice, and connects again after any failure.
-fn write(deployment: &Deployment, writer: usize, progress: &AtomicUsize, stop: &AtomicBool) -> Outcome {
+fn write(
+    deployment: &Deployment,
+    writer: usize,
+    progress: &AtomicUsize,
+    stop: &AtomicBool,
+) -> Outcome {
     let (mut outcome, mut connection, mut last) = (Outcome::default(), None, None);
-    for item in (0..).map(|n: u64| format!("{writer}:{n}")).take_while(|_| !stop.load(Relaxed)) {
+    for item in (0..)
+        .map(|n: u64| format!("{writer}:{n}"))
+        .take_while(|_| !stop.load(Relaxed))
+    {
         let was_open = connection.is_some();
-        let client = connection.take().map_or_else(|| deployment.connect(writer), Ok);
-        match client.and_then(|mut client| Ok((client.try_call(&format!("RPUSH log {item}"))?, client))) {
+        let client = connection
+            .take()
+            .map_or_else(|| deployment.connect(writer), Ok);
+        match client
+            .and_then(|mut client| Ok((client.try_call(&format!("RPUSH log {item}"))?, client)))
+        {
             Ok((Reply::Integer(_), client)) => {
                 let previous: Option<Instant> = last.replace(Instant::now());
-                outcome.pause = outcome.pause.max(previous.map_or(Duration::ZERO, |at| at.elapsed()));
+                outcome.pause = outcome
+                    .pause
+                    .max(previous.map_or(Duration::ZERO, |at| at.elapsed()));
                 outcome.acknowledged.push(item);
                 progress.fetch_add(1, Relaxed);
                 connection = Some(client);
@@ -125,7 +172,11 @@ fn write(deployment: &Deployment, writer: usize, progress: &AtomicUsize, stop: &
                 outcome.disconnects += usize::from(was_open);
             }
         }
-        thread::sleep(Duration::from_millis(if connection.is_some() { 2 } else { 10 }));
+        thread::sleep(Duration::from_millis(if connection.is_some() {
+            2
+        } else {
+            10
+        }));
     }
     outcome
 }
@@ -134,17 +185,26 @@ impl Deployment {
     fn start(stack: Stack, nodes: &[SocketAddr]) -> Self {
         let deployment = if stack == Stack::Standfast {
             let down_after = format!("{DOWN_AFTER_MS}ms");
-            let config = || ProxyConfig::new(nodes[0]).set("master.quorum", 2).set("master.down_after", &*down_after).set("master.crash_after", &*down_after);
+            let config = || {
+                ProxyConfig::new(nodes[0])
+                    .set("master.quorum", 2)
+                    .set("master.down_after", &*down_after)
+                    .set("master.crash_after", &*down_after)
+            };
             Self::Standfast((0..3).map(|_| config().start()).collect())
         } else {
             Self::Stock {
-                sentinels: (0..3).map(|_| Peer::sentinel(nodes[0], DOWN_AFTER_MS)).collect(),
-                haproxy: (stack == Stack::HaProxy).then(|| Peer::haproxy(nodes)),
+                sentinels: (0..3)
+                    .map(|_| Peer::sentinel(nodes[0], DOWN_AFTER_MS))
+                    .collect(),
+                haproxy: (stack == Stack::HaProxy).then(|| Peer::haproxy(nodes).into()),
             }
         };
         for voter in deployment.voters() {
             eventually("the voters know each other", || {
-                let master = Client::connect(voter).call("SENTINEL MASTER mymaster").record();
+                let master = Client::connect(voter)
+                    .call("SENTINEL MASTER mymaster")
+                    .record();
                 master["num-other-sentinels"] == "2" && master["num-slaves"] == "2"
             });
         }
@@ -153,17 +213,25 @@ impl Deployment {
 
     fn voters(&self) -> Vec<SocketAddr> {
         match self {
-            Self::Stock { sentinels, .. } => sentinels.iter().map(|sentinel| sentinel.address).collect(),
+            Self::Stock { sentinels, .. } => {
+                sentinels.iter().map(|sentinel| sentinel.address).collect()
+            }
             Self::Standfast(proxies) => proxies.iter().map(|proxy| proxy.config.sentinel).collect(),
         }
     }
 
     fn connect(&self, writer: usize) -> io::Result<Client> {
         let address = match self {
-            Self::Standfast(proxies) => return Client::try_connect(proxies[writer % proxies.len()].config.app),
-            Self::Stock { haproxy: Some(haproxy), .. } => haproxy.address,
+            Self::Standfast(proxies) => {
+                return Client::try_connect(proxies[writer % proxies.len()].config.app);
+            }
+            Self::Stock {
+                haproxy: Some(haproxy),
+                ..
+            } => haproxy.address,
             Self::Stock { sentinels, .. } => {
-                let mut sentinel = Client::try_connect(sentinels[writer % sentinels.len()].address)?;
+                let mut sentinel =
+                    Client::try_connect(sentinels[writer % sentinels.len()].address)?;
                 let master = sentinel.try_call("SENTINEL GET-MASTER-ADDR-BY-NAME mymaster")?;
                 master.texts().join(":").parse().unwrap()
             }

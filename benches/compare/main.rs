@@ -6,7 +6,11 @@ mod chart;
 mod failover;
 mod peers;
 #[path = "../../tests/it/rig/mod.rs"]
-#[allow(dead_code, unused_imports, reason = "the tests use the rest of the rig")]
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "the tests use the rest of the rig"
+)]
 mod rig;
 mod sample;
 mod speed;

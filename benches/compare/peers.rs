@@ -16,16 +16,33 @@ pub struct Peer {
 
 impl Peer {
     /// `{}` among the arguments stands for the config file.
-    fn start(program: impl AsRef<OsStr>, arguments: &[&str], address: SocketAddr, text: &str) -> Self {
+    fn start(
+        program: impl AsRef<OsStr>,
+        arguments: &[&str],
+        address: SocketAddr,
+        text: &str,
+    ) -> Self {
         let config = NamedTempFile::new().unwrap();
         std::fs::write(&config, text).unwrap();
         let mut command = Command::new(&program);
         for argument in arguments {
-            command.arg(if *argument == "{}" { config.path().as_os_str() } else { argument.as_ref() });
+            command.arg(if *argument == "{}" {
+                config.path().as_os_str()
+            } else {
+                argument.as_ref()
+            });
         }
         let mut process = Process::spawn(program.as_ref().to_string_lossy(), command);
-        process.wait_until_ready(|| Client::try_connect(address).and_then(|mut client| client.try_call("PING")).is_ok());
-        Self { address, process, _config: config }
+        process.wait_until_ready(|| {
+            Client::try_connect(address)
+                .and_then(|mut client| client.try_call("PING"))
+                .is_ok()
+        });
+        Self {
+            address,
+            process,
+            _config: config,
+        }
     }
 
     /// With several nodes, it finds the master by health checks, as it does beside Sentinel.
@@ -39,22 +56,39 @@ impl Peer {
             text += " option tcp-check\n tcp-check send \"ROLE\\r\\n\"\n tcp-check expect string master\n";
             text += " default-server check inter 100ms rise 1 fall 2 on-marked-down shutdown-sessions\n";
         }
-        text.extend(nodes.iter().map(|node| format!(" server port{} {node}\n", node.port())));
+        text.extend(
+            nodes
+                .iter()
+                .map(|node| format!(" server port{} {node}\n", node.port())),
+        );
         Self::start("haproxy", &["-db", "-f", "{}"], address, &text)
     }
 
     pub fn twemproxy(node: SocketAddr) -> Self {
         let (address, stats) = (free_address(), free_address().port().to_string());
-        let text = format!("bench:\n  redis: true\n  listen: {address}\n  servers:\n    - {node}:1\n");
-        Self::start("nutcracker", &["-c", "{}", "-a", "127.0.0.1", "-s", &stats], address, &text)
+        let text =
+            format!("bench:\n  redis: true\n  listen: {address}\n  servers:\n    - {node}:1\n");
+        Self::start(
+            "nutcracker",
+            &["-c", "{}", "-a", "127.0.0.1", "-s", &stats],
+            address,
+            &text,
+        )
     }
 
     /// `None` unless `PREDIXY` names its binary.
     pub fn predixy(node: SocketAddr) -> Option<Self> {
         let address = free_address();
-        let pool = format!("StandaloneServerPool {{\nRefreshMethod fixed\nGroup bench {{\n+ {node}\n}}\n}}\n");
+        let pool = format!(
+            "StandaloneServerPool {{\nRefreshMethod fixed\nGroup bench {{\n+ {node}\n}}\n}}\n"
+        );
         let text = format!("WorkerThreads 1\nBufSize 16384\nBind {address}\n{pool}");
-        Some(Self::start(std::env::var_os("PREDIXY")?, &["{}"], address, &text))
+        Some(Self::start(
+            std::env::var_os("PREDIXY")?,
+            &["{}"],
+            address,
+            &text,
+        ))
     }
 
     pub fn sentinel(master: SocketAddr, down_after_ms: u32) -> Self {

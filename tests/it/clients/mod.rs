@@ -10,6 +10,7 @@ mod memory;
 mod replica_port;
 mod resends;
 mod sharing;
+mod soak;
 mod tools;
 mod transactions;
 mod transparency;
