@@ -34,7 +34,7 @@ pub(crate) enum Marker {
 }
 
 impl Marker {
-    pub(super) fn command(self) -> Bytes {
+    pub fn command(self) -> Bytes {
         match self {
             Self::Replicas => codec::command(&["PUBLISH", "__standfast__:barrier", ""]),
             Self::ReplicasAndDisk => codec::command(&["SWAPDB", "0", "0"]),
@@ -250,10 +250,17 @@ impl Backend {
 
     async fn assume(&self, exchange: &mut Exchange, identity: &Identity) -> Result<(), Setback> {
         let privileged = self.scope.config.borrow().credentials.is_some();
+        // On its own, because a failed AUTH gets no reply while another is unread.
+        if privileged {
+            exchange.send(&[codec::command(&["RESET"])]).await?;
+            let cleared = exchange.reply().await?;
+            if view::is_error(&cleared) {
+                return Err(Setback::Final(Failure::Rejected(cleared)));
+            }
+        }
         let anonymous = identity.credentials == Credentials::Anonymous;
         let database = identity.database.to_string();
         let steps = [
-            privileged.then(|| codec::command(&["RESET"])),
             identity.credentials.auth_command(),
             identity.protocol.hello_command(),
             (identity.database != 0).then(|| codec::command(&["SELECT", &database])),

@@ -2,7 +2,8 @@
 //!
 //! Each question starts from RESET, so that Redis judges credentials every time they are
 //! presented, and nothing carries over from the previous client. Questions are not pipelined:
-//! newer servers close a connection that falls back to unauthenticated with replies unread.
+//! with earlier replies unread, newer servers do not answer a failed AUTH, and close a connection
+//! that falls back to unauthenticated.
 
 use std::cell::RefCell;
 
@@ -45,37 +46,51 @@ impl Judge {
 }
 
 impl Backend {
-    /// Returns the reply to the last of `commands`, which must be safe to repeat.
+    /// Returns the reply to the last of `commands`, which must be safe to repeat. Only the first
+    /// may present credentials, and then `credentials` must have none.
     pub async fn judge(
         &self,
         credentials: &Credentials,
         commands: &[Bytes],
     ) -> Result<Bytes, Failure> {
         let auth = credentials.auth_command();
-        let question = [&[codec::command(&["RESET"])], auth.as_slice(), commands].concat();
+        let question = [auth.as_slice(), commands].concat();
         let _seat = self.judge.seats.acquire().await;
         let mut replies = loop {
-            let idle = self.judge.idle.borrow_mut().pop();
-            let mut exchange = match idle {
-                Some((exchange, _)) => exchange,
-                None => Box::pin(self.connect()).await?,
-            };
-            if let Ok(replies) = exchange.call(&question).await {
-                if self.status() != Status::Gone {
-                    self.judge
-                        .idle
-                        .borrow_mut()
-                        .push((exchange, Instant::now()));
-                }
-                break replies;
+            match self.ask(&question).await {
+                Err(Failure::Lost) => {}
+                outcome => break outcome?,
             }
         };
-        if view::is_error(&replies[0]) {
-            return Err(Failure::Rejected(replies.swap_remove(0)));
-        }
-        if auth.is_some() && view::is_error(&replies[1]) {
+        if auth.is_some() && view::is_error(&replies[0]) {
             return Err(Failure::Credentials);
         }
         replies.pop().ok_or(Failure::Lost)
+    }
+
+    /// An idle connection has a RESET under way, whose reply has mostly arrived when it is needed.
+    async fn ask(&self, question: &[Bytes]) -> Result<Vec<Bytes>, Failure> {
+        let reset = [codec::command(&["RESET"])];
+        let idle = self.judge.idle.borrow_mut().pop();
+        let mut exchange = match idle {
+            Some((exchange, _)) => exchange,
+            None => {
+                let mut exchange = Box::pin(self.connect()).await?;
+                exchange.send(&reset).await?;
+                exchange
+            }
+        };
+        let cleared = exchange.reply().await?;
+        if view::is_error(&cleared) {
+            return Err(Failure::Rejected(cleared));
+        }
+        let replies = exchange.call(question).await?;
+        if exchange.send(&reset).await.is_ok() && self.status() != Status::Gone {
+            self.judge
+                .idle
+                .borrow_mut()
+                .push((exchange, Instant::now()));
+        }
+        Ok(replies)
     }
 }

@@ -8,6 +8,7 @@ mod lane;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
+use std::io;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
@@ -56,6 +57,12 @@ pub(super) enum Failure {
     Credentials,
     /// The node cannot take a connection now, and said so with this error.
     Rejected(Bytes),
+}
+
+impl From<io::Error> for Failure {
+    fn from(_: io::Error) -> Self {
+        Self::Lost
+    }
 }
 
 pub(super) struct Backend {

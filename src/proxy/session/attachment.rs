@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::Session;
 use super::coverage::Coverage;
+use super::dispatch::Step;
 use super::queue::{Form, Purpose, Request};
 use crate::metrics::proxy::Closure;
 use crate::proxy::backend::{Backend, Lane, Marker, Role, Status};
@@ -42,8 +43,14 @@ impl Attachment {
         matches!(self, Self::Own { .. })
     }
 
-    pub fn covers(&self, marker: Option<Marker>) -> bool {
-        matches!(self, Self::Own { covers, .. } if *covers >= marker)
+    pub fn covers(&self, marker: Marker) -> bool {
+        matches!(self, Self::Own { covers, .. } if *covers >= Some(marker))
+    }
+
+    pub fn note_marker(&mut self, marker: Marker) {
+        if let Self::Own { covers, .. } = self {
+            *covers = Some(marker);
+        }
     }
 }
 
@@ -108,7 +115,7 @@ impl Session {
     }
 
     fn attach_own(&mut self, backend: &Rc<Backend>, marker: Option<Marker>) {
-        let marker = marker.filter(|_| self.coverage != Coverage::NoWrites);
+        let marker = marker.filter(|_| !self.may_send_marker());
         self.state.pinned |= self.is_dedicated();
         let link = if marker.is_some() || self.is_dedicated() || !self.state.is_admitted() {
             backend.open(self.state.identity.clone(), marker)
@@ -126,6 +133,32 @@ impl Session {
                 .then_some(Marker::ReplicasAndDisk)
                 .or(marker),
         };
+    }
+
+    fn may_send_marker(&self) -> bool {
+        !self.progress.marker_refused && !self.state.transaction.is_open()
+    }
+
+    /// Makes the WAIT that comes next speak for writes that went over other connections.
+    pub(super) fn cover_earlier_writes(&mut self, link: &Link, marker: Marker) -> Step {
+        if self.queue.in_flight() > 0 {
+            return Step::Rest;
+        }
+        if self.may_send_marker() {
+            self.send_hidden(
+                link,
+                Request::new(
+                    marker.command(),
+                    Kind::Read,
+                    Form::Hidden(Purpose::Mark(marker)),
+                ),
+            );
+            self.progress.paused = true;
+        } else {
+            // The next connection's greeting sends it, under the proxy's own credentials.
+            self.lose_link();
+        }
+        Step::Continue
     }
 
     fn restore(&mut self, link: &Link) {

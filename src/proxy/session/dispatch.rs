@@ -54,6 +54,8 @@ pub(super) struct Progress {
     pub upload: Upload,
     /// Requests and replies are relayed without being paired.
     pub raw: bool,
+    /// This client's user may not send a marker.
+    pub marker_refused: bool,
 }
 
 impl Session {
@@ -236,22 +238,17 @@ impl Session {
     }
 
     fn send_own(&mut self, backend: &Rc<Backend>) -> Step {
-        let idle = self.queue.in_flight() == 0;
         let marker = match self.queue.next_unsent().map(|request| request.kind) {
             Some(Kind::Wait) => Some(Marker::Replicas),
             Some(Kind::WaitAof) => Some(Marker::ReplicasAndDisk),
             _ => None,
         };
-        if self.attachment.is_own() && !self.attachment.covers(marker) {
-            if !idle {
-                return Step::Rest;
-            }
-            self.lose_link();
-            return Step::Continue;
-        }
         let Some(link) = self.own_link(backend, marker) else {
             return Step::Wait;
         };
+        if let Some(marker) = marker.filter(|marker| !self.attachment.covers(*marker)) {
+            return self.cover_earlier_writes(&link, marker);
+        }
         self.reclassify();
         let parked = self.intake.ended && self.is_parked();
         let Some(request) = self
@@ -262,9 +259,11 @@ impl Session {
             return Step::Rest;
         };
         let unpaired = request.form == Form::Piece || self.is_raw() || self.turns_raw(request.kind);
+        // Since Redis 7.2 a failed AUTH gets no reply while another is unread.
+        let goes_alone = unpaired || matches!(request.kind, Kind::Auth | Kind::Hello);
         if link.is_finished()
             || link.unwritten() >= QUEUED_BYTES_MAX
-            || unpaired && self.queue.in_flight() > 0
+            || goes_alone && self.queue.in_flight() > 0
         {
             return Step::Rest;
         }
@@ -293,7 +292,9 @@ impl Session {
     /// Inside a transaction, some commands make EXEC's reply break the protocol.
     pub(super) fn turns_raw(&self, kind: Kind) -> bool {
         kind == Kind::Raw
-            || self.progress.in_transaction && (kind.is_subscription() || kind == Kind::ReplyMode)
+            || self.progress.in_transaction
+                && (kind.is_subscription()
+                    || matches!(kind, Kind::ReplyMode | Kind::Auth | Kind::Hello))
     }
 
     fn send_unpaired(&mut self, link: &Link) {

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use tokio::time::Instant;
 
+use crate::proxy::backend::Marker;
 use crate::proxy::command::Kind;
 use crate::resp::ProtocolError;
 
@@ -27,6 +28,7 @@ pub(super) enum Purpose {
     BestEffort,
     /// Looks up what the `$` at this position of the following XREAD stands for.
     Anchor(u32),
+    Mark(Marker),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -143,7 +143,9 @@ fn settle(requests: &mut [Request], open: Option<bool>) {
         .iter()
         .zip(&places)
         .any(|(request, place)| match place {
-            Place::Alone => request.kind.has_effect() && request.kind != Kind::Blocking,
+            Place::Alone => {
+                !request.is_hidden() && request.kind.has_effect() && request.kind != Kind::Blocking
+            }
             Place::Commits { has_effect } => *has_effect,
             _ => false,
         });

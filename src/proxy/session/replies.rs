@@ -234,6 +234,8 @@ impl Session {
     fn conclude_hidden(&mut self, purpose: Purpose, reply: &[u8]) {
         match purpose {
             Purpose::Restore if view::is_error(reply) => self.close(Closure::StateLost),
+            Purpose::Mark(_) if view::is_error(reply) => self.progress.marker_refused = true,
+            Purpose::Mark(marker) => self.attachment.note_marker(marker),
             Purpose::Anchor(position) if !view::is_error(reply) => {
                 let newest = view::elements(reply)
                     .flat_map(view::elements)
@@ -296,7 +298,7 @@ impl Session {
                 self.closing = true;
             }
             (_, Kind::Http) => self.close(Closure::Protocol),
-            (_, Kind::Exec) if transaction.is_doomed() => {
+            (_, Kind::Exec) if transaction.is_aborted() => {
                 self.answer_next(&codec::error(
                     "EXECABORT Transaction discarded because of previous errors.",
                 ));

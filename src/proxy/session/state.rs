@@ -155,11 +155,9 @@ impl ConnectionState {
             .filter(|result| result[0] != b'>')
             .enumerate();
         for (position, kind, bytes) in body.stateful {
-            match results.find(|(index, _)| *index == position) {
-                Some((_, result)) if !view::is_error(result) => self.apply(kind, &bytes, common),
-                // A failed HELLO may have changed the user all the same.
-                Some(_) => self.pinned |= kind == Kind::Hello,
-                None => {}
+            let result = results.find(|(index, _)| *index == position);
+            if result.is_some_and(|(_, result)| !view::is_error(result)) {
+                self.apply(kind, &bytes, common);
             }
         }
     }

@@ -14,12 +14,14 @@ pub(super) enum Watch {
     Lost,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum Health {
     #[default]
     Sound,
-    /// It can run only on the connection that it is on: too large to keep, or already refused.
+    /// Too large to keep, so it can run only on the connection that it is on.
     Immovable,
+    /// Redis refused one of its commands, and will abort it.
+    Refused,
     /// The connection lacks a command that the client sent, so EXEC must not reach it.
     Doomed,
 }
@@ -61,7 +63,7 @@ impl Body {
         match kind {
             // Whether these abort the transaction depends on the server, so let it decide again.
             Kind::Multi | Kind::Watch => drop(self.keep(kind, Some(bytes))),
-            _ => self.immobilise(),
+            _ => self.degrade(Health::Refused),
         }
     }
 
@@ -73,21 +75,18 @@ impl Body {
             bytes.map_or(TRANSACTION_BYTES_MAX, <[u8]>::len) + size_of::<(Kind, Bytes)>();
         match bytes.filter(|_| self.log_bytes <= TRANSACTION_BYTES_MAX) {
             Some(bytes) => self.log.push((kind, Bytes::copy_from_slice(bytes))),
-            None => self.immobilise(),
+            None => self.degrade(Health::Immovable),
         }
         self.health == Health::Sound
     }
 
-    fn immobilise(&mut self) {
+    fn degrade(&mut self, health: Health) {
         self.log = Vec::new();
-        if self.health == Health::Sound {
-            self.health = Health::Immovable;
-        }
+        self.health = self.health.max(health);
     }
 
     pub fn doom(&mut self) {
-        self.log = Vec::new();
-        self.health = Health::Doomed;
+        self.degrade(Health::Doomed);
     }
 }
 
@@ -109,10 +108,17 @@ impl Transaction {
         self.is_open() || self.watch != Watch::Off
     }
 
-    pub fn is_doomed(&self) -> bool {
+    fn is_doomed(&self) -> bool {
         self.body
             .as_ref()
             .is_some_and(|body| body.health == Health::Doomed)
+    }
+
+    /// EXEC must answer EXECABORT, which outranks the null of a lost watch.
+    pub fn is_aborted(&self) -> bool {
+        self.body
+            .as_ref()
+            .is_some_and(|body| body.health >= Health::Refused)
     }
 
     /// Redis would commit what must not be committed, so the proxy has to answer EXEC.
@@ -133,7 +139,7 @@ impl Transaction {
         if let Some(body) = self
             .body
             .as_mut()
-            .filter(|body| body.health == Health::Immovable)
+            .filter(|body| body.health != Health::Sound)
         {
             body.doom();
         }

@@ -2,14 +2,6 @@
 
 use super::*;
 
-/// The timeout with which `command` reaches the node next.
-fn next_timeout(monitor: &mut Client, command: &str) -> f64 {
-    let line = std::iter::repeat_with(|| monitor.read())
-        .find(|line| line.text().contains(command))
-        .unwrap();
-    line.text().rsplit('"').nth(1).unwrap().parse().unwrap()
-}
-
 #[test]
 fn every_blocking_command_is_served_after_a_disruption() {
     across_each_disruption(|cluster, disrupt| {
@@ -50,14 +42,39 @@ fn every_blocking_command_is_served_after_a_disruption() {
 
 #[test]
 fn a_pop_is_issued_again_with_only_the_rest_of_its_timeout() {
-    let mut cluster = with_replica();
-    let mut monitor = cluster.nodes[1].client();
-    let mut client = cluster.client();
-    client.send("BZPOPMIN m 5");
+    let cluster = lone_node();
+    let node = &cluster.nodes[0];
+    let (mut client, mut monitor) = (cluster.client(), node.client());
+    client.send("BZPOPMIN m 4");
+    wait_for_blocked(node, 1);
     assert!(client.is_silent_for(Duration::from_secs(1)));
     monitor.call("MONITOR");
+    let connections = node.call("CLIENT LIST");
+    let blocked = connections
+        .text()
+        .lines()
+        .find(|line| line.contains("cmd=bzpopmin"))
+        .unwrap();
+    node.call(&format!(
+        "CLIENT KILL ID {}",
+        blocked.split(['=', ' ']).nth(1).unwrap()
+    ));
+
+    let again = std::iter::repeat_with(|| monitor.read())
+        .find(|line| line.text().contains("BZPOPMIN"))
+        .unwrap();
+    let timeout: f64 = again.text().rsplit('"').nth(1).unwrap().parse().unwrap();
+    assert!(timeout <= 3.0, "{again:?}");
+    assert_eq!(client.read(), Reply::Null);
+}
+
+#[test]
+fn a_pop_that_gets_nothing_ends_with_null_across_a_failover() {
+    let mut cluster = with_replica();
+    let mut client = cluster.client();
+    client.send("BZPOPMIN m 3");
+    wait_for_blocked(&cluster.nodes[0], 1);
     cluster.fail_over();
-    assert!(next_timeout(&mut monitor, "BZPOPMIN") <= 4.1);
     assert_eq!(client.read(), Reply::Null);
 }
 

@@ -48,12 +48,10 @@ const COMMANDS: &[&str] = &[
     "BRPOPLPUSH K K 0.002",
     "BLPOP K never",
     "XREAD BLOCK 2 STREAMS K $",
-    "WAIT 0 0",
     "SELECT 0",
     "SELECT 1",
     "SELECT 99",
     "AUTH reader secret",
-    "AUTH reader wrong",
     "AUTH default any",
     "RESET",
     "CLIENT SETNAME K",
@@ -63,7 +61,8 @@ const COMMANDS: &[&str] = &[
     "PUBLISH nobody V",
 ];
 
-/// Commands that answer in several frames or none, each sequence ending where it began.
+/// Commands that answer in several frames or none, or that pin. WAIT is here because between WATCH
+/// and EXEC it differs, as documented.
 const EXCURSIONS: &[&[&str]] = &[
     &[
         "SUBSCRIBE a b",
@@ -73,6 +72,9 @@ const EXCURSIONS: &[&[&str]] = &[
         "PSUBSCRIBE p*",
         "UNSUBSCRIBE",
         "PUNSUBSCRIBE",
+    ],
+    &[
+        "SET K V", "WATCH K", "WAIT 0 0", "MULTI", "GET K", "WAIT 0 0", "EXEC",
     ],
     &["CLIENT REPLY OFF", "INCR K", "CLIENT REPLY ON"],
     &["CLIENT REPLY SKIP", "SET K V", "GET K"],
@@ -111,6 +113,10 @@ fn turn(rng: &mut Rng) -> (Vec<u8>, Option<usize>) {
             commands.flat_map(|command| fill_in(command, rng)).collect(),
             None,
         );
+    }
+    // Alone, because newer servers do not answer it in the middle of a pipeline.
+    if rng.u8(0..20) == 0 {
+        return (encode(&["AUTH", "reader", "wrong"]), Some(1));
     }
     let count = rng.usize(1..12);
     let mut command = |_| fill_in(COMMANDS[rng.usize(0..COMMANDS.len())], rng);

@@ -68,6 +68,7 @@ impl Relayed {
 
     /// Lets `commands` run on Redis, and cuts the connection before any reply gets back.
     fn lose_replies(&self, client: &mut Client, commands: &[&str], last: &str) {
+        client.call("PING");
         let before = calls(&self.node, last);
         self.relay.drop_replies();
         let lines: String = commands

@@ -19,15 +19,14 @@ fn comparable(reply: Reply) -> Reply {
 
 #[track_caller]
 fn assert_as_direct(cluster: &Cluster, commands: &[&str]) {
-    let replies = |mut client: Client| {
-        client
-            .pipeline(commands)
-            .into_iter()
-            .map(comparable)
-            .collect::<Vec<_>>()
-    };
-    let direct = replies(Client::connect(cluster.nodes[0].address));
-    assert_eq!(replies(cluster.client()), direct, "{commands:?}");
+    let mut direct = cluster.nodes[0].client();
+    for (command, reply) in commands.iter().zip(cluster.client().pipeline(commands)) {
+        assert_eq!(
+            comparable(reply),
+            comparable(direct.call(command)),
+            "{command}"
+        );
+    }
 }
 
 #[test]
