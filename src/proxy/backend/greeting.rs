@@ -180,7 +180,7 @@ impl Backend {
         Ok(exchange)
     }
 
-    fn own_credentials(&self) -> Credentials {
+    pub(super) fn own_credentials(&self) -> Credentials {
         self.scope
             .config
             .borrow()

@@ -45,16 +45,25 @@ impl Judge {
     }
 }
 
+/// On whose authority a question is asked.
+pub(crate) enum Asker {
+    /// The question itself presents credentials, in its only command.
+    Presenting,
+    Known(Credentials),
+}
+
 impl Backend {
-    /// Returns the reply to the last of `commands`, which must be safe to repeat. Only the first
-    /// may present credentials, and then `credentials` must have none.
-    pub async fn judge(
-        &self,
-        credentials: &Credentials,
-        commands: &[Bytes],
-    ) -> Result<Bytes, Failure> {
-        let auth = credentials.auth_command();
-        let question = [auth.as_slice(), commands].concat();
+    /// Returns the reply to the last of `commands`, which must be safe to repeat.
+    pub async fn judge(&self, asker: &Asker, commands: &[Bytes]) -> Result<Bytes, Failure> {
+        let (opening, authenticates) = match asker {
+            Asker::Presenting => (Vec::new(), false),
+            Asker::Known(credentials) => match credentials.auth_command() {
+                Some(auth) => (vec![auth], true),
+                // Whether a password is needed may have changed since the connection was cleared.
+                None => (self.clearing().into(), false),
+            },
+        };
+        let question = [&opening, commands].concat();
         let _seat = self.judge.seats.acquire().await;
         let mut replies = loop {
             match self.ask(&question).await {
@@ -62,30 +71,41 @@ impl Backend {
                 outcome => break outcome?,
             }
         };
-        if auth.is_some() && view::is_error(&replies[0]) {
+        if authenticates && view::is_error(&replies[0]) {
             return Err(Failure::Credentials);
         }
         replies.pop().ok_or(Failure::Lost)
     }
 
-    /// An idle connection has a RESET under way, whose reply has mostly arrived when it is needed.
+    /// Makes a connection as good as new. Redis 6.2 lets only an authorised user RESET.
+    fn clearing(&self) -> [Bytes; 2] {
+        let auth = self.own_credentials().auth_command();
+        [
+            auth.unwrap_or_else(|| codec::command(&["AUTH", "default", ""])),
+            codec::command(&["RESET"]),
+        ]
+    }
+
+    /// An idle connection is already being cleared, so a question mostly takes one round trip.
     async fn ask(&self, question: &[Bytes]) -> Result<Vec<Bytes>, Failure> {
-        let reset = [codec::command(&["RESET"])];
         let idle = self.judge.idle.borrow_mut().pop();
-        let mut exchange = match idle {
-            Some((exchange, _)) => exchange,
-            None => {
-                let mut exchange = Box::pin(self.connect()).await?;
-                exchange.send(&reset).await?;
-                exchange
-            }
+        let (mut exchange, is_new) = match idle {
+            Some((exchange, _)) => (exchange, false),
+            None => (Box::pin(self.connect()).await?, true),
         };
-        let cleared = exchange.reply().await?;
+        if is_new {
+            exchange.send(&self.clearing()).await?;
+        }
+        let (_, cleared) = (exchange.reply().await?, exchange.reply().await?);
         if view::is_error(&cleared) {
-            return Err(Failure::Rejected(cleared));
+            return Err(if is_new {
+                Failure::Rejected(cleared)
+            } else {
+                Failure::Lost
+            });
         }
         let replies = exchange.call(question).await?;
-        if exchange.send(&reset).await.is_ok() && self.status() != Status::Gone {
+        if exchange.send(&self.clearing()).await.is_ok() && self.status() != Status::Gone {
             self.judge
                 .idle
                 .borrow_mut()

@@ -19,6 +19,7 @@ use self::barrier::Barrier;
 pub(super) use self::barrier::Round;
 pub(super) use self::greeting::Marker;
 use self::greeting::Retries;
+pub(super) use self::judge::Asker;
 use self::judge::Judge;
 pub(super) use self::lane::Lane;
 use super::identity::Identity;

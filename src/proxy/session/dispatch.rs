@@ -239,6 +239,7 @@ impl Session {
 
     fn send_own(&mut self, backend: &Rc<Backend>) -> Step {
         let marker = match self.queue.next_unsent().map(|request| request.kind) {
+            _ if self.is_raw() => None,
             Some(Kind::Wait) => Some(Marker::Replicas),
             Some(Kind::WaitAof) => Some(Marker::ReplicasAndDisk),
             _ => None,

@@ -9,9 +9,9 @@ use bytes::Bytes;
 use super::Session;
 use super::dispatch::Step;
 use super::queue::{Form, Request};
-use crate::proxy::backend::{Backend, Failure};
+use crate::proxy::backend::{Asker, Backend, Failure};
 use crate::proxy::command::Kind;
-use crate::proxy::identity::{Credentials, Labels};
+use crate::proxy::identity::Labels;
 use crate::resp::{Arguments, ProtocolError, codec};
 
 /// Redis hangs up on a larger request from a connection that has not authenticated.
@@ -33,9 +33,10 @@ pub(super) fn fits_judge(request: &Request) -> bool {
 }
 
 fn presents_credentials(request: &Request) -> bool {
-    let says_auth =
-        || Arguments::new(&request.bytes).any(|word| word.eq_ignore_ascii_case(b"auth"));
-    request.kind == Kind::Auth || request.kind == Kind::Hello && says_auth()
+    // Up to AUTH, each of HELLO's options has one value.
+    let mut options = Arguments::new(&request.bytes).skip(2).step_by(2);
+    request.kind == Kind::Auth
+        || request.kind == Kind::Hello && options.any(|option| option.eq_ignore_ascii_case(b"auth"))
 }
 
 /// Only these errors depend on who sent the request.
@@ -96,13 +97,13 @@ impl Session {
     fn question(&self, request: &Request, backend: Rc<Backend>) -> Errand {
         let identity = &self.state.identity;
         let admission = !self.state.is_admitted() && self.needs_admission(request, false);
-        let mut credentials = identity.credentials.clone();
+        let mut asker = Asker::Known(identity.credentials.clone());
         let mut commands = Vec::new();
         if admission {
             commands.push(codec::command(&["PING"]));
-        } else if presents_credentials(request) || request.kind == Kind::Reset {
+        } else if presents_credentials(request) {
             // The old password may be gone by now, which is why the client brings a new one.
-            credentials = Credentials::Unproven;
+            asker = Asker::Presenting;
             commands.push(request.bytes.clone());
         } else {
             commands.extend(identity.protocol.hello_command());
@@ -111,7 +112,7 @@ impl Session {
             }
             commands.push(request.bytes.clone());
         }
-        let answer = Box::pin(async move { backend.judge(&credentials, &commands).await });
+        let answer = Box::pin(async move { backend.judge(&asker, &commands).await });
         Errand { admission, answer }
     }
 

@@ -51,7 +51,7 @@ fn subscriptions_of_all_three_forms_are_restored_without_extra_replies() {
         let node = cluster.master();
         eventually("all are subscribed again", || match sharded {
             true => node.call("PUBSUB SHARDNUMSUB shard").items()[1] == 2,
-            false => node.call("PUBSUB NUMPAT") == 2,
+            false => node.call("CLIENT LIST").text().matches("psub=1").count() == 2,
         });
         node.client().pipeline(&[
             "PUBLISH gone 0",

@@ -88,10 +88,16 @@ fn an_old_password_opens_nothing_new() {
 
 #[test]
 fn a_password_set_later_keeps_newcomers_off_the_open_connection() {
-    let cluster = lone_node();
+    let prepared = Cluster::of(1, 1).set("master.username", "default");
+    let cluster = prepared.set("master.password", "late").start();
     let mut veteran = cluster.client();
     assert_eq!(veteran.call("CONFIG SET requirepass late"), "OK");
-    assert_error(&cluster.client().call("GET k"), "NOAUTH");
+    for reply in cluster
+        .client()
+        .pipeline(&["HELLO 3 SETNAME auth", "GET k"])
+    {
+        assert_error(&reply, "NOAUTH");
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Random interleaved conversations get the same bytes through the proxy as directly.
 //!
-//! `STANDFAST_DIFFERENTIAL_SEEDS` raises the number of seeds. A failure names its seed.
+//! `STANDFAST_DIFFERENTIAL_SEEDS` raises the number of seeds. A failure's is the last one printed.
 
 use fastrand::Rng;
 
@@ -51,8 +51,6 @@ const COMMANDS: &[&str] = &[
     "SELECT 0",
     "SELECT 1",
     "SELECT 99",
-    "AUTH reader secret",
-    "AUTH default any",
     "RESET",
     "CLIENT SETNAME K",
     "CLIENT GETNAME",
@@ -76,6 +74,7 @@ const EXCURSIONS: &[&[&str]] = &[
     &[
         "SET K V", "WATCH K", "WAIT 0 0", "MULTI", "GET K", "WAIT 0 0", "EXEC",
     ],
+    &["GET K", "AUTH reader secret", "SET K V", "GET K"],
     &["CLIENT REPLY OFF", "INCR K", "CLIENT REPLY ON"],
     &["CLIENT REPLY SKIP", "SET K V", "GET K"],
 ];
@@ -101,26 +100,48 @@ fn fill_in(template: &str, rng: &mut Rng) -> Vec<u8> {
     encode(&words)
 }
 
-/// One pipeline. It ends with an ECHO outside any transaction, or leaves a transaction open.
-fn turn(rng: &mut Rng) -> (Vec<u8>, Option<usize>) {
-    if rng.u8(0..8) == 0 {
-        let excursion = EXCURSIONS[rng.usize(0..EXCURSIONS.len())];
-        let commands = ["DISCARD", "AUTH default any"]
-            .iter()
-            .chain(excursion)
-            .chain(&["ECHO end"]);
-        return (
-            commands.flat_map(|command| fill_in(command, rng)).collect(),
-            None,
+/// Bytes to send, and the number of replies. `None` is all up to that of a closing ECHO.
+type Pipeline = (Vec<u8>, Option<usize>);
+
+fn turn(rng: &mut Rng) -> Vec<Pipeline> {
+    match rng.u8(0..24) {
+        // Alone, because newer servers do not answer it behind another command.
+        0 => ["DISCARD", "AUTH reader wrong"]
+            .map(|command| (fill_in(command, rng), Some(1)))
+            .into(),
+        1..5 => {
+            let excursion = EXCURSIONS[rng.usize(0..EXCURSIONS.len())];
+            let commands = ["DISCARD", "AUTH default any"]
+                .iter()
+                .chain(excursion)
+                .chain(&["ECHO end"]);
+            vec![(
+                commands.flat_map(|command| fill_in(command, rng)).collect(),
+                None,
+            )]
+        }
+        _ => {
+            let count = rng.usize(1..12);
+            let command = |_| fill_in(COMMANDS[rng.usize(0..COMMANDS.len())], rng);
+            vec![((0..count).flat_map(command).collect(), Some(count))]
+        }
+    }
+}
+
+fn assert_same(pair: &mut [Client; 2], (bytes, replies): Pipeline, rng: &mut Rng) {
+    let [expected, found] = pair
+        .each_mut()
+        .map(|client| converse(client, &bytes, replies, rng));
+    assert_eq!(found.len(), expected.len(), "in {}", abridge(&bytes));
+    for (found, expected) in found.iter().zip(&expected) {
+        assert!(
+            found == expected,
+            "got {}, not {}, in {}",
+            abridge(found),
+            abridge(expected),
+            abridge(&bytes)
         );
     }
-    // Alone, because newer servers do not answer it in the middle of a pipeline.
-    if rng.u8(0..20) == 0 {
-        return (encode(&["AUTH", "reader", "wrong"]), Some(1));
-    }
-    let count = rng.usize(1..12);
-    let mut command = |_| fill_in(COMMANDS[rng.usize(0..COMMANDS.len())], rng);
-    ((0..count).flat_map(&mut command).collect(), Some(count))
 }
 
 fn converse(
@@ -150,7 +171,7 @@ fn abridge(bytes: &[u8]) -> String {
 }
 
 fn compare(mode: &'static str) {
-    let user = "user reader on >secret ~* +@read +@connection +@transaction +acl";
+    let user = "user reader on >secret ~* +@read +@connection +@transaction +acl +select";
     let direct = Redis::start(&[user]);
     let cluster = Cluster::of(1, 1)
         .redis(user)
@@ -159,6 +180,7 @@ fn compare(mode: &'static str) {
     let seeds =
         std::env::var("STANDFAST_DIFFERENTIAL_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
+        println!("seed {seed}");
         let mut rng = Rng::with_seed(seed);
         for node in [&direct, &cluster.nodes[0]] {
             node.call("FLUSHALL");
@@ -170,25 +192,9 @@ fn compare(mode: &'static str) {
             .for_each(|client| drop(client.call("HELLO 3")));
         for _ in 0..TURNS {
             let pair = &mut pairs[rng.usize(0..CLIENTS)];
-            let (bytes, replies) = turn(&mut rng);
-            let [expected, found] = pair
-                .each_mut()
-                .map(|client| converse(client, &bytes, replies, &mut rng));
-            assert_eq!(
-                found.len(),
-                expected.len(),
-                "seed {seed}: {}",
-                abridge(&bytes)
-            );
-            for (found, expected) in found.iter().zip(&expected) {
-                assert!(
-                    found == expected,
-                    "seed {seed}: got {}, not {}, in {}",
-                    abridge(found),
-                    abridge(expected),
-                    abridge(&bytes)
-                );
-            }
+            turn(&mut rng)
+                .into_iter()
+                .for_each(|pipeline| assert_same(pair, pipeline, &mut rng));
         }
     }
 }
