@@ -25,15 +25,22 @@ impl Error {
 
     pub(super) fn from_toml(file: &Path, text: &str, error: &toml::de::Error) -> Self {
         let offset = error.span().map(|span| span.start);
+        let line = offset.map(|offset| line_at(text, offset));
         let key = offset.and_then(|offset| key_at(&document(text)?, offset));
         let cause = match key {
             Some(key) if key == "master" && error.message().ends_with("a sequence") => {
                 "master: write [[master]], with double brackets".to_owned()
             }
             Some(key) => format!("{key}: {}", error.message()),
+            None if line.is_some_and(|line| is_typeset(text, line)) => {
+                format!(
+                    "retype the non-breaking space or curly quote: {}",
+                    error.message()
+                )
+            }
             None => error.message().to_owned(),
         };
-        Self::new(file, offset.map(|offset| line_at(text, offset)), cause)
+        Self::new(file, line, cause)
     }
 
     pub(super) fn from_invalid(file: &Path, text: &str, invalid: &Invalid) -> Self {
@@ -116,6 +123,12 @@ fn key_at(node: &Node<'_>, offset: usize) -> Option<String> {
         DeValue::Array(items) => items.iter().find_map(|item| key_at(item, offset)),
         _ => None,
     }
+}
+
+/// Web pages and word processors leave characters that look right and are not.
+fn is_typeset(text: &str, line: usize) -> bool {
+    let line = text.lines().nth(line - 1).unwrap_or_default();
+    line.contains(['\u{a0}', '“', '”', '‘', '’'])
 }
 
 fn line_at(text: &str, offset: usize) -> usize {

@@ -74,7 +74,12 @@ fn each_mistake_is_named_with_its_line() {
             "in_doubt = 'retry'",
             ":3: in_doubt: unknown variant `retry`",
         ),
-        ("name = 'a,b'", ":3: name: a name has"),
+        ("name = 'a,b'", ":3: name: must have"),
+        ("quorum =\u{a0}2", ":3: retype the non-breaking space"),
+        (
+            "name = “m”",
+            ":3: retype the non-breaking space or curly quote",
+        ),
         (
             "listen = '::1:6379'",
             ":3: listen: put an IPv6 address in brackets",

@@ -61,7 +61,7 @@ impl MasterConfig {
         let separates = |c: char| c == ',' || c.is_whitespace() || c.is_control();
         let plain =
             (1..=NAME_BYTES_MAX).contains(&self.name.len()) && !self.name.contains(separates);
-        let cause = "a name has 1 to 256 bytes, and no spaces or commas";
+        let cause = "must have 1 to 256 bytes, without spaces or commas";
         require(plain, "name", cause)?;
         let cause = "list at least one Redis node, as in [\"10.0.0.1:6379\"]";
         require(!self.nodes.is_empty(), "nodes", cause)?;

@@ -26,6 +26,8 @@ const OTHER_NEEDS: &[(&[&str], &[&str])] = &[
         &["+publish", "&__standfast__:barrier"],
         &["PUBLISH", "__standfast__:barrier", ""],
     ),
+    // Last, because it ends the login.
+    (&["+reset"], &["RESET"]),
 ];
 
 pub(super) struct Prober<'a> {

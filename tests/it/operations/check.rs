@@ -88,6 +88,9 @@ fn each_rule_of_the_least_acl_is_missed_and_nothing_is_changed() {
         .split(' ')
         .filter(|rule| rule.starts_with(['+', '&']))
     {
+        if rule == "+reset" && replica.version() >= (7, 0) {
+            continue;
+        }
         allow(&replica, &least_acl().replacen(&format!(" {rule}"), "", 1));
         let (code, output) = check(config.clone(), &[]);
         assert_eq!(code, 1, "{rule}: {output}");

@@ -105,6 +105,9 @@ fn switchover_then_failover(durability: &str) {
     assert!(!tally.disconnected && tally.errors.len() <= 1, "{tally:?}");
     assert_eq!(tally.doubled(&mut client), 0);
 
+    eventually("the last replica follows", || {
+        cluster.nodes[0].follows(ports[2]) || cluster.nodes[2].follows(ports[0])
+    });
     for node in [0, 2] {
         assert_eq!(
             cluster.nodes[node].call("ACL LOG"),
