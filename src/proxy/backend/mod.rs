@@ -108,9 +108,14 @@ impl Backend {
     }
 
     pub fn hold(&self, reason: Hold) {
-        let since = match self.status() {
-            Status::Held { since, .. } => since,
-            _ => Instant::now(),
+        let (reason, since) = match self.status() {
+            // A doubt about this node stands while its successor is being confirmed.
+            Status::Held {
+                reason: doubt,
+                since,
+            } if reason == Hold::Unconfirmed => (doubt, since),
+            Status::Held { since, .. } => (reason, since),
+            _ => (reason, Instant::now()),
         };
         self.status.set(Status::Held { reason, since });
     }
@@ -121,16 +126,19 @@ impl Backend {
         }
     }
 
-    /// Ends this node's service. What it answered during a hold was never trusted, so only a
-    /// node that was serving can be drained.
+    /// Ends this node's service. One that was in doubt is not drained: a write that it accepted
+    /// meanwhile is lost, and must not be acknowledged.
     pub fn replace(self: &Rc<Self>, successor: Option<Rc<Self>>, answers: bool) {
         if let Some(successor) = successor {
             self.successor.get_or_init(|| successor);
         }
-        if !answers || self.status() != Status::Serving {
+        let doubted =
+            matches!(self.status(), Status::Held { reason, .. } if reason != Hold::Unconfirmed);
+        if !answers || doubted {
             return self.abandon();
         }
         self.status.set(Status::Draining);
+        self.links().iter().for_each(|link| link.wake());
         let backend = Rc::clone(self);
         tokio::task::spawn_local(async move {
             tokio::time::sleep(DRAIN_TIMEOUT).await;

@@ -79,7 +79,18 @@ const EXCURSIONS: &[&[&str]] = &[
     &["CLIENT REPLY SKIP", "SET K V", "GET K"],
 ];
 
-fn fill_in(template: &str, rng: &mut Rng) -> Vec<u8> {
+fn fill_in(templates: &[&str], rng: &mut Rng) -> Vec<u8> {
+    // Valkey 9 itself stalls on an inline command that is pipelined behind a blocked one.
+    let blocks = templates
+        .iter()
+        .any(|template| template.starts_with(['B', 'X']));
+    templates
+        .iter()
+        .flat_map(|template| command(template, !blocks, rng))
+        .collect()
+}
+
+fn command(template: &str, may_inline: bool, rng: &mut Rng) -> Vec<u8> {
     let word = |word: &str| match word {
         "K" => format!("k{}", rng.u8(0..5)).into_bytes(),
         "V" => {
@@ -94,7 +105,7 @@ fn fill_in(template: &str, rng: &mut Rng) -> Vec<u8> {
         other => other.into(),
     };
     let words: Vec<_> = template.split(' ').map(word).collect();
-    if !template.contains(['V', '\'']) && rng.u8(0..8) == 0 {
+    if may_inline && !template.contains(['V', '\'']) && rng.u8(0..8) == 0 {
         return [words.join(&b' '), b"\r\n".into()].concat();
     }
     encode(&words)
@@ -107,23 +118,19 @@ fn turn(rng: &mut Rng) -> Vec<Pipeline> {
     match rng.u8(0..24) {
         // Alone, because newer servers do not answer it behind another command.
         0 => ["DISCARD", "AUTH reader wrong"]
-            .map(|command| (fill_in(command, rng), Some(1)))
+            .map(|command| (fill_in(&[command], rng), Some(1)))
             .into(),
         1..5 => {
             let excursion = EXCURSIONS[rng.usize(0..EXCURSIONS.len())];
-            let commands = ["DISCARD", "AUTH default any"]
-                .iter()
-                .chain(excursion)
-                .chain(&["ECHO end"]);
-            vec![(
-                commands.flat_map(|command| fill_in(command, rng)).collect(),
-                None,
-            )]
+            let commands = [&["DISCARD", "AUTH default any"], excursion, &["ECHO end"]].concat();
+            vec![(fill_in(&commands, rng), None)]
         }
         _ => {
             let count = rng.usize(1..12);
-            let command = |_| fill_in(COMMANDS[rng.usize(0..COMMANDS.len())], rng);
-            vec![((0..count).flat_map(command).collect(), Some(count))]
+            let commands: Vec<_> = (0..count)
+                .map(|_| COMMANDS[rng.usize(0..COMMANDS.len())])
+                .collect();
+            vec![(fill_in(&commands, rng), Some(count))]
         }
     }
 }
