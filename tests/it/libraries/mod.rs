@@ -7,11 +7,13 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::rig::{Cluster, Process, Proxy, eventually, programs};
+use crate::rig::{Cluster, MASTER, Process, Proxy, eventually, programs};
 
 /// How many of the proxy's clients have gone, whichever side closed them.
 fn disconnects(proxy: &Proxy) -> f64 {
-    proxy.metric("standfast_clients_accepted_total") - proxy.metric("standfast_clients")
+    let metrics = proxy.metrics();
+    let value = |name| metrics[&format!("standfast_{name}{{master=\"{MASTER}\"}}")];
+    value("clients_accepted_total") - value("clients")
 }
 
 /// Kills the master when `program` is ready, and requires that it then passes on the connections

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 
 use super::{assert_says, lone_proxy};
 use crate::rig::{Cluster, PATIENCE, Process, ProxyConfig, Redis, Writer};
-use crate::rig::{eventually, free_address, get, programs, server_binary};
+use crate::rig::{eventually, free_address, get, programs, server_binary, wait_for};
 
 #[test]
 fn readiness_waits_for_a_master_and_outlasts_a_short_hold() {
@@ -51,10 +51,11 @@ fn the_port_is_read_only_and_bounded() {
         .map(|_| TcpStream::connect(admin).unwrap())
         .collect();
     assert_eq!(proxy.client().call("PING"), "PONG");
-    eventually("silent connections time out", || {
-        get(admin, "/healthz").is_some()
-    });
-    assert!(proxy.metric("standfast_admin_connections_refused_total") > 0.0);
+    let (_, scrape) = wait_for("silent connections time out", || get(admin, "/metrics"));
+    let mut lines = scrape.lines();
+    let refused =
+        lines.find_map(|line| line.strip_prefix("standfast_admin_connections_refused_total "));
+    assert_ne!(refused.unwrap(), "0");
 }
 
 #[test]

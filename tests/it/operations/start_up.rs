@@ -141,3 +141,18 @@ fn completions_name_the_subcommands_and_flags() {
         assert_says(&script, "log-format");
     }
 }
+
+#[test]
+fn a_low_limit_on_open_files_is_raised() {
+    let mut command = Command::new("sh");
+    command.args(["-c", "ulimit -Sn 64 && exec \"$0\" \"$@\""]);
+    command.arg(standfast().get_program());
+    let redis = Redis::start(&[]);
+    let proxy = ProxyConfig::new(redis.address).start_with(command);
+    let mut clients: Vec<Client> = (0..100).map(|_| proxy.client()).collect();
+    assert!(
+        clients
+            .iter_mut()
+            .all(|client| client.call("PING") == "PONG")
+    );
+}
