@@ -165,6 +165,11 @@ impl FromStr for Listen {
         if text.starts_with(['/', '.']) {
             return Err("write a Unix socket as unix:PATH".into());
         }
+        if let Some(port) = text.strip_prefix(':').filter(|port| !port.contains(':')) {
+            return Err(format!(
+                "write {port} for loopback, or 0.0.0.0:{port} for every interface"
+            ));
+        }
         let address: Address = if text.bytes().all(|byte| byte.is_ascii_digit()) {
             format!("127.0.0.1:{text}").parse()?
         } else {

@@ -85,6 +85,7 @@ fn each_mistake_is_named_with_its_line() {
             ":3: listen: put an IPv6 address in brackets",
         ),
         ("listen = '127.0.0.1:70000'", ":3: listen: the port must be"),
+        ("listen = ':7000'", ":3: listen: write 7000 for loopback"),
         ("listen = 9379", ":3: listen: another listener"),
         ("username = 'u'", ":3: username: needs a password"),
         (

@@ -47,7 +47,8 @@ impl SentinelConfig {
     fn validate(&self) -> Result<(), Invalid> {
         let guarded = self.credentials.is_some() || self.allow_unauthenticated;
         let cause = "whoever reaches the Sentinel port can move the master: off loopback, \
-                     set a password, or allow_unauthenticated = true";
+                     set a password in [sentinel] (with no file, STANDFAST_SENTINEL_PASSWORD), \
+                     or allow_unauthenticated = true";
         require(guarded || self.listen.ip().is_loopback(), "listen", cause)?;
         let announced = self.announce.as_ref().and_then(|address| address.ip());
         let reachable = announced.is_none_or(|ip| !ip.is_unspecified());

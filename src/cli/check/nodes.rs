@@ -124,7 +124,7 @@ fn report_unusable(address: &Address, error: &io::Error, report: &mut Report) {
             report.error(address, error, remedy);
         }
         _ => {
-            let remedy = "Start it, or correct the address. If it takes only TLS, write rediss://.";
+            let remedy = "Start it, or correct its address or the choice of redis:// or rediss://.";
             report.warning(address, error, remedy);
         }
     }

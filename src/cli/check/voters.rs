@@ -161,7 +161,8 @@ fn judge(master: &MasterConfig, usable: usize, known: usize, report: &mut Report
     let needed = quorum.max(known / 2 + 1);
     let tally = format!("{usable} of {known} voters are usable, and a failover needs {needed}");
     if quorum > known {
-        let message = format!("quorum is {quorum}, which {known} known voters cannot meet");
+        let message =
+            format!("quorum is {quorum}, which is more than the number of known voters, {known}");
         report.error(name, message, "Start the other voters, or lower quorum.");
     } else if usable < needed {
         report.error(name, tally, "Mend or forget the voters above.");
