@@ -1,7 +1,7 @@
 //! Looks inside a scanned frame without copying it.
 
+use super::ReplyScanner;
 use super::number::Header;
-use super::{ReplyScanner, parse_integer};
 
 /// Splits a frame into the number in its header and what follows.
 #[inline]
@@ -55,11 +55,6 @@ pub(crate) fn text(frame: &[u8]) -> Option<&[u8]> {
     }
 }
 
-/// The value of an integer, or of a string that spells one.
-pub(crate) fn integer(frame: &[u8]) -> Option<i64> {
-    parse_integer(text(frame)?)
-}
-
 pub(crate) fn is_error(frame: &[u8]) -> bool {
     matches!(frame.first(), Some(b'-' | b'!'))
 }
@@ -78,10 +73,7 @@ mod tests {
     fn elements_are_whole_frames() {
         let found: Vec<_> = elements(b"%1\r\n$1\r\nk\r\n*1\r\n:-7\r\n").collect();
         assert_eq!(text(found[0]), Some(&b"k"[..]));
-        assert_eq!(
-            elements(found[1]).map(integer).collect::<Vec<_>>(),
-            [Some(-7)]
-        );
+        assert_eq!(elements(found[1]).collect::<Vec<_>>(), [b":-7\r\n"]);
         assert_eq!(elements(b"$4\r\n:1\r\n\r\n").count(), 0);
     }
 }

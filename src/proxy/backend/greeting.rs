@@ -173,6 +173,7 @@ impl Backend {
         }
         self.verify(&server, &replication, &pong)
             .map_err(Setback::Unfit)?;
+        self.distrusted.set(false);
         self.learn_commands(&mut exchange).await?;
         if self.role == Role::Master {
             self.load_scripts(&mut exchange).await?;

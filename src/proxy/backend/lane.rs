@@ -11,10 +11,17 @@ use crate::proxy::identity::Identity;
 use crate::proxy::limits::{IDLE_LINK_TIMEOUT, IDLE_LINKS_MAX, SHARED_LINKS_MAX};
 use crate::proxy::link::Link;
 
+/// Scripts travel apart. Behind one that never ends, a plain request would never hear BUSY.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Track {
+    Plain,
+    Scripts,
+}
+
 pub(crate) struct Lane {
     identity: Identity,
-    /// New batches take the first that is not stuck.
-    shared: RefCell<Vec<Rc<Link>>>,
+    /// New batches take the first on their track that is not stuck.
+    shared: RefCell<Vec<(Track, Rc<Link>)>>,
     /// Leases take the newest, so that a surplus ages out.
     idle: RefCell<Vec<(Rc<Link>, Instant)>>,
     refused: Cell<bool>,
@@ -41,23 +48,23 @@ impl Lane {
 
     /// The connection for a new batch. It may still be connecting.
     #[inline]
-    pub fn shared_link(&self, backend: &Rc<Backend>) -> Rc<Link> {
-        if let Some(link) = self
-            .shared
-            .borrow()
-            .iter()
-            .find(|link| link.takes_batches())
-        {
+    pub fn shared_link(&self, track: Track, backend: &Rc<Backend>) -> Rc<Link> {
+        let is_free = |(on, link): &&(Track, Rc<Link>)| *on == track && link.takes_batches();
+        if let Some((_, link)) = self.shared.borrow().iter().find(is_free) {
             return Rc::clone(link);
         }
         self.forget_closed();
         let mut shared = self.shared.borrow_mut();
-        if let Some(last) = shared.get(SHARED_LINKS_MAX - 1) {
+        if let Some((_, last)) = shared
+            .iter()
+            .filter(|(on, _)| *on == track)
+            .nth(SHARED_LINKS_MAX - 1)
+        {
             return Rc::clone(last);
         }
         let link = self.lease(backend);
         link.share();
-        shared.push(Rc::clone(&link));
+        shared.push((track, Rc::clone(&link)));
         link
     }
 
@@ -86,14 +93,14 @@ impl Lane {
     pub fn surrender(&self, link: &Rc<Link>) {
         self.shared
             .borrow_mut()
-            .retain(|shared| !Rc::ptr_eq(shared, link));
+            .retain(|(_, shared)| !Rc::ptr_eq(shared, link));
     }
 
     pub(super) fn retire_links(&self) {
         let mut shared = self.shared.borrow_mut();
         shared
-            .extract_if(.., |link| link.is_ready())
-            .for_each(|link| link.retire());
+            .extract_if(.., |(_, link)| link.is_ready())
+            .for_each(|(_, link)| link.retire());
         self.idle.take().iter().for_each(|(link, _)| link.close());
     }
 
@@ -111,10 +118,12 @@ impl Lane {
 
         let mut shared = self.shared.borrow_mut();
         let kept = usize::from(has_clients).min(shared.len());
-        let surplus: Vec<_> = shared.extract_if(kept.., |link| !link.is_busy()).collect();
+        let surplus: Vec<_> = shared
+            .extract_if(kept.., |(_, link)| !link.is_busy())
+            .collect();
         let reconnect = has_clients && shared.is_empty() && backend.status() == Status::Serving;
         drop(shared);
-        for link in surplus {
+        for (_, link) in surplus {
             if link.is_ready() {
                 self.give_back(link, backend);
             } else {
@@ -123,7 +132,7 @@ impl Lane {
         }
         // Redis closes a deleted user's connections. Trying again is how idle clients find out.
         if reconnect {
-            self.shared_link(backend);
+            self.shared_link(Track::Plain, backend);
         }
         if self.is_refused() {
             backend.scope.wake_clients();
@@ -132,7 +141,7 @@ impl Lane {
     }
 
     fn forget_closed(&self) {
-        self.shared.borrow_mut().retain(|link| {
+        self.shared.borrow_mut().retain(|(_, link)| {
             if matches!(link.failure(), Some(Failure::Credentials)) {
                 self.refused.set(true);
             }

@@ -21,7 +21,7 @@ pub(super) use self::greeting::Marker;
 use self::greeting::Retries;
 pub(super) use self::judge::Asker;
 use self::judge::Judge;
-pub(super) use self::lane::Lane;
+pub(super) use self::lane::{Lane, Track};
 use super::identity::Identity;
 use super::link::Link;
 use super::scope::Scope;
@@ -72,6 +72,8 @@ pub(super) struct Backend {
     pub scope: Rc<Scope>,
     pub acknowledgers: RefCell<Vec<Address>>,
     status: Cell<Status>,
+    /// It has refused a request, and passed no greeting since.
+    distrusted: Cell<bool>,
     successor: OnceCell<Rc<Self>>,
     lanes: RefCell<HashMap<Identity, Rc<Lane>>>,
     links: RefCell<Vec<Weak<Link>>>,
@@ -88,6 +90,7 @@ impl Backend {
             scope,
             acknowledgers: RefCell::default(),
             status: Cell::new(Status::Serving),
+            distrusted: Cell::new(false),
             successor: OnceCell::new(),
             lanes: RefCell::default(),
             links: RefCell::default(),
@@ -155,11 +158,17 @@ impl Backend {
 
     /// The node refused a request. No connection takes another before it was greeted afresh.
     pub fn distrust(&self) {
+        self.distrusted.set(true);
         self.scope.hint();
         self.lanes
             .borrow()
             .values()
             .for_each(|lane| lane.retire_links());
+    }
+
+    /// Whether there is other evidence that this node no longer takes writes.
+    pub fn is_deposed(&self) -> bool {
+        self.distrusted.get() || self.status() == Status::Draining
     }
 
     pub fn lane(&self, identity: &Identity) -> Rc<Lane> {

@@ -68,7 +68,7 @@ impl<'a> BlockingCall<'a> {
             Unit::Seconds => format!("{:.3}", rest.as_secs_f64()),
             Unit::Milliseconds => rest.as_millis().to_string(),
         };
-        Some(self.replacing(self.timeout_at, rest.as_bytes()))
+        Some(self.replacing(&[(self.timeout_at, rest)]))
     }
 
     /// The keys that XREAD follows from `$`, each with the position of that id. Issued again as
@@ -81,14 +81,15 @@ impl<'a> BlockingCall<'a> {
             .map(move |key| (key + count, self.words[key]))
     }
 
-    /// The same call with `id` in place of the `$` at `position`.
-    pub fn anchored(&self, position: usize, id: &[u8]) -> Option<Bytes> {
-        (*self.words.get(position)? == b"$").then(|| self.replacing(position, id))
-    }
-
-    fn replacing(&self, position: usize, word: &[u8]) -> Bytes {
+    /// The same call with other words at some positions.
+    pub fn replacing(&self, changes: &[(usize, impl AsRef<[u8]>)]) -> Bytes {
         let mut words: Vec<&[u8]> = self.words.clone();
-        words[position] = word;
+        for (position, change) in changes {
+            words
+                .get_mut(*position)
+                .into_iter()
+                .for_each(|word| *word = change.as_ref());
+        }
         codec::command(&words)
     }
 }

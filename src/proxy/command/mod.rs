@@ -25,6 +25,8 @@ pub(super) enum Kind {
     Script,
     /// A script whose body comes with it.
     Eval,
+    /// One of their read-only forms.
+    ReadScript,
     ScriptLoad,
     ScriptFlush,
 
@@ -84,6 +86,7 @@ impl Kind {
             Self::Read
                 | Self::Write
                 | Self::Publish
+                | Self::ReadScript
                 | Self::Script
                 | Self::Eval
                 | Self::ScriptLoad
@@ -125,9 +128,10 @@ impl Kind {
         self.writes() || matches!(self, Self::Publish | Self::Admin)
     }
 
-    /// Its error text is not the server's alone.
-    pub fn runs_foreign_code(self) -> bool {
-        matches!(self, Self::Script | Self::Eval)
+    /// May run for ever, and its error text is not the server's alone.
+    #[inline]
+    pub fn is_script(self) -> bool {
+        matches!(self, Self::Script | Self::Eval | Self::ReadScript)
     }
 
     pub fn is_subscription(self) -> bool {
@@ -147,7 +151,9 @@ impl Kind {
         match self {
             Self::Read => Class::Read,
             Self::Write => Class::Write,
-            Self::Script | Self::Eval | Self::ScriptLoad | Self::ScriptFlush => Class::Script,
+            Self::Script | Self::Eval | Self::ReadScript | Self::ScriptLoad | Self::ScriptFlush => {
+                Class::Script
+            }
             Self::Blocking | Self::OpaqueBlocking | Self::Wait | Self::WaitAof => Class::Blocking,
             Self::Multi | Self::Exec | Self::Discard | Self::Watch | Self::Unwatch => {
                 Class::Transaction

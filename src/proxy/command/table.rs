@@ -14,12 +14,12 @@ const OVERRIDES: &[(Kind, &str)] = &[
     (
         Kind::Read,
         "ping echo info time role lastsave lolwut command pubsub config|get script|exists \
-        function|list function|dump acl|whoami acl|cat slowlog|get slowlog|len client|help \
-        eval_ro evalsha_ro fcall_ro",
+        function|list function|dump acl|whoami acl|cat slowlog|get slowlog|len client|help",
     ),
     (Kind::Publish, "publish spublish"),
     (Kind::Script, "evalsha fcall"),
     (Kind::Eval, "eval"),
+    (Kind::ReadScript, "eval_ro evalsha_ro fcall_ro"),
     (Kind::ScriptLoad, "script|load"),
     (Kind::ScriptFlush, "script|flush"),
     (

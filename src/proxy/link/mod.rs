@@ -86,6 +86,11 @@ impl Link {
         !self.stuck.get() && self.failure().is_none()
     }
 
+    #[inline]
+    pub fn is_shared(&self) -> bool {
+        self.usage.get() == Use::Shared
+    }
+
     pub fn is_busy(&self) -> bool {
         !self.batches.borrow().is_empty()
     }
@@ -122,7 +127,7 @@ impl Link {
     /// On a shared link, claims the replies to the requests just appended.
     #[inline]
     pub fn expect(&self, client: &Weak<Client>, replies: usize) {
-        if self.usage.get() == Use::Shared {
+        if self.is_shared() {
             self.batches.borrow_mut().push_back(Batch {
                 client: client.clone(),
                 replies_left: replies,

@@ -75,6 +75,8 @@ struct Relay<'a> {
     stream: Stream,
     inbox: Inbox,
     scanner: ReplyScanner,
+    /// The inbox begins in the middle of a reply that streams through.
+    mid_reply: bool,
     half_closed: bool,
     silence_max: Duration,
     /// When to look whether anything has been heard since the last look.
@@ -93,6 +95,7 @@ impl<'a> Relay<'a> {
             stream,
             inbox: Inbox::default(),
             scanner: ReplyScanner::default(),
+            mid_reply: false,
             half_closed: false,
             silence_max,
             listen_until: None,
@@ -172,9 +175,13 @@ impl<'a> Relay<'a> {
         let input = &mut self.inbox.bytes;
         let mut session = client.map(Client::session);
         client.inspect(|client| client.wake());
-        for delivered in 0..wanted {
+        let mut delivered = 0;
+        while delivered < wanted {
+            // Tracking that someone redirected here by its id. It answers no request.
+            let is_stray = self.link.is_shared() && !self.mid_reply && input.starts_with(b">");
             let Some(length) = self.scanner.scan(input)? else {
-                if input.len() >= WHOLE_REPLY_BYTES_MAX
+                let is_large = input.len() >= WHOLE_REPLY_BYTES_MAX && !is_stray;
+                if is_large
                     && session
                         .as_mut()
                         .is_none_or(|session| session.starts_stream(input))
@@ -183,15 +190,20 @@ impl<'a> Relay<'a> {
                     session
                         .iter_mut()
                         .for_each(|session| session.receive_raw(&part));
+                    self.mid_reply = true;
                 }
-                return Ok(delivered);
+                break;
             };
             let reply = input.split_to(length).freeze();
-            if let Some(session) = &mut session {
-                session.receive(reply);
+            self.mid_reply = false;
+            if !is_stray {
+                delivered += 1;
+                if let Some(session) = &mut session {
+                    session.receive(reply);
+                }
             }
         }
-        Ok(wanted)
+        Ok(delivered)
     }
 
     fn write(&mut self, cx: &mut Context<'_>) -> Result<(), Broken> {
@@ -226,7 +238,7 @@ impl<'a> Relay<'a> {
         let pressure = client.session().pressure();
         if pressure != Pressure::Overflow {
             // Neighbours wait behind a shared link, so there a little progress earns no more time.
-            if pressure == Pressure::None || self.link.usage.get() != Use::Shared {
+            if pressure == Pressure::None || !self.link.is_shared() {
                 self.ultimatum = None;
             }
             return pressure != Pressure::Pause;

@@ -9,7 +9,7 @@ use super::coverage::Coverage;
 use super::dispatch::Step;
 use super::queue::{Form, Purpose, Request};
 use crate::metrics::proxy::Closure;
-use crate::proxy::backend::{Backend, Lane, Marker, Role, Status};
+use crate::proxy::backend::{Backend, Lane, Marker, Role, Status, Track};
 use crate::proxy::command::Kind;
 use crate::proxy::identity::Protocol;
 use crate::proxy::link::Link;
@@ -19,7 +19,7 @@ const FLUSH_CACHE: &[u8] = b">2\r\n$10\r\ninvalidate\r\n_\r\n";
 pub(super) enum Attachment {
     None,
     /// Only while requests are in flight on it, or wait for it to connect.
-    Shared(Rc<Link>),
+    Shared(Rc<Link>, Track),
     Own {
         link: Rc<Link>,
         /// The client's state is on it.
@@ -34,7 +34,7 @@ impl Attachment {
     pub fn link(&self) -> Option<&Rc<Link>> {
         match self {
             Self::None => None,
-            Self::Shared(link) | Self::Own { link, .. } => Some(link),
+            Self::Shared(link, _) | Self::Own { link, .. } => Some(link),
         }
     }
 
@@ -67,6 +67,7 @@ impl Session {
         }
         self.lose_link();
         self.errand = None;
+        self.state.may_transact = false;
         self.lane = None;
         if self.backend.is_some() {
             self.coverage.note_new_master();
@@ -110,6 +111,8 @@ impl Session {
         let link = link.is_ready().then(|| Rc::clone(link))?;
         if !std::mem::replace(restored, true) {
             self.restore(&link);
+        } else if std::mem::take(&mut self.progress.reopened) {
+            self.replay_transaction(&link);
         }
         Some(link)
     }
@@ -180,6 +183,23 @@ impl Session {
         }
     }
 
+    /// If one of the commands is refused, Redis itself aborts the transaction.
+    fn replay_transaction(&mut self, link: &Link) {
+        let log = self
+            .state
+            .transaction
+            .body
+            .as_ref()
+            .map(|body| body.log.clone());
+        for (kind, bytes) in log.unwrap_or_default() {
+            self.send_hidden(
+                link,
+                Request::new(bytes, kind, Form::Hidden(Purpose::BestEffort)),
+            );
+            self.progress.paused = true;
+        }
+    }
+
     pub(super) fn send_hidden(&mut self, link: &Link, request: Request) {
         let end = link.append(&request.bytes);
         link.expect(&self.client, 1);
@@ -189,7 +209,7 @@ impl Session {
 
     /// A client that reads slowly takes the shared connection with it, if it is alone there.
     pub(super) fn adopt_link(&mut self) {
-        if let (Attachment::Shared(link), Some(lane)) = (&self.attachment, &self.lane)
+        if let (Attachment::Shared(link, _), Some(lane)) = (&self.attachment, &self.lane)
             && self.queue.in_flight() > 0
             && link.serves_only(&self.client)
         {
@@ -241,6 +261,7 @@ impl Session {
         if !restored {
             return;
         }
+        self.progress.reopened = false;
         self.state.transaction.lose_connection();
         self.break_stream();
         if self.is_raw() {

@@ -10,7 +10,7 @@ use super::attachment::Attachment;
 use super::handshake::fits_judge;
 use super::queue::{Form, Purpose, Request};
 use crate::metrics::proxy::Closure;
-use crate::proxy::backend::{Backend, Marker};
+use crate::proxy::backend::{Backend, Marker, Track};
 use crate::proxy::command::{BlockingCall, Kind};
 use crate::proxy::limits::{QUEUED_BYTES_MAX, SHARED_PIPELINE_MAX, SHARED_REQUEST_BYTES_MAX};
 use crate::proxy::link::Link;
@@ -51,6 +51,8 @@ pub(super) struct Progress {
     /// Nothing more is sent until all that is in flight has been answered.
     pub paused: bool,
     pub in_transaction: bool,
+    /// A new connection has accepted the open transaction's MULTI, and lacks its commands.
+    pub reopened: bool,
     pub upload: Upload,
     /// Requests and replies are relayed without being paired.
     pub raw: bool,
@@ -212,19 +214,26 @@ impl Session {
     #[inline]
     fn send_shared(&mut self, backend: &Rc<Backend>) -> Step {
         if self.queue.in_flight() == 0 {
-            self.attachment = Attachment::Shared(self.lane(backend).shared_link(backend));
+            let has_script = self
+                .queue
+                .unsent_mut()
+                .any(|request| request.kind.is_script());
+            let track = if has_script {
+                Track::Scripts
+            } else {
+                Track::Plain
+            };
+            self.attachment =
+                Attachment::Shared(self.lane(backend).shared_link(track, backend), track);
         }
-        let Some(link) = self
-            .attachment
-            .link()
-            .filter(|link| link.is_ready())
-            .cloned()
-        else {
-            return Step::Wait;
+        let (link, track) = match &self.attachment {
+            Attachment::Shared(link, track) if link.is_ready() => (Rc::clone(link), *track),
+            _ => return Step::Wait,
         };
         let mut count = 0;
         while let Some(request) = self.queue.next_unsent()
             && self.may_share(request)
+            && (track == Track::Scripts || !request.kind.is_script())
             && self.queue.sent_weight() < QUEUED_BYTES_MAX
         {
             self.queue.mark_sent(link.append(&request.bytes));
@@ -302,6 +311,10 @@ impl Session {
         let Some(request) = self.queue.take_next_unsent() else {
             return;
         };
+        // Unpaired replies cannot be withheld.
+        if self.is_raw() && request.kind != Kind::Raw && self.is_replicated() {
+            return self.close(Closure::StateLost);
+        }
         link.append(&request.bytes);
         if request.form == Form::Piece && !self.is_raw() {
             self.progress.upload = Upload::Sending;

@@ -181,7 +181,9 @@ impl Session {
         let open = self.state.transaction.is_open();
         match (request.form, request.kind) {
             (Form::Piece | Form::LastPiece, _) => {
-                self.progress.upload = Upload::Failed(Some(error.clone()))
+                // Redis would take whatever comes next on it for the rest of this request.
+                self.lose_link();
+                self.progress.upload = Upload::Failed(Some(error.clone()));
             }
             (Form::Malformed(_), _) => {
                 self.output.push(error);

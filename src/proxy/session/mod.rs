@@ -118,6 +118,10 @@ impl Session {
         if congested && !self.is_congested() || stalled && self.has_room() {
             cx.waker().wake_by_ref();
         }
+        // A link that paused for this client's sake must now read on: see `pressure`.
+        if stalled && self.pressure() == Pressure::Tolerated {
+            self.wake_link();
+        }
         self.publish_tally();
 
         if self.closing {
@@ -147,7 +151,7 @@ impl Session {
     }
 
     pub fn pressure(&self) -> Pressure {
-        let unread = self.output.unread();
+        let unread = self.output.len();
         // A subscriber is closed at its limit instead. Left with Redis, its backlog would cost
         // it the backend connection, and the loss would go unseen.
         if unread < OUTPUT_BYTES_PAUSE || self.state.is_listening() {
@@ -170,12 +174,16 @@ impl Session {
     }
 
     fn write(&mut self, stream: &mut Stream, cx: &mut Context<'_>) {
+        let before = self.output.len();
         self.release_confirmed();
-        let before = self.output.unread();
         self.output.poll_write(stream, cx);
-        if before >= OUTPUT_BYTES_PAUSE && self.output.unread() < before {
-            self.attachment.link().inspect(|link| link.wake());
+        if before >= OUTPUT_BYTES_PAUSE && self.output.len() < before {
+            self.wake_link();
         }
+    }
+
+    fn wake_link(&self) {
+        self.attachment.link().inspect(|link| link.wake());
     }
 
     fn close(&mut self, reason: Closure) {

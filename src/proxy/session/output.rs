@@ -44,12 +44,6 @@ impl Output {
         self.ready.len() + self.withheld_weight
     }
 
-    /// What only the client's slowness keeps here.
-    #[inline]
-    pub fn unread(&self) -> usize {
-        self.ready.len()
-    }
-
     pub fn is_flushed(&self) -> bool {
         self.ready.is_flushed() && self.withheld.is_empty()
     }

@@ -189,14 +189,6 @@ impl Queue {
         Some(request)
     }
 
-    /// Changes what the newest request in flight will be, should it be sent again.
-    pub fn rewrite_newest_sent(&mut self, bytes: Bytes) {
-        if let Some(request) = self.requests.range_mut(..self.sent).next_back() {
-            self.sent_weight = self.sent_weight - request.bytes.len() + bytes.len();
-            request.bytes = bytes;
-        }
-    }
-
     /// Makes room by dropping the records of ordinary requests, which then cannot be resent.
     pub fn forget_sent(&mut self) {
         let is_ordinary =

@@ -10,7 +10,7 @@ use super::queue::{Form, Request, Verdict};
 use super::refusal::Evidence;
 use crate::metrics::proxy::Closure;
 use crate::proxy::backend::{Failure, Status};
-use crate::proxy::command::Kind;
+use crate::proxy::command::{BlockingCall, Kind};
 use crate::proxy::limits::ATTEMPTS_MAX;
 use crate::proxy::link::Link;
 use crate::resp::{Arguments, codec};
@@ -101,9 +101,21 @@ impl Session {
         }
     }
 
+    fn anchor_stream_read(&mut self, requests: &mut [Request]) {
+        let anchors = std::mem::take(&mut self.answering.anchors);
+        if let Some(read) = requests
+            .iter_mut()
+            .find(|request| request.kind == Kind::Blocking)
+            && let Some(call) = BlockingCall::parse(&read.bytes)
+        {
+            read.bytes = call.replacing(&anchors);
+        }
+    }
+
     /// Puts recalled requests back at the front of the queue, and lets go of their connection.
     pub(super) fn resume(&mut self, mut requests: Vec<Request>) {
         requests.retain(|request| !request.is_hidden());
+        self.anchor_stream_read(&mut requests);
         for request in &mut requests {
             request.held_since = None;
             // A pop may wait through any number of failovers.
@@ -157,7 +169,7 @@ fn settle(requests: &mut [Request], open: Option<bool>) {
         .zip(places)
         .filter(|(request, _)| !request.is_hidden())
     {
-        let touches_data = request.kind == Kind::Read
+        let touches_data = matches!(request.kind, Kind::Read | Kind::ReadScript)
             || request.kind.has_effect() && request.kind != Kind::Blocking;
         request.form = Form::Settled(match place {
             Place::Opens => Verdict::Ok,

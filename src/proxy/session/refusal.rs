@@ -50,7 +50,7 @@ fn is_refusal(kind: Kind, reply: &[u8], role: Role) -> bool {
         }
         Kind::Wait | Kind::WaitAof if contains(b"cannot be used with replica") => is_master,
         // Redis 6.2 wraps the error that a script's command met.
-        _ if kind.runs_foreign_code() && is_master && contains(DEMOTED) => true,
+        _ if kind.is_script() && is_master && contains(DEMOTED) => true,
         _ => prefixes().any(|prefix| reply.starts_with(prefix)),
     }
 }
@@ -59,10 +59,8 @@ fn evidence(request: &Request, reply: &[u8], role: Role) -> Evidence {
     let refused = view::is_error(reply) && is_refusal(request.kind, reply, role);
     match request.kind {
         _ if request.form == Form::LastPiece => Evidence::Effect,
-        kind if kind.runs_foreign_code() && reply.starts_with(b"-NOSCRIPT") => {
-            Evidence::NoEffectOnReplica
-        }
-        kind if kind.runs_foreign_code() && (refused || reply == b"+QUEUED\r\n") => {
+        kind if kind.is_script() && reply.starts_with(b"-NOSCRIPT") => Evidence::NoEffectOnReplica,
+        kind if kind.is_script() && (refused || reply == b"+QUEUED\r\n") => {
             Evidence::NoEffectOnReplica
         }
         _ if refused || reply == b"+QUEUED\r\n" => Evidence::NoEffect,
@@ -134,7 +132,17 @@ impl Session {
             .sent()
             .zip(replies)
             .map(|(request, reply)| evidence(request, reply, role));
-        each.max().unwrap_or(Evidence::NoEffect)
+        match each.max().unwrap_or(Evidence::NoEffect) {
+            Evidence::NoEffectOnReplica
+                if self
+                    .backend
+                    .as_ref()
+                    .is_some_and(|backend| backend.is_deposed()) =>
+            {
+                Evidence::NoEffect
+            }
+            evidence => evidence,
+        }
     }
 
     /// Decides, once every request in flight has its reply.
@@ -153,7 +161,10 @@ impl Session {
                 .replies
                 .last()
                 .is_some_and(|hello| says_replica(hello)),
-            (Evidence::NoEffectOnReplica, Some(link)) if link.is_ready() => {
+            // With our replies in, a shared link may have become another client's own.
+            (Evidence::NoEffectOnReplica, Some(link))
+                if link.is_ready() && (link.is_shared() || self.attachment.is_own()) =>
+            {
                 // HELLO needs no permission, and is answered while loading.
                 let probe = Request::new(
                     codec::command(&["HELLO"]),

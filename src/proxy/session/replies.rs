@@ -8,7 +8,7 @@ use super::queue::{Form, Purpose, Request, Verdict};
 use super::state::ReplyMode;
 use super::subscriptions::heading;
 use crate::metrics::proxy::{Closure, Limit};
-use crate::proxy::command::{BlockingCall, Kind};
+use crate::proxy::command::Kind;
 use crate::proxy::identity::Protocol;
 use crate::proxy::limits::OUTPUT_BYTES_MAX;
 use crate::resp::{Arguments, ProtocolError, codec, view};
@@ -26,6 +26,8 @@ pub(super) struct Answering {
     /// For a subscription command, the names confirmed so far, and how many it has.
     pub confirmed: usize,
     names: usize,
+    /// For XREAD, what each `$` stood for when it began, by position.
+    pub anchors: Vec<(usize, Bytes)>,
 }
 
 impl Session {
@@ -35,7 +37,9 @@ impl Session {
         if self.closing {
             return;
         }
-        if std::mem::take(&mut self.answering.mid_reply) {
+        if self.output.len() > OUTPUT_BYTES_MAX && self.state.is_listening() {
+            self.evict();
+        } else if std::mem::take(&mut self.answering.mid_reply) {
             self.output.push(&frame);
             if let Some(request) = self.queue.take_oldest_sent() {
                 if self.commits(&request) {
@@ -110,8 +114,6 @@ impl Session {
         if view::is_error(frame) {
             // Redis could not read a request that was still streaming, and hangs up next.
             self.close(Closure::Protocol);
-        } else if self.output.len() > OUTPUT_BYTES_MAX {
-            self.evict();
         }
     }
 
@@ -129,7 +131,7 @@ impl Session {
             return;
         };
         if let Form::Hidden(purpose) = request.form {
-            return self.conclude_hidden(purpose, reply);
+            return self.conclude_hidden(purpose, request.kind, reply);
         }
         let commits = self.commits(&request);
         if commits {
@@ -154,7 +156,7 @@ impl Session {
     fn note_error(&mut self, kind: Kind, error: &[u8]) {
         // A failed HELLO may have changed the connection's user all the same.
         self.state.pinned |= kind == Kind::Hello;
-        if error.starts_with(b"-ERR Protocol error:") && !kind.runs_foreign_code() {
+        if error.starts_with(b"-ERR Protocol error:") && !kind.is_script() {
             self.close(Closure::Protocol);
         }
     }
@@ -219,8 +221,13 @@ impl Session {
             .observe(request, reply, &self.upstream.scope.common);
         self.count(request, view::is_error(reply));
         match request.kind {
-            Kind::Wait | Kind::WaitAof => self.coverage.note_wait(),
-            Kind::Blocking => self.waiting.end_block(),
+            Kind::Wait | Kind::WaitAof if matches!(reply[0], b':' | b'*') => {
+                self.coverage.note_wait()
+            }
+            Kind::Blocking => {
+                self.waiting.end_block();
+                self.answering.anchors = Vec::new();
+            }
             Kind::Auth | Kind::Hello | Kind::Select | Kind::Reset | Kind::Exec => {
                 self.lane.take_if(|lane| !lane.is_for(&self.state.identity));
                 if self.state.is_admitted() {
@@ -231,9 +238,10 @@ impl Session {
         }
     }
 
-    fn conclude_hidden(&mut self, purpose: Purpose, reply: &[u8]) {
+    fn conclude_hidden(&mut self, purpose: Purpose, kind: Kind, reply: &[u8]) {
         match purpose {
             Purpose::Restore if view::is_error(reply) => self.close(Closure::StateLost),
+            Purpose::Restore => self.progress.reopened = kind == Kind::Multi,
             Purpose::Mark(_) if view::is_error(reply) => self.progress.marker_refused = true,
             Purpose::Mark(marker) => self.attachment.note_marker(marker),
             Purpose::Anchor(position) if !view::is_error(reply) => {
@@ -241,17 +249,8 @@ impl Session {
                     .flat_map(view::elements)
                     .next()
                     .and_then(view::text);
-                let read = self
-                    .queue
-                    .sent()
-                    .next_back()
-                    .filter(|request| request.kind == Kind::Blocking);
-                let call = read.and_then(|request| BlockingCall::parse(&request.bytes));
-                if let Some(anchored) =
-                    call.and_then(|call| call.anchored(position as usize, newest.unwrap_or(b"0-0")))
-                {
-                    self.queue.rewrite_newest_sent(anchored);
-                }
+                let id = Bytes::copy_from_slice(newest.unwrap_or(b"0-0"));
+                self.answering.anchors.push((position as usize, id));
             }
             _ => {}
         }

@@ -39,7 +39,7 @@ pub(super) struct ConnectionState {
     settings: Vec<Bytes>,
     /// The connection itself matters to the client, or has state that the proxy cannot name.
     pub pinned: bool,
-    /// Redis has accepted a MULTI from this client, so commands may be pipelined behind the next.
+    /// This node has accepted a MULTI from this user, so commands may be pipelined behind the next.
     pub may_transact: bool,
 }
 
@@ -77,29 +77,27 @@ impl ConnectionState {
         !is_target && !self.tracking.iter().any(redirects)
     }
 
-    /// What to send on a connection that has only this client's identity and labels.
+    /// What to send on a connection that has only this client's identity and labels. An open
+    /// transaction's commands follow once its MULTI is accepted.
     pub fn restoration(&self) -> Vec<Request> {
-        let hidden =
-            |purpose| move |(kind, bytes)| Request::new(bytes, kind, Form::Hidden(purpose));
         let settings = self
             .settings
             .iter()
             .chain(&self.tracking)
             .chain(&self.caching);
-        let body = self.transaction.body.as_ref();
-        let essential = settings
+        let multi = self
+            .transaction
+            .is_open()
+            .then(|| (Kind::Multi, codec::command(&["MULTI"])));
+        settings
             .map(|command| (Kind::Setting, command.clone()))
             .chain(
                 self.monitoring
                     .then(|| (Kind::Monitor, codec::command(&["MONITOR"]))),
             )
             .chain(self.subscriptions.commands())
-            .chain(body.map(|_| (Kind::Multi, codec::command(&["MULTI"]))));
-        // If one of these is refused, Redis itself aborts the transaction.
-        let queued = body.into_iter().flat_map(|body| body.log.iter().cloned());
-        essential
-            .map(hidden(Purpose::Restore))
-            .chain(queued.map(hidden(Purpose::BestEffort)))
+            .chain(multi)
+            .map(|(kind, bytes)| Request::new(bytes, kind, Form::Hidden(Purpose::Restore)))
             .collect()
     }
 
@@ -166,6 +164,7 @@ impl ConnectionState {
     fn apply(&mut self, kind: Kind, request: &[u8], common: &Common) {
         let word = |position| Arguments::new(request).nth(position).unwrap_or_default();
         let copy = Bytes::copy_from_slice;
+        self.may_transact &= !matches!(kind, Kind::Auth | Kind::Hello);
         match kind {
             Kind::Auth if Arguments::new(request).count() == 2 => {
                 self.identity.credentials = Credentials::password(b"default", word(1));

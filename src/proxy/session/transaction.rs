@@ -34,6 +34,7 @@ pub(super) struct Body {
     log_bytes: usize,
     /// The commands that change the connection, each with its position in EXEC's reply.
     pub stateful: Vec<(usize, Kind, Bytes)>,
+    stateful_bytes: usize,
     queued: usize,
     pub writes: bool,
     pub has_effect: bool,
@@ -46,16 +47,35 @@ impl Body {
     pub fn push(&mut self, kind: Kind, bytes: Option<&[u8]>) -> bool {
         self.writes |= kind.writes();
         self.has_effect |= kind.has_effect();
-        let is_stateful = !matches!(
-            kind,
-            Kind::Read | Kind::Write | Kind::Publish | Kind::Script | Kind::Blocking
-        );
-        if let Some(bytes) = bytes.filter(|_| is_stateful) {
-            self.stateful
-                .push((self.queued, kind, Bytes::copy_from_slice(bytes)));
+        if let Some(bytes) = bytes {
+            self.note_stateful(kind, bytes);
+        }
+        // Elsewhere it would vouch for writes that the node may lack.
+        if matches!(kind, Kind::Wait | Kind::WaitAof) {
+            self.degrade(Health::Immovable);
         }
         self.queued += 1;
         self.keep(kind, bytes)
+    }
+
+    fn note_stateful(&mut self, kind: Kind, bytes: &[u8]) {
+        let has_room = self.stateful_bytes + bytes.len() <= TRANSACTION_BYTES_MAX;
+        match kind {
+            Kind::Read
+            | Kind::Write
+            | Kind::Publish
+            | Kind::Script
+            | Kind::ReadScript
+            | Kind::Blocking => {}
+            _ if has_room => {
+                self.stateful_bytes += bytes.len() + size_of::<(usize, Kind, Bytes)>();
+                self.stateful
+                    .push((self.queued, kind, Bytes::copy_from_slice(bytes)));
+            }
+            // A script that goes unrecorded costs a NOSCRIPT at worst.
+            Kind::Eval | Kind::ScriptLoad => {}
+            _ => self.doom(),
+        }
     }
 
     /// Records a command that Redis answered with an error instead.

@@ -49,15 +49,9 @@ fn a_pop_is_issued_again_with_only_the_rest_of_its_timeout() {
     wait_for_blocked(node, 1);
     assert!(client.is_silent_for(Duration::from_secs(1)));
     monitor.call("MONITOR");
-    let connections = node.call("CLIENT LIST");
-    let blocked = connections
-        .text()
-        .lines()
-        .find(|line| line.contains("cmd=bzpopmin"))
-        .unwrap();
     node.call(&format!(
         "CLIENT KILL ID {}",
-        blocked.split(['=', ' ']).nth(1).unwrap()
+        connection_id(node, "bzpopmin")
     ));
 
     let again = std::iter::repeat_with(|| monitor.read())

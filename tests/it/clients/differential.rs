@@ -75,22 +75,12 @@ const EXCURSIONS: &[&[&str]] = &[
         "SET K V", "WATCH K", "WAIT 0 0", "MULTI", "GET K", "WAIT 0 0", "EXEC",
     ],
     &["GET K", "AUTH reader secret", "SET K V", "GET K"],
+    &["AUTH reader wrong", "ACL WHOAMI"],
     &["CLIENT REPLY OFF", "INCR K", "CLIENT REPLY ON"],
     &["CLIENT REPLY SKIP", "SET K V", "GET K"],
 ];
 
-fn fill_in(templates: &[&str], rng: &mut Rng) -> Vec<u8> {
-    // Valkey 9 itself stalls on an inline command that is pipelined behind a blocked one.
-    let blocks = templates
-        .iter()
-        .any(|template| template.starts_with(['B', 'X']));
-    templates
-        .iter()
-        .flat_map(|template| command(template, !blocks, rng))
-        .collect()
-}
-
-fn command(template: &str, may_inline: bool, rng: &mut Rng) -> Vec<u8> {
+fn command(template: &str, rng: &mut Rng) -> Vec<u8> {
     let word = |word: &str| match word {
         "K" => format!("k{}", rng.u8(0..5)).into_bytes(),
         "V" => {
@@ -105,72 +95,62 @@ fn command(template: &str, may_inline: bool, rng: &mut Rng) -> Vec<u8> {
         other => other.into(),
     };
     let words: Vec<_> = template.split(' ').map(word).collect();
-    if may_inline && !template.contains(['V', '\'']) && rng.u8(0..8) == 0 {
+    if !template.contains(['V', '\'']) && rng.u8(0..8) == 0 {
         return [words.join(&b' '), b"\r\n".into()].concat();
     }
     encode(&words)
 }
 
-/// Bytes to send, and the number of replies. `None` is all up to that of a closing ECHO.
-type Pipeline = (Vec<u8>, Option<usize>);
+/// Sends one pipeline to both sides, and compares the replies.
+fn take_turn([direct, proxied]: &mut [Client; 2], rng: &mut Rng) {
+    let is_excursion = rng.u8(0..6) == 0;
+    let templates: Vec<&str> = if is_excursion {
+        let excursion = EXCURSIONS[rng.usize(0..EXCURSIONS.len())];
+        [&["DISCARD", "AUTH default any"], excursion, &["ECHO end"]].concat()
+    } else {
+        (0..rng.usize(1..12))
+            .map(|_| COMMANDS[rng.usize(0..COMMANDS.len())])
+            .collect()
+    };
+    let commands: Vec<_> = templates
+        .iter()
+        .map(|template| command(template, rng))
+        .collect();
+    let pipeline = commands.concat();
+    send_in_pieces(proxied, &pipeline, rng);
 
-fn turn(rng: &mut Rng) -> Vec<Pipeline> {
-    match rng.u8(0..24) {
-        // Alone, because newer servers do not answer it behind another command.
-        0 => ["DISCARD", "AUTH reader wrong"]
-            .map(|command| (fill_in(&[command], rng), Some(1)))
-            .into(),
-        1..5 => {
-            let excursion = EXCURSIONS[rng.usize(0..EXCURSIONS.len())];
-            let commands = [&["DISCARD", "AUTH default any"], excursion, &["ECHO end"]].concat();
-            vec![(fill_in(&commands, rng), None)]
-        }
-        _ => {
-            let count = rng.usize(1..12);
-            let commands: Vec<_> = (0..count)
-                .map(|_| COMMANDS[rng.usize(0..COMMANDS.len())])
-                .collect();
-            vec![(fill_in(&commands, rng), Some(count))]
+    // The reference gets one command at a time where it can, since servers have pipelining faults
+    // of their own: a failed AUTH goes unanswered, and Valkey 9 can stall behind a blocked pop.
+    let mut expected = Vec::new();
+    for (command, template) in commands.iter().zip(&templates) {
+        direct.send_raw(command);
+        if !is_excursion || template.ends_with("wrong") || expected.len() < 2 {
+            expected.push(direct.read_raw());
         }
     }
-}
-
-fn assert_same(pair: &mut [Client; 2], (bytes, replies): Pipeline, rng: &mut Rng) {
-    let [expected, found] = pair
-        .each_mut()
-        .map(|client| converse(client, &bytes, replies, rng));
-    assert_eq!(found.len(), expected.len(), "in {}", abridge(&bytes));
-    for (found, expected) in found.iter().zip(&expected) {
+    while is_excursion && !expected[expected.len() - 1].ends_with(b"\r\nend\r\n") {
+        expected.push(direct.read_raw());
+    }
+    for expected in expected {
+        let found = proxied.read_raw();
         assert!(
             found == expected,
             "got {}, not {}, in {}",
-            abridge(found),
-            abridge(expected),
-            abridge(&bytes)
+            abridge(&found),
+            abridge(&expected),
+            abridge(&pipeline)
         );
     }
 }
 
-fn converse(
-    client: &mut Client,
-    bytes: &[u8],
-    replies: Option<usize>,
-    rng: &mut Rng,
-) -> Vec<Vec<u8>> {
+fn send_in_pieces(client: &mut Client, bytes: &[u8], rng: &mut Rng) {
     let mut cuts: Vec<_> = (0..rng.usize(0..5))
         .map(|_| rng.usize(0..bytes.len()))
-        .chain([0, bytes.len()])
         .collect();
+    cuts.extend([0, bytes.len()]);
     cuts.sort_unstable();
     cuts.windows(2)
         .for_each(|piece| client.send_raw(&bytes[piece[0]..piece[1]]));
-    let frames = std::iter::repeat_with(|| client.read_raw());
-    match replies {
-        Some(count) => frames.take(count).collect(),
-        None => frames
-            .take_while(|frame| frame != b"$3\r\nend\r\n")
-            .collect(),
-    }
 }
 
 fn abridge(bytes: &[u8]) -> String {
@@ -198,10 +178,7 @@ fn compare(mode: &'static str) {
             .flatten()
             .for_each(|client| drop(client.call("HELLO 3")));
         for _ in 0..TURNS {
-            let pair = &mut pairs[rng.usize(0..CLIENTS)];
-            turn(&mut rng)
-                .into_iter()
-                .for_each(|pipeline| assert_same(pair, pipeline, &mut rng));
+            take_turn(&mut pairs[rng.usize(0..CLIENTS)], &mut rng);
         }
     }
 }

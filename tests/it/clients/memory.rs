@@ -171,3 +171,19 @@ fn an_idle_client_costs_at_most_four_kibibytes() {
     let each = (proxy.resident_bytes() - before) / 2000;
     assert!(each <= 4096, "{each} bytes each");
 }
+
+#[test]
+fn transactions_that_are_written_before_any_reply_is_read_complete() {
+    let cluster = patient_node();
+    let mut client = cluster.client();
+    let transaction = [
+        encode(&["MULTI"]),
+        encode(&["ECHO", &"v".repeat(1000)]),
+        encode(&["EXEC"]),
+    ];
+    client.send_raw(&transaction.concat().repeat(25_000));
+    for _ in 0..25_000 {
+        assert_eq!([client.read(), client.read()], ["OK", "QUEUED"]);
+        assert_eq!(client.read().items().len(), 1);
+    }
+}

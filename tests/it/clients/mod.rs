@@ -93,6 +93,16 @@ fn calls(node: &Redis, command: &str) -> u64 {
     })
 }
 
+/// The id of the connection that last ran `command`.
+fn connection_id(node: &Redis, command: &str) -> String {
+    let (connections, field) = (node.call("CLIENT LIST"), format!("cmd={command} "));
+    let line = connections
+        .text()
+        .lines()
+        .find(|line| line.contains(&field));
+    line.unwrap().split(['=', ' ']).nth(1).unwrap().into()
+}
+
 fn wait_for_blocked(node: &Redis, count: u64) {
     eventually("the clients are blocked", || {
         node.info("blocked_clients") == Some(count.to_string())

@@ -27,6 +27,7 @@ fn a_read_whose_reply_is_lost_is_sent_again() {
 fn commands_that_are_not_flagged_as_writes_are_in_doubt_too() {
     let setup = Relayed::start(|config| config);
     let mut client = setup.client();
+    client.call("EVAL 'return 0' 0");
     for command in ["EVAL \"return redis.call('INCR', 'n')\" 0", "PUBLISH c m"] {
         setup.lose_replies(&mut client, &[command, "STRLEN n"], "strlen");
         assert_error(&client.read(), "INDOUBT");

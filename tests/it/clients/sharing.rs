@@ -72,16 +72,10 @@ fn a_runaway_script_can_be_killed_from_any_database() {
         client.pipeline(&["SELECT 5", "PING"]);
     }
     runner.send("EVAL 'while true do end' 0");
-    eventually("the script is running", || {
-        cluster.nodes[0].call("PING").is_error("BUSY")
+    eventually("a bystander is told so", || {
+        bystander.call("PING").is_error("BUSY")
     });
-    eventually("a newcomer is told so", || {
-        let mut newcomer = cluster.client();
-        newcomer.set_timeout(QUIET);
-        newcomer
-            .try_call("GET k")
-            .is_ok_and(|reply| reply.is_error("BUSY"))
-    });
+    assert_error(&cluster.client().call("GET k"), "BUSY");
     assert_eq!(killer.call("SCRIPT KILL"), "OK");
     assert_error(&runner.read(), "ERR");
     assert_eq!(bystander.call("PING"), "PONG");
@@ -154,4 +148,26 @@ fn requests_are_counted_by_class() {
     eventually("a request was timed", || {
         proxy.metric("standfast_request_duration_seconds_count") >= 1.0
     });
+}
+
+#[test]
+fn a_push_redirected_to_a_shared_connection_displaces_no_reply() {
+    let cluster = lone_node();
+    let (mut first, mut second, mut tracker) = (
+        cluster.client(),
+        cluster.client(),
+        cluster.nodes[0].client(),
+    );
+    first.pipeline(&["HELLO 3", "STRLEN k"]);
+    second.call("HELLO 3");
+    let shared = connection_id(&cluster.nodes[0], "strlen");
+    assert_eq!(
+        tracker.call(&format!("CLIENT TRACKING ON REDIRECT {shared} BCAST")),
+        "OK"
+    );
+    for n in 1..50 {
+        first.send("INCR a");
+        second.send("DECR b");
+        assert_eq!([first.read(), second.read()], [n, -n]);
+    }
 }

@@ -67,3 +67,16 @@ fn watch_sees_a_write_on_the_shared_connection() {
         Reply::Null
     );
 }
+
+#[test]
+fn queued_commands_do_not_run_where_multi_is_refused() {
+    let builder = Cluster::of(2, 1).redis_on(0, "user app on >secret ~* +@all");
+    let mut cluster = builder
+        .redis_on(1, "user app on >secret ~* +@all -multi")
+        .start();
+    let mut client = cluster.client();
+    client.pipeline(&["AUTH app secret", "MULTI", "INCR n"]);
+    cluster.fail_over();
+    assert!(client.is_closed());
+    assert_eq!(cluster.nodes[1].call("EXISTS n"), 0);
+}
