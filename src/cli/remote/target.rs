@@ -1,7 +1,7 @@
 //! Which Sentinel port a command talks to, and the questions that several commands ask there.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -54,23 +54,20 @@ impl Target {
             connector: connector.map_err(|error| Failure::Usage(error.to_string()))?,
             credentials: config.credentials.clone().or(from_environment.ok()),
         };
-        // A certificate names the address that peers use.
-        let certified = config.announce.filter(|_| config.tls.is_some());
-        let address = self.sentinel.clone().or(certified);
-        access
-            .open(dialable(address.unwrap_or(config.listen.into())))
-            .await
+        access.open(self.address(config)).await
     }
-}
 
-/// A listener on a wildcard is reached on loopback.
-fn dialable(address: Address) -> Address {
-    let loopback = match address.ip().filter(IpAddr::is_unspecified) {
-        Some(IpAddr::V4(_)) => Ipv4Addr::LOCALHOST.to_string(),
-        Some(IpAddr::V6(_)) => Ipv6Addr::LOCALHOST.to_string(),
-        None => return address,
-    };
-    Address::new(loopback, address.port())
+    fn address(&self, mut config: SentinelConfig) -> Address {
+        let Some(given) = &self.sentinel else {
+            return config.own_address();
+        };
+        // The variable is shared with `run`, so it may hold a wildcard.
+        let Some(wildcard) = given.ip().filter(IpAddr::is_unspecified) else {
+            return given.clone();
+        };
+        config.listen = (wildcard, given.port()).into();
+        config.own_address()
+    }
 }
 
 /// All voters share these.

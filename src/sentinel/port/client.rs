@@ -1,6 +1,7 @@
 //! The `CLIENT` command.
 
 use std::net::SocketAddr;
+use std::slice;
 
 use super::clients::Profile;
 use super::handshake;
@@ -15,7 +16,7 @@ pub(super) fn run(session: &mut Session, subcommand: &str, arguments: &[&str]) -
         ("getname", _) => Ok(Reply::bulk(&profile.name)),
         ("help", _) => Ok(help()),
         ("id", _) => Ok(Reply::count(profile.id)),
-        ("info", _) => Ok(describe(session, &[session.seat.profile.clone()])),
+        ("info", _) => Ok(describe(session, slice::from_ref(&session.seat.profile))),
         ("kill", [address]) => kill_address(session, address),
         ("kill", _) => kill(session, arguments).map(Reply::count),
         ("list", _) => list(session, arguments),
