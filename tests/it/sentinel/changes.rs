@@ -78,7 +78,7 @@ fn reset_forgets_the_dead_and_finds_the_living_again() {
 
 #[test]
 fn ckquorum_says_what_is_missing() {
-    let mut cluster = Cluster::of(1, 3).start();
+    let mut cluster = Cluster::of(1, 3).set("master.down_after", "500ms").start();
     cluster.proxies[1..]
         .iter_mut()
         .for_each(|voter| voter.kill());

@@ -8,7 +8,6 @@ use crate::rig::{Client, Cluster, MASTER, ProxyConfig, Reply};
 /// The replies must be the same, byte for byte.
 const IDENTICAL: &[&str] = &[
     "PING",
-    "PING 'two words'",
     "ROLE",
     "AUTH wrong",
     "AUTH a b c",

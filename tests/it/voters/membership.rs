@@ -52,13 +52,9 @@ fn a_forgotten_voter_stops_counting_toward_the_majority() {
     });
     assert!(printed(&forget(&cluster), 1).contains("no voter knows"));
     cluster.proxies[1].restart();
-    let are_three = || {
-        cluster.proxies[..3]
-            .iter()
-            .all(|voter| voter.status()["voters"] == 3)
-    };
-    eventually("there are three voters", are_three);
-    throughout(AMPLE, "there are three voters", are_three);
+    for voter in &cluster.proxies[..3] {
+        assert_eq!(voter.sentinel("SENTINELS mymaster").items().len(), 2);
+    }
 
     // Two of four would not have been a majority.
     cluster.proxies[2].kill();

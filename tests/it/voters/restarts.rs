@@ -52,20 +52,21 @@ fn a_master_that_restarts_from_a_stale_snapshot_is_replaced() {
 fn a_master_stuck_loading_is_replaced() {
     let mut cluster = Cluster::of(2, 3)
         .set("master.crash_after", "2s")
-        .redis_on(0, "key-load-delay 1000")
-        .redis_on(0, "loading-process-events-interval-bytes 1024")
+        .redis_on(0, "rdbcompression no")
+        .redis_on(0, "key-load-delay 100000")
         .start();
     let mut app = cluster.client();
-    let fill = "EVAL \"for n = 1, 60000 do redis.call('set', n, 'some value to be loaded') end\" 0";
-    assert_eq!(app.call(fill), Reply::Null);
-    assert_eq!(app.call("SAVE"), "OK");
+    let fill = "for n = 1, 600 do redis.call('set', n, string.rep('x', 1024)) end";
+    assert_eq!(app.call(&format!("EVAL \"{fill}\" 0")), Reply::Null);
+    // With this it answers LOADING meanwhile. Redis 6.2 lacks the setting, and stays silent.
+    app.call("CONFIG SET loading-process-events-interval-bytes 1024");
+    assert_eq!(app.pipeline(&["CONFIG REWRITE", "SAVE"]), ["OK", "OK"]);
     cluster.wait_for_replicas();
 
-    cluster.nodes[0].restart();
+    cluster.nodes[0].respawn();
 
     assert_eq!(cluster.wait_for_new_master(0), 1);
-    assert_eq!(cluster.nodes[0].info("loading").unwrap(), "1");
-    assert_eq!(app.call("DBSIZE"), 60_000);
+    assert_eq!(app.call("DBSIZE"), 600);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::{assert_none_promoted, detach};
-use crate::rig::{Cluster, ProxyConfig, Redis, eventually, wait_for};
+use crate::rig::{Cluster, ProxyConfig, Redis, eventually};
 
 fn run_id(node: &Redis) -> String {
     node.info("run_id").unwrap()
@@ -94,12 +94,9 @@ fn a_replica_that_never_synced_is_not_promoted_and_the_reason_is_shown() {
     master.kill();
     proxy.wait_for_log("-failover-abort-no-good-slave");
     assert_none_promoted(&[replica]);
-    let reason = wait_for("a reason is shown", || {
-        Some(
-            proxy.status()["replicas"][0]["ineligible"]
-                .as_str()?
-                .to_owned(),
-        )
+    eventually("the reason is shown", || {
+        proxy.status()["replicas"][0]["ineligible"]
+            .to_string()
+            .contains("never synced")
     });
-    assert!(reason.contains("sync"), "{reason}");
 }
