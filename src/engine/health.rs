@@ -73,9 +73,13 @@ impl Health {
             || context.lasted(self.refused_since, crash_after)
     }
 
+    pub fn is_refusing(&self) -> bool {
+        self.refused_since.is_some()
+    }
+
     /// Whether an answer is likely to come soon enough to wait for.
     pub fn is_responsive(&self, context: &mut Context) -> bool {
-        self.refused_since.is_none()
+        !self.is_refusing()
             && self.complaint.is_none()
             && !context.lasted(self.owed_since, PATIENCE)
     }

@@ -24,6 +24,9 @@ pub(crate) struct History {
     pub restarts: u32,
     /// Newest first. The first ends where it was last seen, and may have grown since.
     segments: Vec<Segment>,
+    /// Streams that left this history and never became it, each with where it left. A node that was
+    /// promoted in vain forgets that when it restarts or is promoted again.
+    branches: Vec<(Id, Segment)>,
 }
 
 impl History {
@@ -34,8 +37,9 @@ impl History {
     /// The same line of descent, to be continued by a master that has yet to be seen.
     pub fn unpinned(&self) -> Self {
         Self {
-            segments: self.segments.clone(),
-            ..Self::default()
+            run_id: None,
+            restarts: 0,
+            ..self.clone()
         }
     }
 
@@ -62,14 +66,40 @@ impl History {
 
     /// The offset up to which a node holds this history, or `None` if its data is unrelated.
     pub fn reach(&self, info: &Info) -> Option<u64> {
-        let shared = info.segments().filter_map(|held| {
-            let age = self.segments.iter().position(|known| known.id == held.id)?;
-            Some(match age {
-                0 => held.end,
-                _ => held.end.min(self.segments[age].end),
-            })
-        });
-        shared.max()
+        info.segments()
+            .filter_map(|held| self.shared(&held.id, held.end, &self.branches))
+            .max()
+    }
+
+    fn shared(&self, id: &Id, end: u64, branches: &[(Id, Segment)]) -> Option<u64> {
+        match self.segments.iter().position(|known| known.id == *id) {
+            Some(0) => Some(end),
+            Some(age) => Some(end.min(self.segments[age].end)),
+            None => {
+                // A branch's parent is listed before it, which ends the recursion.
+                let index = branches.iter().position(|(branch, _)| branch == id)?;
+                let parent = &branches[index].1;
+                self.shared(&parent.id, end.min(parent.end), &branches[..index])
+            }
+        }
+    }
+
+    /// Remembers where a node's stream left this history. Returns whether that was news.
+    pub fn note_branch(&mut self, info: &Info) -> bool {
+        let is_placed = |stream: &Segment| self.shared(&stream.id, 0, &self.branches).is_some();
+        let Some(parent) = info
+            .previous
+            .as_ref()
+            .filter(|parent| !is_placed(&info.current) && is_placed(parent))
+        else {
+            return false;
+        };
+        if self.branches.len() >= SEGMENTS_MAX {
+            self.branches.remove(0);
+        }
+        self.branches
+            .push((info.current.id.clone(), parent.clone()));
+        true
     }
 }
 
@@ -99,5 +129,16 @@ mod tests {
         assert_eq!(reach(("branch", 900), Some(("c", 320))), Some(320));
         assert_eq!(reach(("a", 900), None), Some(110));
         assert_eq!(reach(("stranger", 900), None), None);
+    }
+
+    #[test]
+    fn a_branch_that_was_once_seen_can_be_placed_without_its_parent() {
+        let mut history = History::default();
+        history.extend(&on(("a", 100), None));
+        assert!(history.note_branch(&on(("b", 130), Some(("a", 120)))));
+        assert!(history.note_branch(&on(("c", 150), Some(("b", 140)))));
+        assert_eq!(history.reach(&on(("c", 150), None)), Some(120));
+        history.extend(&on(("d", 200), Some(("a", 110))));
+        assert_eq!(history.reach(&on(("c", 150), None)), Some(110));
     }
 }

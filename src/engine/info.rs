@@ -26,6 +26,7 @@ pub(crate) struct Info {
 pub(crate) struct Process {
     pub run_id: Id,
     pub has_keys: bool,
+    pub loading: bool,
     pub text: Arc<str>,
 }
 
@@ -72,6 +73,7 @@ impl Info {
             process: fields.id("run_id").map(|run_id| Process {
                 run_id,
                 has_keys: fields.numbered("db").next().is_some(),
+                loading: fields.text("loading") == Some("1"),
                 text: text.as_ref().into(),
             }),
             upstream,

@@ -17,6 +17,10 @@ mod report;
 mod request;
 mod saved;
 mod settings;
+#[cfg(test)]
+mod simulator;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::time::Duration;

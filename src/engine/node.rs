@@ -207,15 +207,16 @@ impl Node {
         if !self.link.is_open() {
             return;
         }
-        if self.ping.fire(context, ping_period) {
-            self.health.expect_reply(context.now);
-            self.link.send(context, Command::Ping);
-        }
+        // INFO goes first, so that a new process is known for one before it is known to answer.
         if self.poll.fire(context, poll_period) {
             let renews = !context.membership.observer;
             let full =
                 (self.identified_at).is_none_or(|at| renews && context.now > at + FULL_INFO_PERIOD);
             self.link.send(context, Command::Info { full });
+        }
+        if self.ping.fire(context, ping_period) {
+            self.health.expect_reply(context.now);
+            self.link.send(context, Command::Ping);
         }
         if self.rewrite_at.is_some_and(|at| context.reached(at)) {
             self.rewrite_at = None;
@@ -281,6 +282,7 @@ impl Node {
             }
             self.identified_at = Some(now);
             self.has_keys = process.has_keys;
+            self.loading_since = self.loading_since.or(process.loading.then_some(now));
             self.info_text = Some(process.text);
         }
         if self.info.as_ref().map(Info::is_master) != Some(info.is_master()) {

@@ -1,5 +1,7 @@
 //! Another voter: its links and what it last said.
 
+use std::time::Duration;
+
 use super::command::{Command, Input, Loss, Reply};
 use super::context::{Context, Id, Time};
 use super::health::Health;
@@ -24,6 +26,8 @@ pub(super) struct Peer {
 
     pub report: Option<Report>,
     pub report_asked_at: Time,
+    /// How long its last report took, any write to its disk included.
+    pub round_trip: Duration,
     /// When it last named our master and config epoch.
     pub confirmed_at: Option<Time>,
     /// When it last said that the master is down, if that was its latest opinion.
@@ -49,6 +53,7 @@ impl Peer {
             heard_at: now,
             report: None,
             report_asked_at: Time::ZERO,
+            round_trip: Duration::ZERO,
             confirmed_at: None,
             down_at: None,
             vote: Vote::default(),
@@ -89,6 +94,7 @@ impl Peer {
                 let (command, asked_at) = self.link.handle_reply(context.now)?;
                 if matches!(command, Command::Report { .. }) {
                     self.poll.handle_answer();
+                    self.round_trip = context.now - asked_at;
                 }
                 match (&command, &reply) {
                     (Command::MyId, Reply::Id(id)) => self.speaker = Some(id.clone()),

@@ -17,7 +17,9 @@ impl Group {
         let is_newer = report.config_epoch > self.standing.config_epoch;
         if is_newer || !self.standing.settled && is_committed && report.is_voting() {
             self.adopt_config(context, peer, report);
-        } else if let Some(pledge) = pledge.filter(|_| self.names_master(report)) {
+        } else if let Some(pledge) =
+            pledge.filter(|pledge| pledge.voting && self.names_master(report))
+        {
             self.merge_history(context, &pledge.history);
         }
         if pledge.is_some_and(|pledge| pledge.committed)
@@ -39,7 +41,8 @@ impl Group {
         }
         let history = match &report.pledge {
             Some(pledge) if !pledge.history.is_unknown() => pledge.history.clone(),
-            _ => self.standing.history.unpinned(),
+            _ if self.standing.settled || index == MASTER => self.standing.history.unpinned(),
+            _ => History::default(),
         };
         // A stock leader waits for no majority after promoting, and nor does its old master.
         let trusted = report.pledge.is_none() && self.admitted && self.settings.min_acks == 0;
@@ -87,6 +90,7 @@ impl Group {
         if index != MASTER {
             self.switch(context, index);
         }
+        self.nodes[MASTER].saved.listed = true;
         let standing = &mut self.standing;
         (standing.config_epoch, standing.history) = (epoch, history);
         (standing.committed, standing.settled) = (false, true);
@@ -114,6 +118,7 @@ impl Group {
         self.previous_answers =
             was_served && old.connected_at().is_some() && old.health.is_responsive(context);
         old.deposed_at = Some(context.now);
+        old.saved.listed |= self.standing.settled;
         self.swap_master(context, index);
         if self.nodes[index].saved.listed {
             self.emit_node(context, "+slave", index);
@@ -153,6 +158,11 @@ impl Group {
     pub(super) fn review_master(&mut self, context: &mut Context) {
         if !self.standing.settled {
             self.guess_master(context);
+        }
+        let is_recruit = !self.standing.voting && !context.membership.observer;
+        if is_recruit || self.is_restarted() {
+            // A master that is down or empty lists no replicas, and the others may know some.
+            self.add_nodes_known_to_peers(context, Time::ZERO);
         }
         if self.is_restarted() && self.may_accept_restart(context) {
             self.standing.history.run_id = None;
@@ -221,7 +231,9 @@ impl Group {
             context.record();
         }
         let master = &mut self.nodes[MASTER];
-        if master.saved.intact != master.run_id || !master.saved.was_master {
+        if self.standing.settled
+            && (master.saved.intact != master.run_id || !master.saved.was_master)
+        {
             (master.saved.listed, master.saved.was_master) = (true, true);
             (master.saved.member, master.saved.intact) =
                 (master.run_id.clone(), master.run_id.clone());
@@ -281,6 +293,7 @@ impl Group {
             .iter()
             .filter(|node| node.is_counted())
             .all(|node| match node.info_since(master.met_at) {
+                Some(_) if node.loading_since.is_some() => false,
                 Some(held) => history.reach(held) <= history.reach(info),
                 None => ignore_dead && node.is_down(),
             })

@@ -96,7 +96,7 @@ impl Group {
         match &self.failover {
             Some(failover) if failover.alone => true,
             Some(failover) if failover.step != Step::Reconfigure => {
-                self.is_backed_since(context, since)
+                self.could_win(context) && self.is_backed_since(context, since)
             }
             _ => self.is_at_rest_since(context, since),
         }

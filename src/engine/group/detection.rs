@@ -2,7 +2,7 @@
 
 use super::{Group, MASTER};
 use crate::engine::context::Context;
-use crate::engine::limits::LEASE;
+use crate::engine::limits::{LEASE, PATIENCE};
 use crate::engine::node::Node;
 
 impl Group {
@@ -23,10 +23,31 @@ impl Group {
             let failed = health.has_failed(context, down_after, down_after);
             if let Some(event) = health.set_down(context.now, failed) {
                 self.emit_peer(context, event, &self.peers[index]);
+                if !failed && self.voters_usable() <= self.votes_needed(context) {
+                    self.doubt_silence(context);
+                }
             }
         }
         self.detect_sdown(context);
         self.detect_odown(context);
+    }
+
+    /// When a partition heals, voters that were cut off may find each other before they find the
+    /// master, and would agree that it is down. So it first gets a new connection to answer on.
+    fn doubt_silence(&mut self, context: &mut Context) {
+        let master = &mut self.nodes[MASTER];
+        if master.is_down() && !master.health.is_refusing() {
+            master.close(context);
+            master.link.retry_soon();
+            self.doubted_until = context.now + self.settings.down_after.min(PATIENCE);
+        }
+    }
+
+    /// Whether we count, and tell others, that the master is down.
+    pub(super) fn holds_master_down(&self, context: &mut Context) -> bool {
+        self.sdown_since.is_some()
+            && context.tilt_until.is_none()
+            && context.reached(self.doubted_until)
     }
 
     fn detect_sdown(&mut self, context: &mut Context) {
@@ -80,14 +101,16 @@ impl Group {
     }
 
     fn detect_odown(&mut self, context: &mut Context) {
-        let voting = self.sdown_since.filter(|_| !context.membership.observer);
+        let voting = self
+            .sdown_since
+            .filter(|_| !context.membership.observer && self.holds_master_down(context));
         let agreeing = voting.map_or(0, |since| {
             let fresh = Some(since.max(context.ago(self.settings.freshness())));
-            1 + self
+            let living = self
                 .peers
                 .iter()
-                .filter(|peer| peer.down_at >= fresh)
-                .count()
+                .filter(|peer| peer.health.down_since.is_none());
+            1 + living.filter(|peer| peer.down_at >= fresh).count()
         });
         let odown = agreeing >= self.settings.quorum;
         if odown == self.odown_since.is_some() {

@@ -11,9 +11,9 @@ use crate::engine::peer::Peer;
 use crate::engine::request::Answer;
 use crate::status::Vote;
 
-/// Voters stand in turn, this far apart, so that the first has usually asked the second for its
-/// vote before the second's turn comes. It doubles with each lost election.
-const TURN: Duration = Duration::from_millis(4);
+/// Voters stand in turn, two round trips apart, so that the first has usually asked the second
+/// for its vote before the second's turn comes. The gap doubles with each lost election.
+const TURN_MIN: Duration = Duration::from_millis(4);
 const DOUBLINGS_MAX: u32 = 6;
 
 #[derive(Default)]
@@ -54,7 +54,7 @@ impl Group {
     ) -> Answer {
         self.touch();
         self.nodes[MASTER].ping.nudge();
-        let down = self.sdown_since.is_some() && context.tilt_until.is_none();
+        let down = self.holds_master_down(context);
         let Some(candidate) = candidate.filter(|_| self.standing.voting) else {
             return Answer::Opinion {
                 down,
@@ -197,15 +197,17 @@ impl Group {
     /// Turns go by id, and rotate with the epoch so that a voter that cannot succeed does not
     /// always go first. The jitter parts voters that disagree on who is alive.
     fn turn(&self, context: &mut Context) -> Duration {
-        let (mut rivals, mut ahead) = (0, 0);
+        let (mut rivals, mut ahead, mut round_trips) = (0, 0, Duration::ZERO);
         for peer in &self.peers {
             if peer.is_usable(context) && !peer.is_stock() {
                 rivals += 1;
+                round_trips += peer.round_trip;
                 ahead += u64::from(peer.id.as_ref() < Some(&context.id));
             }
         }
         let place = (ahead + context.current_epoch) % (rivals + 1);
-        let turn = TURN * (1 << self.candidacy.losses.min(DOUBLINGS_MAX));
+        let usual = (2 * round_trips / rivals.max(1) as u32).max(TURN_MIN);
+        let turn = (usual * (1 << self.candidacy.losses.min(DOUBLINGS_MAX))).min(PATIENCE);
         turn.mul_f64(place as f64 + context.random.f64() / 2.0)
     }
 

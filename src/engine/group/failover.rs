@@ -7,7 +7,7 @@ use crate::config::Address;
 use crate::engine::command::{Command, Order};
 use crate::engine::context::{Context, Id, Time};
 use crate::engine::info::Info;
-use crate::engine::limits::PATIENCE;
+use crate::engine::limits::{LEASE, PATIENCE};
 
 /// An order that was obeyed and then undone is given again after this.
 const ORDER_RETRY: Duration = Duration::from_millis(100);
@@ -171,12 +171,14 @@ impl Group {
             _ if is_sound || self.is_restarted() && self.restart_lost_nothing(false) => {
                 return self.name_master(context, failover, MASTER);
             }
-            Cause::Operator { .. } if !failover.switchover && self.others_reach_master(context) => {
-                self.abort(
-                    context,
-                    "-failover-abort-master-timeout",
-                    "the master does not answer this voter, but answers others",
-                );
+            Cause::Operator { .. }
+                if !failover.switchover && self.others_reach_master(context, since) =>
+            {
+                // They may be about to miss it too.
+                if context.reached(since + LEASE) {
+                    let reason = "the master does not answer this voter, but answers others";
+                    self.abort(context, "-failover-abort-master-timeout", reason);
+                }
                 return None;
             }
             Cause::Unresolved if !self.is_restarted() || !self.restart_lost_nothing(true) => {

@@ -34,7 +34,7 @@ impl Group {
     pub(super) fn drop_peers(&mut self, context: &mut Context, unwanted: impl Fn(&Peer) -> bool) {
         for mut peer in self.peers.extract_if(.., |peer| unwanted(peer)) {
             peer.close(context);
-            self.voters_reported = 0;
+            (self.voters_reported, self.voters_dropped_at) = (0, context.now);
             context.record();
         }
     }
@@ -97,6 +97,7 @@ impl Group {
             {
                 // It is introduced like any other voter that turns up at a known address.
                 applicant.id = None;
+                applicant.poll.nudge();
                 self.peers.push(applicant);
                 self.handle_report(context, self.peers.len() - 1, asked_at, *report);
             }
@@ -150,7 +151,9 @@ impl Group {
         }
         peer.report = Some(report);
         peer.report_asked_at = asked_at;
-        let fresh = context.ago(self.settings.freshness());
+        let fresh = context
+            .ago(self.settings.freshness())
+            .max(self.voters_dropped_at);
         let counts = self
             .peers
             .iter()

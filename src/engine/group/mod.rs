@@ -60,12 +60,15 @@ pub(super) struct Group {
     rejected_peer: Option<(Time, Address, String)>,
     /// The most voters that a peer knows, which may be more than we have met.
     voters_reported: usize,
+    voters_dropped_at: Time,
     /// Since when other voters could have found us, or we them.
     listening_since: Option<Time>,
 
     /// When the process that is the master last answered as such.
     master_seen_at: Option<Time>,
     sdown_since: Option<Time>,
+    /// Until then, the master's silence may be the remains of our own isolation.
+    doubted_until: Time,
     odown_since: Option<Time>,
     candidacy: Candidacy,
     wish: Option<Wish>,
@@ -112,9 +115,11 @@ impl Group {
             applicants: Vec::new(),
             rejected_peer: None,
             voters_reported: 0,
+            voters_dropped_at: Time::ZERO,
             listening_since: None,
             master_seen_at: None,
             sdown_since: None,
+            doubted_until: Time::ZERO,
             odown_since: None,
             candidacy: Candidacy::default(),
             wish: None,

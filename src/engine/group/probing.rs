@@ -27,12 +27,14 @@ pub(super) struct Pace {
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Situation {
     sdown: bool,
+    doubting: bool,
     odown: bool,
     held: bool,
     uncommitted: bool,
     repair_blocked: bool,
     peer_busy: bool,
     wished: bool,
+    recruiting: bool,
     step_at: Option<Time>,
 }
 
@@ -73,12 +75,18 @@ impl Group {
     fn set_pace(&mut self, context: &Context) -> Duration {
         let situation = Situation {
             sdown: self.sdown_since.is_some(),
+            doubting: context.now < self.doubted_until,
             odown: self.odown_since.is_some(),
             held: matches!(self.route.target, Target::Hold(_)),
             uncommitted: !self.standing.committed,
             repair_blocked: self.repair_blocked,
             peer_busy: self.peers.iter().any(|peer| peer.busy_at.is_some()),
             wished: self.wish.is_some(),
+            recruiting: self
+                .peers
+                .iter()
+                .filter_map(|peer| peer.report.as_ref())
+                .any(|report| !report.is_voting()),
             step_at: self.failover.as_ref().map(|failover| failover.step_at),
         };
         let usual = self.settings.poll_period();
@@ -95,10 +103,12 @@ impl Group {
             self.peers.iter_mut().for_each(|peer| peer.poll.nudge());
         }
         let only_watching = context.membership.observer && self.standing.committed;
+        // Every voter polls every other, so the work grows with the square of their number.
+        let crowd = (self.peers.len() as u32 / 2).max(1);
         let least = if only_watching {
             OBSERVER_PACE_MIN
         } else {
-            PACE_MIN
+            PACE_MIN * crowd * crowd
         };
         ((context.now - self.pace.since) / 2).max(least).min(usual)
     }

@@ -89,13 +89,14 @@ impl Group {
     }
 
     fn quorum_problem(&self, context: &Context) -> Option<String> {
-        let (usable, needed) = (self.voters_usable(), self.votes_needed(context));
+        let is_recruit = !self.standing.voting && !context.membership.observer;
+        let usable = self.voters_usable() + usize::from(is_recruit);
+        let needed = self.votes_needed(context);
         if usable < needed {
             return Some(format!(
-                "no failover is possible: it needs {needed} voters, and {usable} can vote"
+                "no failover is possible: it needs {needed} voters, and has {usable}"
             ));
         }
-        let is_recruit = !self.standing.voting && !context.membership.observer;
         is_recruit.then(|| "this voter has no saved state, and votes only once it has heard from more of the others".to_owned())
     }
 

@@ -92,16 +92,19 @@ impl Group {
     /// Like Sentinel's, a forced failover needs no majority. With replicated durability it does,
     /// or the other side could go on acknowledging writes.
     fn may_force_alone(&self, context: &mut Context) -> bool {
-        let unreachable =
-            self.sdown_since.is_some() || !self.master().health.is_responsive(context);
-        unreachable && self.standing.voting && self.min_acks().is_none()
+        self.is_unreachable(context) && self.standing.voting && self.min_acks().is_none()
     }
 
-    pub(super) fn others_reach_master(&self, context: &Context) -> bool {
+    fn is_unreachable(&self, context: &mut Context) -> bool {
+        self.sdown_since.is_some() || !self.master().health.is_responsive(context)
+    }
+
+    pub(super) fn others_reach_master(&self, context: &Context, since: Time) -> bool {
+        let since = since.max(context.ago(PATIENCE));
         let mut reports = self
             .peers
             .iter()
-            .filter_map(|peer| peer.report_since(context.ago(PATIENCE)));
+            .filter_map(|peer| peer.report_since(since));
         self.sdown_since.is_none() && reports.any(|report| report.reaches_master)
     }
 
@@ -112,7 +115,7 @@ impl Group {
         };
         // Our own vote would block the repairs that bring the target up to date.
         let is_tidy =
-            context.reached(wish.at + LEASE) || self.sdown_since.is_some() || self.is_tidy();
+            context.reached(wish.at + LEASE) || self.is_unreachable(context) || self.is_tidy();
         let expired = context.reached(wish.at + LEASE + ELECTION_TIMEOUT);
         let could_win = self.could_win(context);
         if is_tidy && self.may_stand(context) && (could_win || self.may_force_alone(context)) {

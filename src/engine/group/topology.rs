@@ -123,6 +123,17 @@ impl Group {
         if identifies && self.merge_twins(context, index) {
             return;
         }
+        let node = &mut self.nodes[index];
+        let has_branched = node
+            .info
+            .as_ref()
+            .is_some_and(|info| self.standing.history.note_branch(info));
+        let has_led = is_master
+            && node.saved.member == node.run_id
+            && !std::mem::replace(&mut node.saved.was_master, true);
+        if has_branched || has_led {
+            context.record();
+        }
         if index == MASTER {
             self.review_master_info(context);
         } else {

@@ -114,6 +114,13 @@ impl Group {
         }
     }
 
+    #[cfg(test)]
+    pub fn acts_alone(&self) -> bool {
+        self.failover
+            .as_ref()
+            .is_some_and(|failover| failover.alone)
+    }
+
     fn failover_status(&self, now: Time) -> Option<FailoverStatus> {
         let failover = self.failover.as_ref()?;
         let (state, target) = match &failover.step {

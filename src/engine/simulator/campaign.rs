@@ -1,0 +1,393 @@
+//! One seed's run: a random deployment, a storm of faults, healing, and the verdict.
+
+use std::ops::Range;
+use std::{panic, thread};
+
+use fastrand::Rng;
+
+use super::redis::Role;
+use super::{Disk, Fault, Layout, NAME, World, ms};
+use crate::config::Durability;
+use crate::engine::{Request, Time};
+
+/// After the last fault has ended, everyone agrees on one master within this.
+const RECOVERY_MAX: Time = ms(15_000);
+/// Each thread stops after so many.
+const FAILURES_MAX: usize = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    /// Every fault, with async durability.
+    Async,
+    /// Every fault but meddling with roles. No acknowledged write may be lost.
+    Replicated,
+    /// Switchovers with failing leaders and replicas. No acknowledged write may be lost.
+    Switchover,
+}
+
+struct Campaign {
+    world: World,
+    kind: Kind,
+    random: Rng,
+    /// Each with when it ends.
+    faults: Vec<(Time, Fault)>,
+}
+
+fn layout(random: &mut Rng, kind: Kind) -> Layout {
+    let voters = match random.u8(..100) {
+        0 => random.usize(8..=17),
+        1..=4 => random.usize(6..=7),
+        5..=24 => random.usize(4..=5),
+        _ => 3,
+    };
+    let mut layout = Layout::new([2, 3, 3, 3, 4, 5][random.usize(..6)], voters);
+    layout.observers = usize::from(random.u8(..4) == 0);
+    layout.lists_peers = random.u8(..4) == 0;
+    let master = &mut layout.master;
+    master.quorum = random.usize(2..=voters / 2 + 1);
+    master.down_after = ms(if kind == Kind::Switchover {
+        1000
+    } else {
+        random.u64(300..800)
+    });
+    master.crash_after = if random.bool() {
+        ms(50)
+    } else {
+        master.down_after
+    };
+    master.failover_timeout = ms(3000);
+    master.parallel_syncs = random.usize(1..=2);
+    // Replicated durability must not depend on the fence's timing.
+    master.fence = random.u8(..4) != 0;
+    if kind == Kind::Replicated {
+        master.durability = Durability::Replicated;
+        master.min_acks = random.usize(1..layout.nodes.min(4));
+    }
+    layout
+}
+
+impl Campaign {
+    fn new(seed: u64) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let kind = match random.u8(..100) {
+            0..40 => Kind::Async,
+            40..85 => Kind::Replicated,
+            _ => Kind::Switchover,
+        };
+        let mut world = World::settled(layout(&mut random, kind), random.u64(..));
+        world.trace(format_args!("{kind:?} {:?}", world.layout));
+        world.judge.lossless = kind != Kind::Async;
+        world.network.latency = Time::from_micros([100, 500, 3000, 10_000][random.usize(..4)]);
+        world.network.loss =
+            [0.0, 0.005, 0.03][random.usize(..if kind == Kind::Switchover { 2 } else { 3 })];
+        for node in &mut world.nodes {
+            node.priority = [0, 10, 100, 100, 100, 100][random.usize(..6)];
+            node.has_config_file = kind == Kind::Replicated || random.bool();
+        }
+        Self {
+            world,
+            kind,
+            random,
+            faults: Vec::new(),
+        }
+    }
+
+    fn run(&mut self) {
+        for _ in 0..self.random.usize(2..10) {
+            self.pass_time();
+            self.strike();
+        }
+        self.pass_time();
+        self.world.network.loss = 0.0;
+        for (_, fault) in std::mem::take(&mut self.faults) {
+            self.world.heal(fault);
+        }
+        self.judge_recovery();
+    }
+
+    /// Half of the time it stops at a delicate moment, since the next fault comes right after.
+    fn pass_time(&mut self) {
+        const DELICATE: [&str; 6] = [
+            "+vote-for-leader",
+            "+elected-leader",
+            "+selected-slave",
+            "+failover-state-wait-promotion",
+            "+promoted-slave",
+            "+slave-reconf-sent",
+        ];
+        let end = self.world.now + ms(self.random.u64(..1200));
+        let awaited = DELICATE.get(self.random.usize(..2 * DELICATE.len()));
+        while self.world.now < end {
+            let seen = self.world.events.len();
+            self.world.run_for(self.world.network.latency.max(ms(1)));
+            let now = self.world.now;
+            for (_, fault) in self.faults.extract_if(.., |(until, _)| *until <= now) {
+                self.world.heal(fault);
+            }
+            if self.world.events[seen..]
+                .iter()
+                .any(|(.., event)| Some(&event.name) == awaited)
+            {
+                return;
+            }
+        }
+    }
+
+    fn strike(&mut self) {
+        let fault = match (self.kind, self.random.u8(..20)) {
+            (Kind::Switchover, 0..9) | (_, 0..2) => return self.request_switchover(),
+            (Kind::Async, 2) => return self.meddle(),
+            (Kind::Switchover, _) => self.switchover_fault(),
+            _ => self.any_fault(),
+        };
+        if self
+            .faults
+            .iter()
+            .all(|(_, active)| !collide(active, &fault))
+        {
+            let longest = [150, 1500, 4000][self.random.usize(..3)];
+            let until = self.world.now + ms(self.random.u64(5..longest));
+            self.faults.push((until, self.world.inject(fault)));
+        }
+    }
+
+    /// Mostly the voter that acted last, which is often a leader.
+    fn pick_proxy(&mut self) -> usize {
+        let mut events = self.world.events.iter().rev();
+        let leader = events
+            .find(|(.., event)| event.name == "+try-failover")
+            .map(|(_, proxy, _)| *proxy);
+        leader
+            .filter(|_| self.random.u8(..3) > 0)
+            .unwrap_or_else(|| self.random.usize(..self.world.proxies.len()))
+    }
+
+    /// Mostly a master.
+    fn pick_node(&mut self) -> usize {
+        let nodes = &self.world.nodes;
+        let masters: Vec<_> = (0..nodes.len())
+            .filter(|&node| nodes[node].is_master() && nodes[node].is_awake())
+            .collect();
+        self.random
+            .choice(masters)
+            .filter(|_| self.random.bool())
+            .unwrap_or_else(|| self.random.usize(..nodes.len()))
+    }
+
+    fn any_fault(&mut self) -> Fault {
+        let (node, proxy) = (self.pick_node(), self.pick_proxy());
+        let (host, hosts) = (
+            self.world.proxy_host(proxy),
+            self.world.proxy_host(self.world.proxies.len()),
+        );
+        let may_lose_state = self.may_lose_state();
+        let random = &mut self.random;
+        match random.u8(..18) {
+            0..4 => {
+                let disk = [
+                    Disk::Empty,
+                    Disk::Aof,
+                    Disk::Snapshot { behind: 0 },
+                    Disk::Snapshot { behind: 5 },
+                ][random.usize(..4)];
+                let loading = if disk != Disk::Empty && random.bool() {
+                    ms(random.u64(..1500))
+                } else {
+                    Time::ZERO
+                };
+                Fault::KillNode {
+                    node,
+                    disk,
+                    loading,
+                }
+            }
+            4..6 => Fault::FreezeNode(node),
+            6 => Fault::Lag {
+                node,
+                by: ms(random.u64(..600)),
+            },
+            7..10 => Fault::KillProxy {
+                proxy,
+                loses_state: may_lose_state && random.u8(..3) == 0,
+            },
+            10 => Fault::StallProxy(proxy),
+            11 => Fault::FillDisk(proxy),
+            12 => Fault::partition([host]),
+            13 => Fault::partition([node, host]),
+            14..16 => Fault::Partition {
+                hosts: (0..hosts).filter(|_| random.bool()).collect(),
+                one_way: random.u8(..3) == 0,
+            },
+            16 => Fault::Cut {
+                from: host,
+                to: node,
+            },
+            _ => Fault::Cut {
+                from: random.usize(..hosts),
+                to: random.usize(..hosts),
+            },
+        }
+    }
+
+    /// Two voters that forget at once can be a majority that remembers nothing.
+    fn may_lose_state(&self) -> bool {
+        let forgets = |(_, fault): &(Time, Fault)| {
+            matches!(
+                fault,
+                Fault::KillProxy {
+                    loses_state: true,
+                    ..
+                }
+            )
+        };
+        let mut voters = self.world.proxies.iter().filter(|proxy| !proxy.observer);
+        let remembers = |proxy: &super::Proxy| {
+            proxy
+                .disk
+                .as_ref()
+                .and_then(|disk| disk.masters.get(NAME))
+                .is_some_and(|master| master.standing.voting)
+        };
+        !self.faults.iter().any(forgets) && voters.all(remembers)
+    }
+
+    fn switchover_fault(&mut self) -> Fault {
+        let (node, proxy) = (
+            self.random.usize(..self.world.nodes.len()),
+            self.pick_proxy(),
+        );
+        match self.random.u8(..6) {
+            0..3 => Fault::kill_proxy(proxy),
+            3 => Fault::StallProxy(proxy),
+            _ => Fault::Lag {
+                node,
+                by: ms(self.random.u64(..3000)),
+            },
+        }
+    }
+
+    fn request_switchover(&mut self) {
+        let index = self.random.usize(..self.world.layout.voters);
+        let to = Some(super::node_address(self.pick_node())).filter(|_| self.random.u8(..4) == 0);
+        let proxy = &self.world.proxies[index];
+        if proxy.is_running() && !proxy.stalled {
+            let answer = self.world.ask(
+                index,
+                Request::Failover {
+                    master: NAME.into(),
+                    to,
+                },
+            );
+            self.world.trace(format_args!(
+                "proxy {index} is asked to fail over: {answer:?}"
+            ));
+        }
+    }
+
+    /// Someone changes a role by hand.
+    fn meddle(&mut self) {
+        let (node, other) = (
+            self.pick_node(),
+            self.random.usize(..self.world.nodes.len()),
+        );
+        let role = if node == other {
+            Role::Master
+        } else {
+            Role::ReplicaOf(other)
+        };
+        if self.world.nodes[node].is_awake() {
+            self.world
+                .trace(format_args!("node {node} is made {role:?} by hand"));
+            self.world.set_role(node, role);
+            self.world.nodes[node].promoted_in = 0;
+        }
+    }
+
+    fn judge_recovery(&mut self) {
+        let world = &mut self.world;
+        let deadline = world.now + RECOVERY_MAX;
+        // Orders that a partition held back may still unsettle an agreement, so it has to last.
+        loop {
+            let left = deadline.saturating_sub(world.now);
+            world.run_until("all agree on one master", left, |world| {
+                world.agreed_master().is_some()
+            });
+            let (master, acknowledged) = (world.agreed_master(), world.acknowledged_writes());
+            world.run_for(ms(350));
+            if let Some(master) = world.agreed_master().filter(|_| {
+                world.agreed_master() == master && world.acknowledged_writes() > acknowledged
+            }) {
+                if world.judge.lossless {
+                    world.check_nothing_is_lost(master);
+                }
+                return;
+            }
+            assert!(
+                world.now < deadline,
+                "writes do not resume\n{}",
+                world.portrait()
+            );
+        }
+    }
+}
+
+/// A process has one fault at a time.
+fn collide(one: &Fault, other: &Fault) -> bool {
+    let victim = |fault: &Fault| match *fault {
+        Fault::KillNode { node, .. } | Fault::FreezeNode(node) | Fault::Lag { node, .. } => {
+            Some((false, node))
+        }
+        Fault::KillProxy { proxy, .. } | Fault::StallProxy(proxy) | Fault::FillDisk(proxy) => {
+            Some((true, proxy))
+        }
+        Fault::Partition { .. } | Fault::Cut { .. } => None,
+    };
+    victim(one).is_some() && victim(one) == victim(other)
+}
+
+/// `FIRST..END`, from `scripts/simulate`.
+fn seeds() -> Range<u64> {
+    let text = std::env::var("SIMULATE_SEEDS").unwrap_or_else(|_| "0..100".to_owned());
+    let (first, end) = text.split_once("..").expect("SIMULATE_SEEDS is FIRST..END");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+#[test]
+fn random_faults_break_no_invariant() {
+    let fails = |&seed: &u64| {
+        let failed = panic::catch_unwind(|| Campaign::new(seed).run()).is_err();
+        if failed {
+            eprintln!("seed {seed} failed: replay it with scripts/simulate --trace {seed}");
+        }
+        failed
+    };
+    let threads = thread::available_parallelism().map_or(1, usize::from);
+    let share = |first| {
+        seeds()
+            .skip(first)
+            .step_by(threads)
+            .filter(fails)
+            .take(FAILURES_MAX)
+            .collect::<Vec<_>>()
+    };
+    let failed: Vec<_> = thread::scope(|scope| {
+        let running: Vec<_> = (0..threads)
+            .map(|first| scope.spawn(move || share(first)))
+            .collect();
+        running
+            .into_iter()
+            .flat_map(|thread| thread.join().unwrap())
+            .collect()
+    });
+    assert_eq!(failed, [0_u64; 0], "these seeds failed");
+}
+
+#[test]
+fn a_seed_always_tells_the_same_story() {
+    let story = || {
+        let mut campaign = Campaign::new(7);
+        campaign.run();
+        format!("{:?}", campaign.world.events)
+    };
+    assert_eq!(story(), story());
+}

@@ -1,0 +1,304 @@
+//! A deterministic world for real engines: modelled Redis nodes, network, disks and clients.
+//! Everything in it follows from one seed. `docs/simulator.md` says what is modelled and checked.
+
+mod campaign;
+mod clients;
+mod faults;
+mod judge;
+mod network;
+mod proxy;
+mod redis;
+mod replication;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::time::Duration;
+
+pub(super) use faults::Fault;
+pub(super) use redis::{Disk, Role};
+
+use super::{Notice, Time};
+use crate::config::{Address, MasterConfig};
+use crate::route::Target;
+use clients::Write;
+use judge::Judge;
+use network::{Connection, Direction, Network};
+use proxy::Proxy;
+use redis::Redis;
+
+pub(super) const NAME: &str = "cache";
+
+pub(super) const fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+/// What a world starts with. Node 0 is the master.
+#[derive(Clone, Debug)]
+pub(super) struct Layout {
+    pub nodes: usize,
+    pub voters: usize,
+    pub observers: usize,
+    /// Whether proxies are given `peers`, or find each other by hellos.
+    pub lists_peers: bool,
+    pub master: MasterConfig,
+}
+
+impl Layout {
+    pub fn new(nodes: usize, voters: usize) -> Self {
+        let mut master = MasterConfig::new(NAME, vec![node_address(0)], ms(1000));
+        master.failover_timeout = ms(5000);
+        Self {
+            nodes,
+            voters,
+            observers: 0,
+            lists_peers: false,
+            master,
+        }
+    }
+}
+
+/// Ordered only so that it can sit in the agenda.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Happening {
+    Deliver(usize, Direction),
+    Wake(usize),
+    Saved {
+        proxy: usize,
+        life: u32,
+    },
+    Cron(usize),
+    Stream {
+        replica: usize,
+        offset: u64,
+        session: u64,
+    },
+    Acknowledge {
+        replica: usize,
+        offset: u64,
+        session: u64,
+    },
+    Connect {
+        replica: usize,
+        session: u64,
+    },
+    Loaded {
+        replica: usize,
+        session: u64,
+    },
+    NextWrite,
+    WriteArrives(usize),
+    ReplyArrives(usize),
+}
+
+pub(super) struct World {
+    pub now: Time,
+    pub nodes: Vec<Redis>,
+    pub proxies: Vec<Proxy>,
+    pub network: Network,
+    pub judge: Judge,
+    /// Each proxy's events, with when they happened.
+    pub events: Vec<(Time, usize, Notice)>,
+    pub layout: Layout,
+    random: fastrand::Rng,
+    agenda: BinaryHeap<Reverse<(Time, u64, Happening)>>,
+    connections: Vec<Connection>,
+    writes: Vec<Write>,
+    /// Source of ids, and of order among happenings of the same moment.
+    serial: u64,
+    /// Prints what happens, to study a failing seed.
+    traced: bool,
+}
+
+pub(super) fn node_address(node: usize) -> Address {
+    Address::new(format!("10.0.0.{node}"), 6379)
+}
+
+pub(super) fn proxy_address(proxy: usize) -> Address {
+    Address::new(format!("10.0.1.{proxy}"), 26379)
+}
+
+impl World {
+    /// Starts every process, and runs until all voters know each other and all nodes.
+    pub fn settled(layout: Layout, seed: u64) -> Self {
+        let mut world = Self::new(layout, seed);
+        for proxy in 0..world.proxies.len() {
+            world.start_proxy(proxy);
+        }
+        world.run_until("everyone has met", ms(10_000), Self::has_everyone_met);
+        world
+    }
+
+    /// The nodes run, and no proxy does yet.
+    pub fn new(layout: Layout, seed: u64) -> Self {
+        let proxies = layout.voters + layout.observers;
+        let mut world = Self {
+            now: Time::ZERO,
+            nodes: (0..layout.nodes).map(Redis::new).collect(),
+            proxies: (0..proxies)
+                .map(|proxy| Proxy::new(proxy, proxy >= layout.voters))
+                .collect(),
+            network: Network::new(layout.nodes + proxies),
+            judge: Judge::new(&layout),
+            events: Vec::new(),
+            layout,
+            random: fastrand::Rng::with_seed(seed),
+            agenda: BinaryHeap::new(),
+            connections: Vec::new(),
+            writes: Vec::new(),
+            serial: 0,
+            traced: std::env::var_os("SIMULATE_TRACE").is_some(),
+        };
+        for node in 0..world.nodes.len() {
+            world.start_node(node, Disk::Empty);
+            let phase = ms(world.random.u64(..1000));
+            world.schedule(phase, Happening::Cron(node));
+        }
+        world.schedule(Duration::ZERO, Happening::NextWrite);
+        world.run_for(ms(100));
+        world
+    }
+
+    pub fn run_for(&mut self, length: Duration) {
+        let end = self.now + length;
+        while self
+            .agenda
+            .peek()
+            .is_some_and(|Reverse((at, ..))| *at <= end)
+        {
+            let Reverse((at, _, happening)) = self.agenda.pop().expect("just seen");
+            self.now = at;
+            self.play(happening);
+        }
+        self.now = end;
+    }
+
+    /// Returns how long it took, to within a fiftieth of that or a millisecond.
+    #[track_caller]
+    pub fn run_until(
+        &mut self,
+        what: &str,
+        limit: Duration,
+        done: impl Fn(&Self) -> bool,
+    ) -> Duration {
+        let start = self.now;
+        while !done(self) {
+            assert!(
+                self.now < start + limit,
+                "not within {limit:?}: {what}\n{}",
+                self.portrait()
+            );
+            self.run_for(((self.now - start) / 50).max(ms(1)));
+        }
+        self.now - start
+    }
+
+    /// The node that every running proxy serves, once it is the only master and all follow it.
+    pub fn agreed_master(&self) -> Option<usize> {
+        let mut running = self.proxies.iter().filter(|proxy| proxy.is_running());
+        let master = self.served_by(running.next()?)?;
+        let in_place = |(index, node): (usize, &Redis)| match index == master {
+            true => node.is_master() && node.is_awake(),
+            false => {
+                !node.is_awake()
+                    || node.source() == Some(master)
+                    || self.is_taken_for_a_stranger(node)
+            }
+        };
+        let agreed = running.all(|proxy| self.served_by(proxy) == Some(master));
+        (agreed && self.nodes.iter().enumerate().all(in_place)).then_some(master)
+    }
+
+    pub fn served_by(&self, proxy: &Proxy) -> Option<usize> {
+        let Target::Serve(served) = &proxy.route.target else {
+            return None;
+        };
+        self.nodes
+            .iter()
+            .position(|node| node.address == served.address && *node.run_id == served.run_id)
+    }
+
+    pub fn count_events(&self, name: &str) -> usize {
+        self.events
+            .iter()
+            .filter(|(.., event)| event.name == name)
+            .count()
+    }
+
+    /// Voters leave a master alone if it has data that nothing links to theirs, and say so.
+    fn is_taken_for_a_stranger(&self, node: &Redis) -> bool {
+        let says_so = |proxy: &Proxy| {
+            let problem = format!("node {} belongs to another deployment", node.address);
+            proxy
+                .status()
+                .problems
+                .iter()
+                .any(|shown| shown.starts_with(&problem))
+        };
+        let mut voters = self
+            .proxies
+            .iter()
+            .filter(|proxy| proxy.is_running() && !proxy.observer);
+        !node.is_traceable && node.is_master() && voters.all(says_so)
+    }
+
+    fn has_everyone_met(&self) -> bool {
+        let has_met_all = |proxy: &Proxy| {
+            let report = proxy.report.as_ref();
+            let pledge = report.and_then(|report| report.pledge.as_ref());
+            let knows_voters = report.is_some_and(|report| report.voters == self.layout.voters);
+            let is_ready = pledge.is_some_and(|pledge| {
+                pledge.voting && pledge.saved && pledge.replicas.len() + 1 == self.nodes.len()
+            });
+            proxy.observer || knows_voters && is_ready
+        };
+        self.proxies.iter().all(has_met_all) && self.agreed_master().is_some()
+    }
+
+    fn play(&mut self, happening: Happening) {
+        match happening {
+            Happening::Deliver(connection, direction) => self.deliver(connection, direction),
+            Happening::Wake(proxy) => self.wake(proxy),
+            Happening::Saved { proxy, life } => self.finish_save(proxy, life),
+            Happening::Cron(node) => self.cron(node),
+            Happening::Stream {
+                replica,
+                offset,
+                session,
+            } => self.stream(replica, offset, session),
+            Happening::Acknowledge {
+                replica,
+                offset,
+                session,
+            } => self.acknowledge(replica, offset, session),
+            Happening::Connect { replica, session } => self.connect_to_master(replica, session),
+            Happening::Loaded { replica, session } => self.finish_full_sync(replica, session),
+            Happening::NextWrite => self.send_write(),
+            Happening::WriteArrives(write) => self.execute_write(write),
+            Happening::ReplyArrives(write) => self.deliver_write_reply(write),
+        }
+    }
+
+    fn schedule(&mut self, delay: Duration, happening: Happening) {
+        let order = self.next_serial();
+        self.agenda
+            .push(Reverse((self.now + delay, order, happening)));
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    fn trace(&self, line: std::fmt::Arguments) {
+        if self.traced {
+            println!("{:>10.4} {line}", self.now.as_secs_f64());
+        }
+    }
+
+    /// The state of every process, for a failure's message.
+    fn portrait(&self) -> String {
+        let nodes = self.nodes.iter().map(Redis::portrait);
+        let proxies = self.proxies.iter().map(Proxy::portrait);
+        nodes.chain(proxies).collect::<Vec<_>>().join("\n")
+    }
+}

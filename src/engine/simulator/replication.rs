@@ -1,0 +1,214 @@
+//! Replication between modelled nodes: PSYNC, full synchronisation, the stream and its acks.
+
+use super::redis::Role;
+use super::{Happening, World, ms};
+use crate::engine::Time;
+
+/// Redis's `repl-timeout`, shortened so that it matters within a run.
+const LINK_TIMEOUT: Time = ms(3000);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Feed {
+    #[default]
+    None,
+    FullSync,
+    Streaming,
+}
+
+#[derive(Default)]
+pub(super) struct Replication {
+    pub feed: Feed,
+    /// Changes whenever the link does, which voids what was on its way.
+    session: u64,
+    heard_at: Time,
+    pub down_since: Option<Time>,
+    /// The offset that the master has heard of.
+    pub acknowledged: u64,
+    /// Which process a voter meant when it told this node whom to follow.
+    pub ordered_source_life: Option<u32>,
+}
+
+impl World {
+    /// Once a second, a replica reconnects, or acknowledges and notices a dead link.
+    pub(super) fn cron(&mut self, index: usize) {
+        self.schedule(ms(1000), Happening::Cron(index));
+        let node = &self.nodes[index];
+        let Role::ReplicaOf(source) = node.role else {
+            return;
+        };
+        if !node.is_awake() {
+            return;
+        }
+        if node.replication.feed == Feed::None {
+            self.seek_master(index);
+        } else if node.replication.feed == Feed::Streaming && self.can_talk(index, source) {
+            self.feed(index, source);
+        } else if self.now > node.replication.heard_at + LINK_TIMEOUT {
+            self.lose_feed(index);
+        }
+    }
+
+    pub(super) fn seek_master(&mut self, replica: usize) {
+        let session = self.next_serial();
+        self.nodes[replica].replication.session = session;
+        let handshake = self.transit_time() * 3;
+        self.schedule(handshake, Happening::Connect { replica, session });
+    }
+
+    pub(super) fn lose_feed(&mut self, replica: usize) {
+        let session = self.next_serial();
+        let replication = &mut self.nodes[replica].replication;
+        if replication.feed == Feed::Streaming {
+            replication.down_since = Some(self.now);
+        }
+        (
+            replication.feed,
+            replication.session,
+            replication.acknowledged,
+        ) = (Feed::None, session, 0);
+    }
+
+    pub(super) fn drop_replicas(&mut self, source: usize) {
+        for replica in 0..self.nodes.len() {
+            let node = &self.nodes[replica];
+            if node.role == Role::ReplicaOf(source) && node.replication.feed != Feed::None {
+                self.lose_feed(replica);
+                self.seek_master(replica);
+            }
+        }
+    }
+
+    fn can_talk(&self, replica: usize, source: usize) -> bool {
+        let is_ready = |index: usize| {
+            self.nodes[index].is_awake() && self.now >= self.nodes[index].loading_until
+        };
+        is_ready(replica) && is_ready(source) && self.network.joins(replica, source)
+    }
+
+    /// The master of a replica whose link is still the one of `session`, if they can talk now.
+    fn source_in(&self, replica: usize, session: u64) -> Option<usize> {
+        let node = &self.nodes[replica];
+        match node.role {
+            Role::ReplicaOf(source)
+                if node.replication.session == session && self.can_talk(replica, source) =>
+            {
+                Some(source)
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn connect_to_master(&mut self, replica: usize, session: u64) {
+        let Some(source) = self.source_in(replica, session) else {
+            return;
+        };
+        let (master, held) = (&self.nodes[source], &self.nodes[replica].current);
+        if !master.is_master() && master.source().is_none() {
+            return;
+        }
+        let streams = std::iter::once(&master.current).chain(&master.previous);
+        if streams
+            .into_iter()
+            .any(|stream| stream.id == held.id && held.end <= stream.end)
+        {
+            return self.resume(replica, source);
+        }
+        let replication = &mut self.nodes[replica].replication;
+        (replication.feed, replication.heard_at) = (Feed::FullSync, self.now);
+        let duration = ms(self.random.u64(2..60));
+        self.schedule(duration, Happening::Loaded { replica, session });
+    }
+
+    fn resume(&mut self, replica: usize, source: usize) {
+        let id = self.nodes[source].current.id.clone();
+        let node = &mut self.nodes[replica];
+        node.replication.feed = Feed::Streaming;
+        node.replication.heard_at = self.now;
+        if node.current.id != id {
+            node.previous = Some(node.current.clone());
+            node.current.id = id;
+            self.drop_replicas(replica);
+        }
+        self.feed(replica, source);
+    }
+
+    pub(super) fn finish_full_sync(&mut self, replica: usize, session: u64) {
+        let Some(source) = self.source_in(replica, session) else {
+            if self.nodes[replica].replication.session == session {
+                self.lose_feed(replica);
+            }
+            return;
+        };
+        self.trace(format_args!("node {replica} copies all of node {source}"));
+        let master = &self.nodes[source];
+        let (data, current, life) = (master.data.clone(), master.current.clone(), master.life);
+        let is_traceable = master.is_traceable;
+        let node = &mut self.nodes[replica];
+        node.is_traceable = is_traceable;
+        (node.data, node.current, node.previous) = (data, current, None);
+        if node.replication.ordered_source_life != Some(life) {
+            // It reconnected by itself to a process that no voter chose for it.
+            self.excuse_vanished_writes();
+        }
+        self.drop_replicas(replica);
+        self.resume(replica, source);
+    }
+
+    /// Sends a node's stream, as far as it goes now, to all of its replicas.
+    pub(super) fn feed_replicas(&mut self, source: usize) {
+        for replica in 0..self.nodes.len() {
+            if self.nodes[replica].source() == Some(source) {
+                self.feed(replica, source);
+            }
+        }
+    }
+
+    fn feed(&mut self, replica: usize, source: usize) {
+        let (offset, session) = (
+            self.nodes[source].current.end,
+            self.nodes[replica].replication.session,
+        );
+        let delay = self.transit_time() + self.nodes[replica].lag;
+        self.schedule(
+            delay,
+            Happening::Stream {
+                replica,
+                offset,
+                session,
+            },
+        );
+    }
+
+    pub(super) fn stream(&mut self, replica: usize, offset: u64, session: u64) {
+        let Some(source) = self.source_in(replica, session) else {
+            return;
+        };
+        let (master, held) = (&self.nodes[source], self.nodes[replica].current.end);
+        let position = |offset: u64| master.data.len() - (master.current.end - offset) as usize;
+        let arrived = master.data[position(held.min(offset))..position(offset)].to_vec();
+        let node = &mut self.nodes[replica];
+        node.data.extend(&arrived);
+        node.current.end = held.max(offset);
+        node.replication.heard_at = self.now;
+        if !arrived.is_empty() {
+            self.feed_replicas(replica);
+        }
+        let delay = self.transit_time();
+        self.schedule(
+            delay,
+            Happening::Acknowledge {
+                replica,
+                offset,
+                session,
+            },
+        );
+    }
+
+    pub(super) fn acknowledge(&mut self, replica: usize, offset: u64, session: u64) {
+        if let Some(source) = self.source_in(replica, session) {
+            let replication = &mut self.nodes[replica].replication;
+            replication.acknowledged = replication.acknowledged.max(offset);
+            self.release_writes(source);
+        }
+    }
+}

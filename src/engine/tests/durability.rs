@@ -1,0 +1,160 @@
+//! The fence, the restart guard and replicated durability.
+
+use super::{replicated, world};
+use crate::config::Durability;
+use crate::engine::simulator::{Disk, Fault, World, ms};
+use crate::route::{Hold, Target};
+
+fn restart_master(world: &mut World, disk: Disk, loading_ms: u64) {
+    let kill = world.inject(Fault::KillNode {
+        node: 0,
+        disk,
+        loading: ms(loading_ms),
+    });
+    world.run_for(ms(100));
+    world.heal(kill);
+}
+
+#[test]
+fn a_proxy_cut_off_with_the_master_holds_before_the_others_promote() {
+    let mut world = world(3, 3);
+    let cut = world.inject(Fault::partition([0, world.proxy_host(0)]));
+    world.await_event("+elected-leader");
+    assert_eq!(world.proxies[0].route.target, Target::Hold(Hold::Fenced));
+    world.run_for(ms(3000));
+    world.heal(cut);
+    world.run_until("it follows", ms(3000), |world| {
+        assert_ne!(world.serves(0), Some(0));
+        world.serves(0).is_some()
+    });
+}
+
+#[test]
+fn losing_only_the_voters_or_only_the_replicas_stops_nothing() {
+    for faults in [[1, 2].map(Fault::kill_proxy), [1, 2].map(Fault::crash)] {
+        let mut world = world(3, 3);
+        faults
+            .into_iter()
+            .for_each(|fault| drop(world.inject(fault)));
+        world.run_for(ms(10_000));
+        assert_eq!((world.serves(0), world.count_events("+hold")), (Some(0), 0));
+    }
+}
+
+#[test]
+fn a_proxy_that_starts_beside_a_deposed_master_does_not_serve_it() {
+    let mut world = world(3, 3);
+    let kill = world.inject(Fault::kill_proxy(0));
+    world.inject(Fault::partition([0, world.proxy_host(0)]));
+    world.await_event("+promoted-slave");
+    world.heal(kill);
+    world.run_for(ms(10_000));
+    assert_eq!(
+        world.proxies[0].route.target,
+        Target::Hold(Hold::Unconfirmed)
+    );
+}
+
+#[test]
+fn a_master_that_restarts_with_less_is_replaced_at_once() {
+    let restarts = [
+        (Disk::Empty, 0),
+        (Disk::Aof, 0),
+        (Disk::Snapshot { behind: 3 }, 0),
+        (Disk::Snapshot { behind: 0 }, 60_000),
+    ];
+    for (disk, loading_ms) in restarts {
+        let mut world = world(3, 3);
+        restart_master(&mut world, disk, loading_ms);
+        let master = |world: &World| world.serves(0).filter(|&node| node != 0);
+        world.run_until("a replica is served", ms(50), |world| {
+            master(world).is_some()
+        });
+        world.check_nothing_is_lost(master(&world).unwrap());
+    }
+}
+
+#[test]
+fn a_restarted_master_serves_again_if_no_replica_has_more() {
+    for (mut world, disk) in [
+        (world(1, 3), Disk::Empty),
+        (world(3, 3), Disk::Snapshot { behind: 0 }),
+        (replicated(3), Disk::Snapshot { behind: 0 }),
+    ] {
+        restart_master(&mut world, disk, 0);
+        world.run_until("it is served", ms(100), |world| world.serves(0) == Some(0));
+        assert_eq!(world.count_events("+switch-master"), 0);
+    }
+}
+
+#[test]
+fn an_empty_master_is_refilled_from_a_replica_that_may_not_be_promoted() {
+    let mut world = world(2, 3);
+    world.nodes[1].priority = 0;
+    let data = world.nodes[1].data.clone();
+    restart_master(&mut world, Disk::Empty, 0);
+    world.run_until("it is served", ms(2000), |world| {
+        world.agreed_master() == Some(0)
+    });
+    assert!(!data.is_empty() && world.nodes[0].data.starts_with(&data));
+}
+
+#[test]
+fn offset_outranks_priority_and_a_priority_zero_replica_is_copied_first() {
+    for (priority, winner) in [(200, 2), (0, 1)] {
+        let mut world = replicated(3);
+        world.nodes[2].priority = priority;
+        let lag = world.inject(Fault::Lag {
+            node: 1,
+            by: ms(400),
+        });
+        world.run_for(ms(500));
+        world.inject(Fault::crash(0));
+        world.heal(lag);
+        assert_eq!(world.replace(0).0, winner);
+        world.check_nothing_is_lost(winner);
+    }
+}
+
+#[test]
+fn no_replica_is_promoted_while_one_that_may_hold_a_write_is_away() {
+    let mut world = replicated(3);
+    world.inject(Fault::Lag {
+        node: 1,
+        by: ms(400),
+    });
+    world.run_for(ms(500));
+    let freeze = world.inject(Fault::FreezeNode(2));
+    world.inject(Fault::crash(0));
+    world.run_for(ms(8000));
+    world.assert_problem(0, "needs 2 of the 3 nodes");
+    assert_eq!(world.count_events("+promoted-slave"), 0);
+    world.heal(freeze);
+    assert_eq!(world.replace(0).0, 2);
+    world.check_nothing_is_lost(2);
+}
+
+#[test]
+fn a_replica_that_restarted_does_not_count_toward_the_overlap() {
+    let mut world = replicated(3);
+    let replica = world.inject(Fault::KillNode {
+        node: 2,
+        disk: Disk::Snapshot { behind: 5 },
+        loading: ms(0),
+    });
+    world.inject(Fault::FreezeNode(0));
+    world.heal(replica);
+    world.run_for(ms(8000));
+    assert_eq!(world.count_events("+promoted-slave"), 0);
+    world.assert_problem(0, "unbroken history");
+}
+
+#[test]
+fn voters_that_disagree_on_durability_are_reported() {
+    let mut world = replicated(3);
+    let kill = world.inject(Fault::kill_proxy(2));
+    world.layout.master.durability = Durability::Async;
+    world.heal(kill);
+    world.run_for(ms(1000));
+    (0..3).for_each(|proxy| world.assert_problem(proxy, "disagrees on durability"));
+}

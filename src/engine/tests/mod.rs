@@ -1,0 +1,65 @@
+//! The engine's rules, one scenario each, in the simulator's world. Its invariants are checked in
+//! all of them.
+
+mod durability;
+mod elections;
+mod membership;
+mod selection;
+mod switchover;
+
+use std::time::Duration;
+
+use super::simulator::{Layout, NAME, World, ms, node_address};
+use super::{Answer, Refusal, Request};
+use crate::config::Durability;
+
+fn world(nodes: usize, voters: usize) -> World {
+    running(Layout::new(nodes, voters))
+}
+
+fn replicated(nodes: usize) -> World {
+    let mut layout = Layout::new(nodes, 3);
+    layout.master.durability = Durability::Replicated;
+    running(layout)
+}
+
+/// With some data, and every voter's knowledge of it on disk.
+fn running(layout: Layout) -> World {
+    let mut world = World::settled(layout, 1);
+    world.run_for(ms(600));
+    world
+}
+
+impl World {
+    /// Runs until all agree on another master than `old`. Returns it, and how long that took.
+    #[track_caller]
+    fn replace(&mut self, old: usize) -> (usize, Duration) {
+        let replaced = |world: &World| world.agreed_master().is_some_and(|master| master != old);
+        let took = self.run_until("a new master", ms(10_000), replaced);
+        (self.agreed_master().unwrap(), took)
+    }
+
+    fn serves(&self, proxy: usize) -> Option<usize> {
+        self.served_by(&self.proxies[proxy])
+    }
+
+    fn fail_over(&mut self, proxy: usize, to: Option<usize>) -> Result<Answer, Refusal> {
+        let (master, to) = (NAME.to_owned(), to.map(node_address));
+        self.ask(proxy, Request::Failover { master, to })
+    }
+
+    #[track_caller]
+    fn await_event(&mut self, name: &str) {
+        let before = self.count_events(name);
+        self.run_until(name, ms(10_000), |world| world.count_events(name) > before);
+    }
+
+    #[track_caller]
+    fn assert_problem(&self, proxy: usize, words: &str) {
+        let problems = self.proxies[proxy].status().problems;
+        assert!(
+            problems.iter().any(|problem| problem.contains(words)),
+            "{problems:?}"
+        );
+    }
+}

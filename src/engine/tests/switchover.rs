@@ -1,0 +1,90 @@
+//! Failovers that an operator asks for.
+
+use super::{replicated, world};
+use crate::engine::simulator::{Fault, ms};
+use crate::engine::{Answer, Refusal};
+
+#[test]
+fn a_switchover_waits_for_a_lagging_target_and_loses_nothing() {
+    let mut world = world(3, 3);
+    world.nodes[2].lag = ms(400);
+    world.run_for(ms(500));
+    assert_eq!(world.fail_over(1, Some(2)), Ok(Answer::Done));
+    assert_eq!(world.fail_over(1, None), Err(Refusal::InProgress));
+    assert_eq!(world.replace(0).0, 2);
+    world.check_nothing_is_lost(2);
+}
+
+#[test]
+fn switchovers_can_follow_each_other_at_once() {
+    let mut world = world(3, 3);
+    for (proxy, target) in [(0, 1), (0, 2), (1, 0), (2, 1)] {
+        assert_eq!(world.fail_over(proxy, Some(target)), Ok(Answer::Done));
+        world.run_until("it is served", ms(500), |world| {
+            (0..3).all(|proxy| world.serves(proxy) == Some(target))
+        });
+        world.check_nothing_is_lost(target);
+    }
+}
+
+#[test]
+fn a_target_that_does_not_catch_up_rolls_it_back() {
+    let mut world = world(3, 3);
+    world.nodes[1].lag = ms(60_000);
+    world.run_for(ms(500));
+    world.fail_over(0, Some(1)).unwrap();
+    world.await_event("-failover-abort-slave-timeout");
+    let before = world.acknowledged_writes();
+    world.run_until("writes resume", ms(100), |world| {
+        world.acknowledged_writes() > before
+    });
+    assert_eq!(world.agreed_master(), Some(0));
+}
+
+#[test]
+fn a_leader_that_dies_at_any_moment_loses_nothing() {
+    for moment in 0..30 {
+        let mut world = world(3, 3);
+        world.network.latency = ms(1);
+        world.nodes[1].priority = 10;
+        world.nodes[1].lag = ms(100);
+        world.fail_over(0, Some(2)).unwrap();
+        world.run_for(ms(moment));
+        world.inject(Fault::kill_proxy(0));
+        world.run_for(ms(5000));
+        world.check_nothing_is_lost(world.agreed_master().expect("one master"));
+    }
+}
+
+#[test]
+fn an_unfit_target_is_refused_with_the_reason() {
+    let mut world = world(3, 3);
+    world.nodes[1].priority = 0;
+    world.run_for(ms(500));
+    for (target, reason) in [
+        (0, "master already"),
+        (1, "priority is 0"),
+        (9, "not a known replica"),
+    ] {
+        let refusal = world.fail_over(0, Some(target)).unwrap_err().to_string();
+        assert!(refusal.contains(reason), "{refusal}");
+    }
+}
+
+#[test]
+fn only_an_unreachable_master_is_replaced_without_a_majority() {
+    for (mut world, may_force) in [(world(3, 3), true), (replicated(3), false)] {
+        world.inject(Fault::kill_proxy(1));
+        world.inject(Fault::kill_proxy(2));
+        world.run_for(ms(100));
+        assert_eq!(world.fail_over(0, None), Err(Refusal::NoQuorum));
+        world.inject(Fault::crash(0));
+        world.run_for(ms(100));
+        assert_eq!(world.fail_over(0, None).is_ok(), may_force);
+        world.run_for(ms(500));
+        assert_eq!(
+            world.agreed_master().is_some_and(|master| master != 0),
+            may_force
+        );
+    }
+}
