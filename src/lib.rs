@@ -5,6 +5,8 @@ mod admin;
 mod cli;
 mod config;
 mod engine;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod metrics;
 mod net;
 mod proxy;

@@ -23,7 +23,7 @@ use tokio::sync::{mpsc, watch};
 pub(crate) use control::Control;
 pub(crate) use permissions::missing_permissions;
 pub(crate) use port::EVENTS_CHANNEL;
-#[cfg(fuzzing)]
+#[cfg(any(test, fuzzing))]
 pub(crate) use port::offline::converse;
 
 use crate::config::{Config, Listen, Role};

@@ -192,3 +192,46 @@ fn shared_connections_answer_as_redis_does() {
 fn dedicated_connections_answer_as_redis_does() {
     compare("dedicated");
 }
+
+/// Everything that comes back for `bytes` before the other side closes.
+fn all_replies(mut client: Client, bytes: &[u8]) -> Vec<Reply> {
+    client.send_raw(bytes);
+    client.half_close();
+    std::iter::from_fn(|| client.try_read().ok()).collect()
+}
+
+/// The proxy may refuse what Redis tolerates, but must never read a different command into it.
+#[test]
+fn mangled_requests_are_never_framed_differently() {
+    let cluster = lone_node();
+    let inline = br#"ECHO "a\x41\"" '\'' x"#;
+    let intact = [
+        &encode(&["ECHO", "*1\r\n$4\r\nPING"]),
+        &inline[..],
+        b"\r\nECHO 'b c'\n",
+        &encode(&["ECHO", "end"]),
+    ]
+    .concat();
+    let alphabet = b"\r\n*$-+019 \t\x0b\"'\\x\0";
+    let mut rng = Rng::with_seed(1);
+    for _ in 0..500 {
+        let mut bytes = intact.clone();
+        for _ in 0..rng.u8(1..4) {
+            let at = rng.usize(..bytes.len());
+            bytes.splice(
+                at..at + rng.usize(0..2),
+                rng.bool().then(|| alphabet[rng.usize(..alphabet.len())]),
+            );
+        }
+        let expected = all_replies(cluster.nodes[0].client(), &bytes);
+        let mut found = all_replies(cluster.client(), &bytes);
+        let refused = found
+            .pop_if(|last| last.is_error("ERR Protocol error"))
+            .is_some();
+        assert!(
+            found == expected || refused && expected.starts_with(&found),
+            "{}: {found:?}, not {expected:?}",
+            abridge(&bytes)
+        );
+    }
+}
