@@ -142,6 +142,11 @@ impl Context {
         LinkId { group, serial }
     }
 
+    /// No honest voter is a trillion elections ahead, and following one could use up the epochs.
+    pub fn is_plausible(&self, epoch: u64) -> bool {
+        epoch.saturating_sub(self.current_epoch) <= 1 << 40
+    }
+
     pub fn adopt_epoch(&mut self, epoch: u64) {
         if epoch > self.current_epoch {
             self.current_epoch = epoch;

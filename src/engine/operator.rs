@@ -9,8 +9,6 @@ use crate::status::Vote;
 
 const MASTERS_MAX: usize = 1024;
 const NAME_BYTES_MAX: usize = 256;
-/// No honest candidate is this far ahead, and following one could use up all the epochs.
-const EPOCH_LEAP_MAX: u64 = 1 << 40;
 
 impl Request {
     pub(super) fn must_be_saved(&self) -> bool {
@@ -67,8 +65,7 @@ impl<Ticket> Engine<Ticket> {
         let candidate = candidate
             .map(|id| parse_id(id).ok_or_else(|| invalid("candidate id")))
             .transpose()?;
-        if candidate.is_some() && epoch.saturating_sub(self.context.current_epoch) > EPOCH_LEAP_MAX
-        {
+        if candidate.is_some() && !self.context.is_plausible(epoch) {
             return Err(invalid("epoch: it is too far ahead"));
         }
         let group = self

@@ -42,10 +42,8 @@ pub(super) struct Driver {
     started_at: Instant,
     status_at: Instant,
     links: HashMap<LinkId, LinkTask>,
-    inputs: (
-        mpsc::Sender<(LinkId, Input)>,
-        mpsc::Receiver<(LinkId, Input)>,
-    ),
+    input_sender: mpsc::Sender<(LinkId, Input)>,
+    inputs: mpsc::Receiver<(LinkId, Input)>,
     chores: JoinSet<Chore>,
 }
 
@@ -87,6 +85,7 @@ impl Driver {
             fastrand::u64(..),
         );
         telemetry.publish(engine.status(unix_ms()));
+        let (input_sender, inputs) = mpsc::channel(INPUTS_MAX);
         Self {
             engine,
             setup,
@@ -97,7 +96,8 @@ impl Driver {
             started_at: Instant::now(),
             status_at: Instant::now(),
             links: HashMap::new(),
-            inputs: mpsc::channel(INPUTS_MAX),
+            input_sender,
+            inputs,
             chores: JoinSet::new(),
         }
     }
@@ -112,7 +112,7 @@ impl Driver {
             }
             tokio::select! {
                 () = &mut alarm => {}
-                _ = self.inputs.1.recv_many(&mut inputs, INPUTS_MAX) => {
+                _ = self.inputs.recv_many(&mut inputs, INPUTS_MAX) => {
                     inputs.drain(..).for_each(|(link, input)| self.handle_input(link, input));
                 }
                 Some((request, responder)) = inboxes.requests.recv() => {
@@ -200,7 +200,7 @@ impl Driver {
             endpoint,
             self.client_name.clone(),
             queue,
-            self.inputs.0.clone(),
+            self.input_sender.clone(),
         );
         let task = tokio::spawn(run).abort_handle();
         self.links.insert(link, LinkTask { commands, task });

@@ -2,6 +2,7 @@
 //! on a first start, while no epoch does.
 
 use super::events::spaced;
+use super::routing::Admission;
 use super::{Group, MASTER};
 use crate::engine::context::{Context, Time};
 use crate::engine::history::History;
@@ -13,9 +14,7 @@ use crate::route::{Hold, Target};
 impl Group {
     pub(super) fn learn_config(&mut self, context: &mut Context, peer: usize, report: &Report) {
         let pledge = report.pledge.as_ref();
-        let is_committed = pledge.is_none_or(|pledge| pledge.committed);
-        let is_newer = report.config_epoch > self.standing.config_epoch;
-        if is_newer || !self.standing.settled && is_committed && report.is_voting() {
+        if report.config_epoch > self.standing.config_epoch || self.defers_to(report) {
             self.adopt_config(context, peer, report);
         } else if let Some(pledge) =
             pledge.filter(|pledge| pledge.voting && self.names_master(report))
@@ -29,6 +28,21 @@ impl Group {
             self.standing.committed = true;
             context.record();
         }
+    }
+
+    /// A process that started without state may have taken a usurper for the master. Until a voter
+    /// agrees with it, any voter's word outranks its own.
+    fn defers_to(&self, report: &Report) -> bool {
+        let is_certain = report.pledge.as_ref().is_none_or(|pledge| {
+            pledge.committed && pledge.history.restarts >= self.standing.history.restarts
+        });
+        let is_vouched_for =
+            self.standing.voting || self.peers.iter().any(|peer| peer.confirmed_at.is_some());
+        let is_unsure = !self.standing.settled || !is_vouched_for && !self.is_confirmed_by(report);
+        is_unsure
+            && is_certain
+            && report.is_voting()
+            && report.config_epoch == self.standing.config_epoch
     }
 
     fn adopt_config(&mut self, context: &mut Context, peer: usize, report: &Report) {
@@ -45,7 +59,7 @@ impl Group {
             _ => History::default(),
         };
         // A stock leader waits for no majority after promoting, and nor does its old master.
-        let trusted = report.pledge.is_none() && self.admitted && self.settings.min_acks == 0;
+        let trusted = report.pledge.is_none() && self.is_admitted() && self.settings.min_acks == 0;
         self.abort(
             context,
             "-failover-abort-not-elected",
@@ -53,7 +67,9 @@ impl Group {
         );
         context.adopt_epoch(report.config_epoch);
         self.configure(context, index, report.config_epoch, history);
-        self.admitted |= trusted;
+        if trusted {
+            self.admission = Admission::ByVoters;
+        }
     }
 
     /// Takes a peer's account of the same master where it has seen more than we could.
@@ -86,7 +102,9 @@ impl Group {
     ) {
         let same_process = index == MASTER
             && (history.run_id.is_none() || history.run_id == self.standing.history.run_id);
-        self.admitted &= same_process;
+        if !same_process {
+            self.admission = Admission::Pending;
+        }
         if index != MASTER {
             self.switch(context, index);
         }
@@ -167,7 +185,7 @@ impl Group {
         if self.is_restarted() && self.may_accept_restart(context) {
             self.standing.history.run_id = None;
             self.standing.history.restarts = self.standing.history.restarts.saturating_add(1);
-            self.admitted = false;
+            self.admission = Admission::Pending;
             self.configured_at = self.master().info_asked_at;
             self.peers
                 .iter_mut()

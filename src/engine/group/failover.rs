@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::routing::Admission;
 use super::{Group, MASTER};
 use crate::config::Address;
 use crate::engine::command::{Command, Order};
@@ -351,7 +352,9 @@ impl Group {
         self.emit_node(context, "+promoted-slave", index);
         self.emit_node(context, "+failover-state-reconf-slaves", MASTER);
         self.configure(context, index, failover.epoch, history);
-        self.admitted |= failover.alone;
+        if failover.alone {
+            self.admission = Admission::ByVoters;
+        }
         Some(Step::Reconfigure)
     }
 

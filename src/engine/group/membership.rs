@@ -41,11 +41,11 @@ impl Group {
 
     /// Only a peer knows the port's password, so its epoch can be believed.
     pub fn handle_direct_hello(&mut self, context: &mut Context, hello: Hello) {
-        if self
+        let is_known = self
             .peers
             .iter()
-            .any(|peer| peer.id.as_ref() == Some(&hello.id))
-        {
+            .any(|peer| peer.id.as_ref() == Some(&hello.id));
+        if is_known && context.is_plausible(hello.current_epoch) {
             context.adopt_epoch(hello.current_epoch);
         }
         self.handle_hello(context, hello);
@@ -102,12 +102,9 @@ impl Group {
                 self.handle_report(context, self.peers.len() - 1, asked_at, *report);
             }
             _ => {
-                self.rejected_peer = applicant
-                    .health
-                    .complaint
-                    .take()
-                    .map(|reason| (context.now, applicant.address.clone(), reason))
-                    .or(self.rejected_peer.take());
+                if let Some(reason) = applicant.health.complaint.take() {
+                    self.rejected_peer = Some((context.now, applicant.address.clone(), reason));
+                }
                 applicant.close(context);
             }
         }

@@ -9,6 +9,7 @@ mod detection;
 mod election;
 mod events;
 mod failover;
+mod inputs;
 mod membership;
 mod probing;
 mod problems;
@@ -32,6 +33,7 @@ use crate::route::{Hold, Route, Target};
 use election::Candidacy;
 use failover::Failover;
 use probing::Pace;
+use routing::Admission;
 use switchover::Wish;
 
 /// The index in `nodes` of the master.
@@ -76,8 +78,7 @@ pub(super) struct Group {
     /// A node needs repair, and the voters do not consent.
     repair_blocked: bool,
 
-    /// Traffic may go to this master, unless the fence closes.
-    admitted: bool,
+    admission: Admission,
     previous_answers: bool,
     route: Route,
     pace: Pace,
@@ -125,7 +126,7 @@ impl Group {
             wish: None,
             failover: None,
             repair_blocked: false,
-            admitted: false,
+            admission: Admission::Pending,
             previous_answers: false,
             route: Route::new(Target::Hold(Hold::Unconfirmed)),
             pace: Pace::default(),

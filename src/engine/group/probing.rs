@@ -1,21 +1,19 @@
-//! Keeps the links open, asks nodes and peers their questions, and files the answers.
+//! Keeps the links open, and asks nodes and peers their questions.
 
 use std::time::Duration;
 
 use super::{Group, MASTER};
 use crate::config::Address;
-use crate::engine::command::{Command, Input, Loss, Reply};
-use crate::engine::context::{Action, Context, LinkId, Remote, Time};
+use crate::engine::command::Command;
+use crate::engine::context::{Action, Context, Remote, Time};
 use crate::engine::hello::Hello;
 use crate::engine::limits::HELLO_PERIOD;
 use crate::engine::link::{Link, Upkeep};
-use crate::engine::peer::Peer;
 use crate::route::Target;
 
 const PACE_MIN: Duration = Duration::from_millis(2);
 /// There may be thousands of observers, and events tell them when to look.
 const OBSERVER_PACE_MIN: Duration = Duration::from_millis(100);
-const AUDIT_RETRY: Duration = Duration::from_secs(10);
 
 /// Probes go out in quick succession after each turn of events, and then ever more slowly.
 #[derive(Default)]
@@ -236,142 +234,6 @@ impl Group {
             .for_each(|peer| peer.hello_at = Time::ZERO);
     }
 
-    pub fn handle_input(&mut self, context: &mut Context, link: LinkId, input: Input) {
-        self.touch();
-        if let Some(index) = self.nodes.iter().position(|node| node.link.is(link)) {
-            self.handle_node_input(context, index, input);
-        } else if let Some(index) = self.peers.iter().position(|peer| peer.link.is(link)) {
-            self.handle_peer_input(context, index, input);
-        } else if let Some(index) = self.nodes.iter().position(|node| node.listener.is(link)) {
-            self.handle_hello_channel(context, index, input);
-        } else if let Some(peer) = self.peers.iter_mut().find(|peer| peer.listener.is(link)) {
-            handle_event_channel(context, peer, input);
-        } else if let Some(index) = self.applicants.iter().position(|peer| peer.link.is(link)) {
-            self.handle_applicant_input(context, index, input);
-        }
-    }
-
-    fn handle_node_input(&mut self, context: &mut Context, index: usize, input: Input) {
-        let node = &mut self.nodes[index];
-        match input {
-            Input::Opened { local, remote } => node.handle_opened(context.now, local, remote),
-            Input::Closed(loss) => node.handle_loss(context.now, &loss),
-            Input::Reply(reply) => match node.link.handle_reply(context.now) {
-                Some((Command::Ping, _)) => node.handle_pong(context, &reply),
-                Some((Command::Order(_), sent_at)) => {
-                    node.handle_order_reply(context.now, sent_at, reply)
-                }
-                Some((Command::Info { .. }, asked_at)) => {
-                    node.poll.handle_answer();
-                    match reply {
-                        Reply::Info(info) => self.handle_info(context, index, asked_at, *info),
-                        Reply::Error(reason) if !reason.starts_with("BUSY") => {
-                            node.health.complaint = Some(reason)
-                        }
-                        _ => {}
-                    }
-                }
-                _ => {}
-            },
-            Input::Hello(_) | Input::Switch => {}
-        }
-    }
-
-    fn handle_hello_channel(&mut self, context: &mut Context, index: usize, input: Input) {
-        let node = &mut self.nodes[index];
-        match input {
-            Input::Opened { local, .. } => {
-                node.listener.handle_opened(context.now, local);
-                node.listener.send(context, Command::SubscribeToHellos);
-                node.hello_at = Time::ZERO;
-                self.listening_since.get_or_insert(context.now);
-            }
-            Input::Closed(loss) => node.listener.handle_closed(&loss),
-            Input::Reply(reply) => match (node.listener.handle_reply(context.now), reply) {
-                (Some((Command::HelloWhileSubscribed(_), _)), Reply::Error(reason))
-                    if !reason.starts_with("BUSY") =>
-                {
-                    node.stays_subscribed = true;
-                    node.hello_at = Time::ZERO;
-                }
-                // The subscription, or its renewal, was refused.
-                (
-                    Some((Command::SubscribeToHellos | Command::HelloWhileSubscribed(_), _)),
-                    Reply::Error(reason),
-                ) => {
-                    node.listener.close(context);
-                    node.listener.handle_closed(&Loss::Denied(reason));
-                }
-                _ => {}
-            },
-            Input::Hello(hello) if hello.master == self.name => self.handle_hello(context, hello),
-            Input::Hello(_) | Input::Switch => {}
-        }
-    }
-
-    fn handle_peer_input(&mut self, context: &mut Context, index: usize, input: Input) {
-        let peer = &mut self.peers[index];
-        let Some((command, asked_at, reply)) = peer.handle_input(context, input) else {
-            return;
-        };
-        match (command, reply) {
-            (Command::Report { .. }, Reply::Report(report)) => {
-                self.handle_report(context, index, asked_at, *report)
-            }
-            (Command::IsMasterDown { candidate, .. }, Reply::Opinion { down, vote })
-                if peer.speaker == peer.id =>
-            {
-                peer.down_at = down.then_some(asked_at);
-                if candidate.is_some() && vote.epoch > peer.vote.epoch {
-                    context.adopt_epoch(vote.epoch);
-                    peer.vote = vote;
-                    peer.vote_asked_at = asked_at;
-                }
-            }
-            _ => {}
-        }
-    }
-
-    pub fn handle_hint(&mut self) {
-        self.touch();
-        let master = &mut self.nodes[MASTER];
-        master.ping.nudge();
-        master.poll.nudge();
-    }
-
-    pub fn handle_audit(
-        &mut self,
-        context: &mut Context,
-        address: &Address,
-        missing: Option<Vec<&'static str>>,
-    ) {
-        if let Some(node) = self.nodes.iter_mut().find(|node| node.address() == address) {
-            let passed = missing.as_ref().is_some_and(Vec::is_empty);
-            node.audit_at = (!passed).then_some(context.now + AUDIT_RETRY);
-            if let Some(missing) = missing {
-                node.missing = missing;
-            }
-            context.news = true;
-        }
-    }
-
-    /// What was heard before a stall may be long out of date, so everything is asked again.
-    pub fn handle_stall(&mut self, stall: Duration) {
-        self.touch();
-        for node in &mut self.nodes {
-            node.link.excuse(stall);
-            node.listener.excuse(stall);
-            node.health.excuse(stall);
-            node.ping.nudge();
-            node.poll.nudge();
-        }
-        for peer in &mut self.peers {
-            peer.link.excuse(stall);
-            peer.health.excuse(stall);
-            peer.poll.nudge();
-        }
-    }
-
     pub(super) fn close_links(&mut self, context: &mut Context) {
         for node in &mut self.nodes {
             node.close(context);
@@ -379,19 +241,6 @@ impl Group {
         for peer in self.peers.iter_mut().chain(&mut self.applicants) {
             peer.close(context);
         }
-    }
-}
-
-fn handle_event_channel(context: &mut Context, peer: &mut Peer, input: Input) {
-    match input {
-        Input::Opened { local, .. } => {
-            peer.listener.handle_opened(context.now, local);
-            peer.listener.send(context, Command::SubscribeToSwitches);
-        }
-        Input::Closed(loss) => peer.listener.handle_closed(&loss),
-        Input::Reply(_) => drop(peer.listener.handle_reply(context.now)),
-        Input::Switch => peer.poll.ask_since(context.now),
-        Input::Hello(_) => {}
     }
 }
 

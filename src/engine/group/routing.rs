@@ -12,13 +12,26 @@ use crate::route::{self, Hold, Route, Target};
 /// Replicas acknowledge once a second, and the master counts whole seconds.
 const READER_SILENCE_MAX: Duration = Duration::from_secs(2);
 
+/// On whose word the master may be served, for as long as the fence stays open.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Admission {
+    Pending,
+    /// Every replica that we know follows it. That is too little to call a write durable.
+    ByReplicas,
+    ByVoters,
+}
+
 impl Group {
+    pub(super) fn is_admitted(&self) -> bool {
+        self.admission > Admission::Pending
+    }
+
     pub(super) fn publish_route(&mut self, context: &mut Context) {
-        if !self.admitted && self.may_admit(context) {
-            self.admitted = true;
-            if !std::mem::replace(&mut self.standing.settled, true) {
-                context.record();
-            }
+        if self.admission < Admission::ByVoters {
+            self.admission = self.admission.max(self.admit(context));
+        }
+        if self.is_admitted() && !std::mem::replace(&mut self.standing.settled, true) {
+            context.record();
         }
         let target = self.target(context);
         let hold = |target: &Target| match target {
@@ -59,14 +72,14 @@ impl Group {
             Hold::Restarted
         } else if master.is_down() && !master.health.erring {
             Hold::Unreachable
-        } else if self.admitted && self.settings.fence && self.is_fenced(context) {
+        } else if self.is_admitted() && self.settings.fence && self.is_fenced(context) {
             Hold::Fenced
         } else if let Some(run_id) = self
             .standing
             .history
             .run_id
             .clone()
-            .filter(|_| self.admitted && !self.is_demoted())
+            .filter(|_| self.is_admitted() && !self.is_demoted())
         {
             return Target::Serve(route::Node {
                 address: master.address().clone(),
@@ -81,17 +94,17 @@ impl Group {
 
     /// A master is first served once the voters confirm it, or every replica follows it: either
     /// shows that it has not been replaced.
-    fn may_admit(&mut self, context: &mut Context) -> bool {
+    fn admit(&mut self, context: &mut Context) -> Admission {
         if self.standing.history.run_id.is_none()
             || self.master().run_id != self.standing.history.run_id
         {
-            return false;
+            return Admission::Pending;
         }
         let since = self
             .configured_at
             .max(context.ago(self.settings.freshness()));
         if self.is_confirmed_since(context, since) {
-            return true;
+            return Admission::ByVoters;
         }
         let unfenced = !self.settings.fence
             && self.settings.min_acks == 0
@@ -103,7 +116,17 @@ impl Group {
                     && !self.is_confirmed_by(report)
             })
         };
-        !self.peers.iter().any(is_disputed) && (unfenced || self.is_followed_by_all(context, since))
+        // A master whose writes cannot be confirmed yet is better held for a moment than served.
+        let is_early = self.settings.min_acks > 0
+            && !context.reached(self.configured_at + self.settings.down_after);
+        if !is_early
+            && !self.peers.iter().any(is_disputed)
+            && (unfenced || self.is_followed_by_all(context, since))
+        {
+            Admission::ByReplicas
+        } else {
+            Admission::Pending
+        }
     }
 
     fn is_followed_by_all(&self, context: &mut Context, since: Time) -> bool {
@@ -183,7 +206,7 @@ impl Group {
 
     /// An acknowledgement counts only from a replica that every future leader will look for.
     fn acknowledgers(&self, context: &Context) -> Vec<Address> {
-        if self.settings.min_acks == 0 {
+        if self.settings.min_acks == 0 || self.admission < Admission::ByVoters {
             return Vec::new();
         }
         let is_widely_known = |node: &&Node| {

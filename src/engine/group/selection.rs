@@ -113,6 +113,7 @@ impl Group {
         Ok(plan)
     }
 
+    /// The best replica, the master itself where it has the most, or either with a donor.
     fn choose(&self, now: Time, holders: &[Holder], wanted: Option<&Address>) -> Option<Plan> {
         let master = holders
             .first()

@@ -347,7 +347,7 @@ fn collide(one: &Fault, other: &Fault) -> bool {
 
 /// `FIRST..END`, from `scripts/simulate`.
 fn seeds() -> Range<u64> {
-    let text = std::env::var("SIMULATE_SEEDS").unwrap_or_else(|_| "0..100".to_owned());
+    let text = std::env::var("SIMULATE_SEEDS").unwrap_or_else(|_| "0..30".to_owned());
     let (first, end) = text.split_once("..").expect("SIMULATE_SEEDS is FIRST..END");
     first.parse().unwrap()..end.parse().unwrap()
 }

@@ -72,7 +72,9 @@ impl Judge {
 
     pub(super) fn check_promotion(&self, leader: &Id, epoch: u64) {
         let cast = self.votes.get(&epoch).into_iter().flatten();
-        let votes = cast.filter(|(_, chosen)| ***chosen == **leader).count();
+        let votes = 1 + cast
+            .filter(|(voter, chosen)| *voter != leader && ***chosen == **leader)
+            .count();
         assert!(
             self.forced || votes >= self.votes_needed,
             "a minority promotes: {leader} has {votes} votes in epoch {epoch}"

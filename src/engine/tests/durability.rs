@@ -88,6 +88,20 @@ fn a_restarted_master_serves_again_if_no_replica_has_more() {
 }
 
 #[test]
+fn a_restarted_master_is_not_kept_while_a_replica_is_loading() {
+    let mut world = replicated(2);
+    let replica = world.inject(Fault::KillNode {
+        node: 1,
+        disk: Disk::Snapshot { behind: 0 },
+        loading: ms(2000),
+    });
+    world.heal(replica);
+    restart_master(&mut world, Disk::Empty, 0);
+    assert_eq!(world.replace(0).0, 1);
+    world.check_nothing_is_lost(1);
+}
+
+#[test]
 fn an_empty_master_is_refilled_from_a_replica_that_may_not_be_promoted() {
     let mut world = world(2, 3);
     world.nodes[1].priority = 0;
