@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::observer_of;
+use super::{AMPLE, observer_of};
 use crate::rig::{Cluster, Process, Proxy, eventually};
 
 /// What the master and one voter have spent so far.
@@ -90,6 +90,8 @@ fn an_observer_costs_little_and_follows_a_promotion() {
     for observer in &observers {
         eventually("an observer serves", || observer.serving().is_some());
     }
+    // Lets the quick probes of start-up pass.
+    measure(&cluster, AMPLE);
     let watched = measure(&cluster, period);
     let each: Vec<f64> = (0..6)
         .map(|at| (watched[at] - alone[at]) / count as f64)
