@@ -7,7 +7,8 @@ use super::info::Info;
 
 /// Redis remembers two replication ids. Keeping more lets a replica that missed several failovers
 /// still be placed.
-const SEGMENTS_MAX: usize = 6;
+const SEGMENTS_MAX: usize = 8;
+const BRANCHES_MAX: usize = 8;
 
 /// A replication stream up to an offset. Offsets run on when one stream branches from another.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,11 +58,28 @@ impl History {
             self.segments[0].end = info.offset();
             return false;
         }
-        let oldest = &info.previous.as_ref().unwrap_or(&info.current).id;
-        let older = self.segments.iter().skip_while(|known| known.id != *oldest);
-        let segments = info.segments().chain(older.skip(1));
-        self.segments = segments.take(SEGMENTS_MAX).cloned().collect();
+        let mut segments: Vec<_> = info.segments().cloned().collect();
+        let mut oldest = info.previous.as_ref().unwrap_or(&info.current);
+        // It may have come here by way of branches, which now become history.
+        for (branch, parent) in self.branches.iter().rev() {
+            if *branch == oldest.id {
+                segments.push(parent.clone());
+                oldest = parent;
+            }
+        }
+        let older = self
+            .segments
+            .iter()
+            .skip_while(|known| known.id != oldest.id);
+        segments.extend(older.skip(1).cloned());
+        segments.truncate(SEGMENTS_MAX);
+        self.segments = segments;
         true
+    }
+
+    /// Whether a stream has been the master's, as opposed to a branch or a stranger's.
+    pub fn includes(&self, id: &Id) -> bool {
+        self.segments.iter().any(|known| known.id == *id)
     }
 
     /// The offset up to which a node holds this history, or `None` if its data is unrelated.
@@ -86,19 +104,25 @@ impl History {
 
     /// Remembers where a node's stream left this history. Returns whether that was news.
     pub fn note_branch(&mut self, info: &Info) -> bool {
-        let is_placed = |stream: &Segment| self.shared(&stream.id, 0, &self.branches).is_some();
-        let Some(parent) = info
-            .previous
-            .as_ref()
-            .filter(|parent| !is_placed(&info.current) && is_placed(parent))
-        else {
+        let parent = info.previous.as_ref();
+        parent.is_some_and(|parent| self.add_branch(&info.current.id, parent))
+    }
+
+    pub fn learn_branches(&mut self, other: &Self) {
+        for (branch, parent) in &other.branches {
+            self.add_branch(branch, parent);
+        }
+    }
+
+    fn add_branch(&mut self, branch: &Id, parent: &Segment) -> bool {
+        let is_placed = |id: &Id| self.shared(id, 0, &self.branches).is_some();
+        if is_placed(branch) || !is_placed(&parent.id) {
             return false;
-        };
-        if self.branches.len() >= SEGMENTS_MAX {
+        }
+        if self.branches.len() >= BRANCHES_MAX {
             self.branches.remove(0);
         }
-        self.branches
-            .push((info.current.id.clone(), parent.clone()));
+        self.branches.push((branch.clone(), parent.clone()));
         true
     }
 }
@@ -140,5 +164,7 @@ mod tests {
         assert_eq!(history.reach(&on(("c", 150), None)), Some(120));
         history.extend(&on(("d", 200), Some(("a", 110))));
         assert_eq!(history.reach(&on(("c", 150), None)), Some(110));
+        history.extend(&on(("e", 160), Some(("c", 150))));
+        assert_eq!(history.reach(&on(("a", 900), None)), Some(120));
     }
 }

@@ -14,7 +14,10 @@ use crate::route::{Hold, Target};
 impl Group {
     pub(super) fn learn_config(&mut self, context: &mut Context, peer: usize, report: &Report) {
         let pledge = report.pledge.as_ref();
-        if report.config_epoch > self.standing.config_epoch || self.defers_to(report) {
+        // An epoch that is not committed can still be lost, and an observer could not pass it on.
+        let may_adopt =
+            !context.membership.observer || pledge.is_none_or(|pledge| pledge.committed);
+        if may_adopt && report.config_epoch > self.standing.config_epoch || self.defers_to(report) {
             self.adopt_config(context, peer, report);
         } else if let Some(pledge) =
             pledge.filter(|pledge| pledge.voting && self.names_master(report))
@@ -88,7 +91,10 @@ impl Group {
             if ours.run_id != theirs.run_id {
                 context.record();
             }
-            self.standing.history = theirs.clone();
+            let ours = std::mem::replace(&mut self.standing.history, theirs.clone());
+            self.standing.history.learn_branches(&ours);
+        } else {
+            self.standing.history.learn_branches(theirs);
         }
     }
 

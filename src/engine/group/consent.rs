@@ -113,10 +113,16 @@ impl Group {
             let after_voting =
                 peer.vote.epoch == epoch && peer.report_asked_at >= peer.vote_asked_at;
             let agrees =
-                report.config_epoch < self.standing.config_epoch || self.names_master(report);
+                report.config_epoch < self.standing.config_epoch || self.may_overrule(report);
             after_voting && agrees && report.is_bound_to(epoch)
         };
         self.own_voice(context, epoch) + self.count_reports(since, backs) >= self.majority(context)
+    }
+
+    /// The report names our master, or a rival that a forced failover gave the same epoch.
+    pub(super) fn may_overrule(&self, report: &Report) -> bool {
+        let is_rival = report.config_epoch > 0 && report.config_epoch == self.standing.config_epoch;
+        is_rival || self.names_master(report)
     }
 
     /// A majority is at rest, and nobody who answers is running a failover. A stock Sentinel's

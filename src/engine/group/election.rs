@@ -107,10 +107,9 @@ impl Group {
             return None;
         }
         // A peer looks the master up by the address under which it knows it.
-        let report = peer
-            .report
-            .as_ref()
-            .filter(|report| self.names_master(report));
+        let report = peer.report.as_ref().filter(|report| {
+            self.may_overrule(report) && (election.is_some() || self.names_master(report))
+        });
         Some(Command::IsMasterDown {
             address: report
                 .map_or(self.master().address(), |report| &report.address)

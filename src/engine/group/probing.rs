@@ -71,20 +71,18 @@ impl Group {
 
     /// Returns how long to wait between polls.
     fn set_pace(&mut self, context: &Context) -> Duration {
+        let reports = || self.peers.iter().filter_map(|peer| peer.report.as_ref());
         let situation = Situation {
             sdown: self.sdown_since.is_some(),
             doubting: context.now < self.doubted_until,
             odown: self.odown_since.is_some(),
             held: matches!(self.route.target, Target::Hold(_)),
-            uncommitted: !self.standing.committed,
+            uncommitted: !self.standing.committed
+                || reports().any(|report| report.config_epoch > self.standing.config_epoch),
             repair_blocked: self.repair_blocked,
             peer_busy: self.peers.iter().any(|peer| peer.busy_at.is_some()),
             wished: self.wish.is_some(),
-            recruiting: self
-                .peers
-                .iter()
-                .filter_map(|peer| peer.report.as_ref())
-                .any(|report| !report.is_voting()),
+            recruiting: reports().any(|report| !report.is_voting()),
             step_at: self.failover.as_ref().map(|failover| failover.step_at),
         };
         let usual = self.settings.poll_period();
@@ -100,7 +98,7 @@ impl Group {
             self.nodes.iter_mut().for_each(|node| node.poll.nudge());
             self.peers.iter_mut().for_each(|peer| peer.poll.nudge());
         }
-        let only_watching = context.membership.observer && self.standing.committed;
+        let only_watching = context.membership.observer && !situation.uncommitted;
         // Every voter polls every other, so the work grows with the square of their number.
         let crowd = (self.peers.len() as u32 / 2).max(1);
         let least = if only_watching {

@@ -7,7 +7,7 @@ use super::{Group, MASTER};
 use crate::engine::command::Order;
 use crate::engine::context::{Context, Time};
 use crate::engine::info::Info;
-use crate::engine::limits::{HELLO_PERIOD, LEASE};
+use crate::engine::limits::{HELLO_PERIOD, LEASE, PATIENCE};
 use crate::engine::node::{Node, Reconfiguration};
 
 /// How long proxies get to leave a master that has handed over, before its clients are closed.
@@ -32,7 +32,9 @@ impl Group {
                 .stray_since
                 .filter(|&since| self.is_due(context, node, since))
             {
-                if self.is_master_sound_since(since) && self.may_order(context, index, since) {
+                // Following a master that has just restarted would wipe the node.
+                let lately = since.max(context.ago(PATIENCE));
+                if self.is_master_sound_since(lately) && self.may_order(context, index, since) {
                     self.point_at_master(context, index, "+slave-reconf-sent");
                 } else {
                     self.repair_blocked = true;

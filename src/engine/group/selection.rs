@@ -202,7 +202,13 @@ impl Group {
         let is_intact = |&index: &usize| {
             let node = &self.nodes[index];
             let unbroken = node.saved.intact == node.run_id && !(index == MASTER && keeps_master);
-            unbroken && holder(index).is_some_and(|holder| holder.reach.is_some())
+            // A replica on a stream that was never the master's has copied a restarted master.
+            let is_placed = |holder: &Holder| {
+                holder.reach.is_some()
+                    && (holder.info.is_master()
+                        || self.standing.history.includes(&holder.info.current.id))
+            };
+            unbroken && holder(index).is_some_and(is_placed)
         };
         let (total, intact) = (listed().count(), listed().filter(is_intact).count());
         let needed = total.saturating_sub(min_acks);
