@@ -117,7 +117,11 @@ impl World {
             .report
             .as_ref()
             .map_or(0, |report| report.config_epoch);
-        if self.layout.master.durability == Durability::Async || !proxy.route.acknowledgers.is_empty() { self.make_official(node); }
+        if self.layout.master.durability == Durability::Async
+            || !proxy.route.acknowledgers.is_empty()
+        {
+            self.make_official(node);
+        }
         if self.judge.lossless && epoch > self.judge.served_epoch {
             self.judge.served_epoch = epoch;
             self.check_nothing_is_lost(node);
@@ -125,13 +129,19 @@ impl World {
     }
 
     /// Writes can be acknowledged on this node's stream, so the voters must be able to place it.
-fn make_official(&mut self, node: usize) {
-let stream = self.nodes[node].current.id.clone();
-for holder in self.nodes.iter_mut().filter(|holder| holder.current.id == stream) { holder.is_traceable = true; }
-self.judge.served_streams.insert(stream);
-}
+    fn make_official(&mut self, node: usize) {
+        let stream = self.nodes[node].current.id.clone();
+        for holder in self
+            .nodes
+            .iter_mut()
+            .filter(|holder| holder.current.id == stream)
+        {
+            holder.is_traceable = true;
+        }
+        self.judge.served_streams.insert(stream);
+    }
 
-#[track_caller]
+    #[track_caller]
     pub(in crate::engine) fn check_nothing_is_lost(&self, master: usize) {
         let missing = self.writes_missing_on(master);
         assert!(
