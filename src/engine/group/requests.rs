@@ -43,7 +43,7 @@ impl Group {
                 .info
                 .as_ref()
                 .is_some_and(|info| self.aims_at_master(info) || info.is_parked());
-            if !aims_at_master || !node.health.is_responsive(context) {
+            if !aims_at_master || !node.link.is_open() || !node.health.is_responsive(context) {
                 self.nodes.remove(index).close(context);
             }
         }
@@ -51,7 +51,7 @@ impl Group {
             let dead = self
                 .peers
                 .iter()
-                .filter(|peer| !peer.health.is_responsive(context));
+                .filter(|peer| !peer.link.is_open() || !peer.health.is_responsive(context));
             let dead: Vec<_> = dead.map(|peer| peer.address.clone()).collect();
             self.drop_peers(context, |peer| dead.contains(&peer.address));
         }

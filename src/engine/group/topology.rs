@@ -207,6 +207,7 @@ impl Group {
         let foreign = !is_member && self.standing.settled && self.looks_foreign(node, info);
         let aims_at_master = self.aims_at_master(info);
         let follows = aims_at_master && info.link_up();
+        let belongs = follows || self.standing.history.reach(info).is_some();
         let upstream = info.points_at().filter(|_| !self.standing.settled).cloned();
 
         let node = &mut self.nodes[index];
@@ -217,7 +218,7 @@ impl Group {
         }
         let strays = !aims_at_master && !foreign;
         node.stray_since = strays.then(|| node.stray_since.unwrap_or(context.now));
-        if follows && !is_member {
+        if belongs && !is_member {
             node.saved.member = node.run_id.clone();
             context.record();
         }
