@@ -5,9 +5,10 @@
 //! with earlier replies unread, newer servers do not answer a failed AUTH, and close a connection
 //! that falls back to unauthenticated.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use bytes::Bytes;
+use subtle::ConstantTimeEq;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
@@ -22,6 +23,16 @@ const CONNECTIONS_MAX: usize = 2;
 pub(super) struct Judge {
     seats: Semaphore,
     idle: RefCell<Vec<(Exchange, Instant)>>,
+    questions_asked: Cell<u64>,
+    latest: RefCell<Option<Ruling>>,
+}
+
+/// A crowd that connects at once asks the same question. One answer serves all who were already
+/// waiting when it was asked.
+struct Ruling {
+    number: u64,
+    question: Vec<u8>,
+    replies: Vec<Bytes>,
 }
 
 impl Default for Judge {
@@ -29,6 +40,8 @@ impl Default for Judge {
         Self {
             seats: Semaphore::new(CONNECTIONS_MAX),
             idle: RefCell::default(),
+            questions_asked: Cell::new(0),
+            latest: RefCell::default(),
         }
     }
 }
@@ -42,6 +55,17 @@ impl Judge {
 
     pub fn hang_up(&self) {
         self.idle.take();
+    }
+
+    fn ruling_since(&self, number: u64, question: &[u8]) -> Option<Vec<Bytes>> {
+        let latest = self.latest.borrow();
+        // In constant time, because the question may hold another client's password.
+        let applies =
+            |ruling: &&Ruling| ruling.number >= number && ruling.question.ct_eq(question).into();
+        latest
+            .as_ref()
+            .filter(applies)
+            .map(|ruling| ruling.replies.clone())
     }
 }
 
@@ -63,18 +87,35 @@ impl Backend {
                 None => (self.clearing().into(), false),
             },
         };
-        let question = [&opening, commands].concat();
-        let _seat = self.judge.seats.acquire().await;
-        let mut replies = loop {
-            match self.ask(&question).await {
-                Err(Failure::Lost) => {}
-                outcome => break outcome?,
-            }
-        };
+        let mut replies = self.rule(&[&opening, commands].concat()).await?;
         if authenticates && view::is_error(&replies[0]) {
             return Err(Failure::Credentials);
         }
         replies.pop().ok_or(Failure::Lost)
+    }
+
+    async fn rule(&self, commands: &[Bytes]) -> Result<Vec<Bytes>, Failure> {
+        let (judge, question) = (&self.judge, commands.concat());
+        let arrival = judge.questions_asked.get();
+        let _seat = judge.seats.acquire().await;
+        if let Some(replies) = judge.ruling_since(arrival, &question) {
+            return Ok(replies);
+        }
+        let number = judge
+            .questions_asked
+            .replace(judge.questions_asked.get() + 1);
+        let replies = loop {
+            match self.ask(commands).await {
+                Err(Failure::Lost) => {}
+                outcome => break outcome?,
+            }
+        };
+        judge.latest.replace(Some(Ruling {
+            number,
+            question,
+            replies: replies.clone(),
+        }));
+        Ok(replies)
     }
 
     /// Makes a connection as good as new. Redis 6.2 lets only an authorised user RESET.

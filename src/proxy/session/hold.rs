@@ -11,8 +11,8 @@ use tokio::time::Instant;
 
 use super::Session;
 use super::dispatch::Upload;
+use super::local::OK;
 use super::queue::Form;
-use super::replies::OK;
 use crate::proxy::alarm::Alarm;
 use crate::proxy::backend::Status;
 use crate::proxy::command::{BlockingCall, Kind};

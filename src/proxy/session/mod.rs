@@ -3,8 +3,8 @@
 //! A request passes from `intake` into the `queue`, is sent by `dispatch`, and stays queued until
 //! `replies` has answered it into `output`. `state` learns from those replies what the client has
 //! set up. `hold` bounds the wait for a connection; `refusal` and `recovery` decide what may be
-//! sent again. All of a client's unanswered requests are on one connection, which keeps them in
-//! order.
+//! sent again, and `local` answers the rest. All of a client's unanswered requests are on one
+//! connection, which keeps them in order.
 
 mod attachment;
 mod coverage;
@@ -12,6 +12,7 @@ mod dispatch;
 mod handshake;
 mod hold;
 mod intake;
+mod local;
 mod output;
 mod queue;
 mod recovery;
