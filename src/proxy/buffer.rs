@@ -111,17 +111,22 @@ impl Outbox {
 
     #[inline]
     pub fn push(&mut self, frame: &Bytes) {
-        self.len += frame.len();
-        self.grown |= self.len > READ_BYTES_MIN;
         if frame.len() > COPY_BYTES_MAX {
-            self.cut_tail();
-            self.chunks.push_back(frame.clone());
-            return;
+            self.share(frame.clone());
+        } else {
+            self.copy(frame);
         }
-        if self.tail.len() >= CHUNK_BYTES {
-            self.cut_tail();
+    }
+
+    /// Like `push`, for the front of `input`. A copy spares the reference counting.
+    #[inline]
+    pub fn take_from(&mut self, input: &mut BytesMut, length: usize) {
+        if length > COPY_BYTES_MAX {
+            self.share(input.split_to(length).freeze());
+        } else {
+            self.copy(&input[..length]);
+            input.advance(length);
         }
-        self.tail.extend_from_slice(frame);
     }
 
     /// Writes until everything is out or the socket is full.
@@ -155,6 +160,23 @@ impl Outbox {
         if self.grown && self.is_flushed() {
             *self = Self::default();
         }
+    }
+
+    fn share(&mut self, frame: Bytes) {
+        self.len += frame.len();
+        self.grown = true;
+        self.cut_tail();
+        self.chunks.push_back(frame);
+    }
+
+    #[inline]
+    fn copy(&mut self, frame: &[u8]) {
+        self.len += frame.len();
+        self.grown |= self.len > READ_BYTES_MIN;
+        if self.tail.len() >= CHUNK_BYTES {
+            self.cut_tail();
+        }
+        self.tail.extend_from_slice(frame);
     }
 
     fn cut_tail(&mut self) {

@@ -175,7 +175,10 @@ impl<'a> Relay<'a> {
         let input = &mut self.inbox.bytes;
         let mut session = client.map(Client::session);
         client.inspect(|client| client.wake());
-        let mut delivered = 0;
+        let mut delivered = match &mut session {
+            Some(session) => session.receive_plain(input, &mut self.scanner, wanted)?,
+            None => 0,
+        };
         while delivered < wanted {
             // Tracking that someone redirected here by its id. It answers no request.
             let is_stray = self.link.is_shared() && !self.mid_reply && input.starts_with(b">");

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes, BytesMut};
 
 use super::Session;
 use crate::metrics::proxy::Closure;
@@ -58,6 +58,16 @@ impl Output {
             self.withhold(reply, None);
         } else if !self.discarding {
             self.ready.push(reply);
+        }
+    }
+
+    /// Moves replies from the front of `input`. Nothing may be withheld.
+    #[inline]
+    pub fn take_from(&mut self, input: &mut BytesMut, length: usize) {
+        if self.discarding {
+            input.advance(length);
+        } else {
+            self.ready.take_from(input, length);
         }
     }
 

@@ -1,6 +1,6 @@
 //! Pairs what arrives with the request that it answers.
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 
 use super::Session;
 use super::queue::{Form, Purpose, Request};
@@ -10,7 +10,7 @@ use crate::metrics::proxy::Closure;
 use crate::proxy::command::Kind;
 use crate::proxy::identity::Protocol;
 use crate::proxy::limits::OUTPUT_BYTES_MAX;
-use crate::resp::{Arguments, view};
+use crate::resp::{Arguments, MalformedReply, ReplyScanner, view};
 
 /// How far the oldest request in flight has been answered.
 #[derive(Default)]
@@ -46,6 +46,45 @@ impl Session {
         } else if let Some(frame) = self.intercept_refusal(frame) {
             self.answer_oldest(&frame);
         }
+    }
+
+    /// The fast path: takes the run of successful replies to plain reads and writes at the front
+    /// of `input` in one piece, up to `wanted`, and returns how many there were.
+    #[inline]
+    pub fn receive_plain(
+        &mut self,
+        input: &mut BytesMut,
+        scanner: &mut ReplyScanner,
+        wanted: usize,
+    ) -> Result<usize, MalformedReply> {
+        let is_busy = self.closing || self.answering.mid_reply || self.refusal.is_some();
+        if is_busy || !self.state.is_plain() || self.output.is_withholding() || self.is_replicated()
+        {
+            return Ok(0);
+        }
+        let (mut count, mut end) = (0, 0);
+        while count < wanted
+            && matches!(
+                input.get(end),
+                Some(b'$' | b'+' | b':' | b'*' | b'_' | b'%')
+            )
+            && let Some(request) = self.queue.oldest_sent()
+            && matches!(
+                (request.kind, request.form),
+                (Kind::Read | Kind::Write, Form::Whole)
+            )
+            && let Some(length) = scanner.scan(&input[end..])?
+        {
+            let (kind, timed) = (request.kind, request.timed);
+            self.queue.take_oldest_sent();
+            if kind == Kind::Write {
+                self.coverage.note_write();
+            }
+            self.count(kind, timed, false);
+            (count, end) = (count + 1, end + length);
+        }
+        self.output.take_from(input, end);
+        Ok(count)
     }
 
     /// Takes bytes that the session has no need to understand.
@@ -213,7 +252,7 @@ impl Session {
     pub(super) fn conclude(&mut self, request: &Request, reply: &[u8]) {
         self.state
             .observe(request, reply, &self.upstream.scope.common);
-        self.count(request, view::is_error(reply));
+        self.count(request.kind, request.timed, view::is_error(reply));
         match request.kind {
             Kind::Wait | Kind::WaitAof if matches!(reply[0], b':' | b'*') => {
                 self.coverage.note_wait()

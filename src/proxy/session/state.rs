@@ -55,6 +55,16 @@ impl ConnectionState {
         self.monitoring || !self.subscriptions.is_empty()
     }
 
+    /// A successful read or write changes nothing here, and its reply goes straight out.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.is_admitted()
+            && !self.is_listening()
+            && !self.transaction.is_open()
+            && self.caching.is_none()
+            && self.reply_mode == ReplyMode::On
+    }
+
     pub fn is_tracking(&self) -> bool {
         !self.tracking.is_empty()
     }

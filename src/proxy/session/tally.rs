@@ -3,8 +3,8 @@
 use tokio::time::Instant;
 
 use super::Session;
-use super::queue::Request;
 use crate::metrics::proxy::Class;
+use crate::proxy::command::Kind;
 
 /// One read in this many has a request timed, starting with a client's first.
 const SAMPLE_INTERVAL: u8 = 16;
@@ -34,8 +34,8 @@ impl Session {
     }
 
     #[inline]
-    pub(super) fn count(&mut self, request: &Request, failed: bool) {
-        let class = request.kind.class();
+    pub(super) fn count(&mut self, kind: Kind, timed: bool, failed: bool) {
+        let class = kind.class();
         match &mut self.tally.run {
             Some((current, count)) if *current == class => *count += 1,
             _ => {
@@ -46,9 +46,7 @@ impl Session {
         if failed {
             self.metrics().errors(class).inc();
         }
-        if request.timed
-            && let Some(started) = self.tally.stopwatch.take()
-        {
+        if timed && let Some(started) = self.tally.stopwatch.take() {
             self.metrics()
                 .latency(class)
                 .observe(started.elapsed().as_secs_f64());
