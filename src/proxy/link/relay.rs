@@ -1,12 +1,13 @@
 //! The task behind a link: writes its outbox, and hands each reply to the client that it is for.
 
 use std::future::poll_fn;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::rc::{Rc, Weak};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::io::AsyncWrite;
+use tokio::task::yield_now;
 use tokio::time::Instant;
 
 use super::Link;
@@ -23,6 +24,9 @@ use crate::resp::{MalformedReply, ReplyScanner};
 
 /// With the time that the greeting took, how long silence lasts before a link counts as stuck.
 const SILENCE_MAX: Duration = Duration::from_millis(50);
+
+const LINGER_TURNS_MAX: u8 = 3;
+const LINGER_BYTES_MAX: usize = 64 * 1024;
 
 /// The connection ended, or no longer makes sense.
 struct Broken;
@@ -70,6 +74,13 @@ pub(super) async fn run(
     .await;
 }
 
+/// How long a write has been put off, and how much had gathered by then.
+#[derive(Default)]
+struct Lingering {
+    turns: u8,
+    bytes: usize,
+}
+
 struct Relay<'a> {
     link: &'a Link,
     stream: Stream,
@@ -77,6 +88,7 @@ struct Relay<'a> {
     scanner: ReplyScanner,
     /// The inbox begins in the middle of a reply that streams through.
     mid_reply: bool,
+    lingering: Lingering,
     half_closed: bool,
     silence_max: Duration,
     /// When to look whether anything has been heard since the last look.
@@ -96,6 +108,7 @@ impl<'a> Relay<'a> {
             inbox: Inbox::default(),
             scanner: ReplyScanner::default(),
             mid_reply: false,
+            lingering: Lingering::default(),
             half_closed: false,
             silence_max,
             listen_until: None,
@@ -118,11 +131,27 @@ impl<'a> Relay<'a> {
         if link.retired.get() && !link.is_busy() {
             link.close();
         }
-        if link.is_ready() {
+        if link.is_ready() && !self.lingers(cx) {
             self.write(cx)?;
             self.watch_for_silence(cx);
         }
         Ok(())
+    }
+
+    /// While several clients are active and the batch still grows, lets the loop poll its sockets
+    /// once more before writing. That never sleeps, and costs far less than another write would.
+    fn lingers(&mut self, cx: &mut Context<'_>) -> bool {
+        let Lingering { turns, bytes } = std::mem::take(&mut self.lingering);
+        let gathered = self.link.unwritten();
+        let grows = (bytes + 1..LINGER_BYTES_MAX).contains(&gathered);
+        if !grows || turns == LINGER_TURNS_MAX || self.link.batches.borrow().len() < 2 {
+            return false;
+        }
+        self.lingering = Lingering {
+            turns: turns + 1,
+            bytes: gathered,
+        };
+        pin!(yield_now()).poll(cx).is_pending()
     }
 
     fn read(&mut self, cx: &mut Context<'_>) -> Result<(), Broken> {
