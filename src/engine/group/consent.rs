@@ -50,12 +50,6 @@ impl Group {
         self.peers.iter().filter(counted).count()
     }
 
-    fn ask_peers_since(&mut self, moment: Time) {
-        self.peers
-            .iter_mut()
-            .for_each(|peer| peer.poll.ask_since(moment));
-    }
-
     /// How many voters have our master and have voted for no leader since it was named.
     fn count_at_rest(&self, context: &Context, since: Time) -> usize {
         let epoch = self.standing.config_epoch;

@@ -63,12 +63,7 @@ impl Group {
             self.describe(MASTER),
             fault.map(str::to_owned),
         );
-        self.nodes
-            .iter_mut()
-            .for_each(|node| node.poll.ask_since(context.now));
-        self.peers
-            .iter_mut()
-            .for_each(|peer| peer.poll.ask_since(context.now));
+        self.ask_everyone_since(context.now);
     }
 
     fn master_fault(&self, context: &mut Context) -> Option<&'static str> {

@@ -228,12 +228,7 @@ impl Group {
         self.vote(context, &context.id.clone(), epoch);
         self.failover = Some(Failover::new(context.now, epoch, cause, alone));
         self.candidacy.stand_at = None;
-        self.nodes
-            .iter_mut()
-            .for_each(|node| node.poll.ask_since(context.now));
-        self.peers
-            .iter_mut()
-            .for_each(|peer| peer.poll.ask_since(context.now));
+        self.ask_everyone_since(context.now);
     }
 
     /// Returns whether we have won. Gives up as soon as we cannot.

@@ -223,6 +223,19 @@ impl Group {
         })
     }
 
+    pub(super) fn ask_peers_since(&mut self, moment: Time) {
+        self.peers
+            .iter_mut()
+            .for_each(|peer| peer.poll.ask_since(moment));
+    }
+
+    pub(super) fn ask_everyone_since(&mut self, moment: Time) {
+        self.nodes
+            .iter_mut()
+            .for_each(|node| node.poll.ask_since(moment));
+        self.ask_peers_since(moment);
+    }
+
     pub(super) fn say_hello_now(&mut self) {
         self.nodes
             .iter_mut()
