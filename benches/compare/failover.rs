@@ -32,7 +32,7 @@ enum Stack {
 enum Deployment {
     Stock {
         sentinels: Vec<Peer>,
-        haproxy: Option<Peer>,
+        haproxy: Option<Box<Peer>>,
     },
     Standfast(Vec<Proxy>),
 }

@@ -24,9 +24,3 @@ pub fn node(name: &str) -> Command {
     )));
     command
 }
-
-/// Tests that use it have `valkey` in their name, by which `scripts/test` skips them where it
-/// cannot be installed.
-pub fn valkey_server() -> PathBuf {
-    in_repository("target/tools/valkey/bin/valkey-server")
-}

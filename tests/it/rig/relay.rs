@@ -4,7 +4,6 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
-use std::time::Duration;
 
 use super::free_address;
 
@@ -23,7 +22,6 @@ struct Shared {
 struct State {
     paused: bool,
     dropping_replies: bool,
-    delay: Duration,
     stopped: bool,
     sockets: Vec<TcpStream>,
 }
@@ -51,11 +49,6 @@ impl Relay {
         self.shared.state().dropping_replies = true;
     }
 
-    /// Delays each chunk, in both directions, until `heal`.
-    pub fn delay(&self, delay: Duration) {
-        self.shared.state().delay = delay;
-    }
-
     /// Closes every open connection. New ones are still accepted.
     pub fn cut(&self) {
         for socket in self.shared.state().sockets.drain(..) {
@@ -65,7 +58,7 @@ impl Relay {
 
     pub fn heal(&self) {
         let mut state = self.shared.state();
-        (state.paused, state.dropping_replies, state.delay) = Default::default();
+        (state.paused, state.dropping_replies) = Default::default();
         self.shared.changed.notify_all();
     }
 }
@@ -112,10 +105,7 @@ fn pump(mut from: TcpStream, mut to: TcpStream, replies: bool, shared: &Shared) 
         let state = shared
             .changed
             .wait_while(shared.state(), |state| state.paused);
-        let (delay, discard) = state
-            .map(|state| (state.delay, replies && state.dropping_replies))
-            .unwrap();
-        thread::sleep(delay);
+        let discard = state.unwrap().dropping_replies && replies;
         if length == 0 || (!discard && to.write_all(&buffer[..length]).is_err()) {
             let _ = to.shutdown(Shutdown::Both);
             return;
