@@ -1,6 +1,7 @@
-//! Faults that need a network of their own: partitions, name look-ups that change or hang, and
-//! random mixes of everything. Making one takes root, and no packet leaves it.
+//! Faults that need namespaces of their own: partitions, name look-ups that change or hang, a full
+//! disk, and random mixes. Making them takes root, and no packet leaves them.
 
+mod disk;
 mod names;
 mod network;
 mod partitions;
