@@ -158,6 +158,17 @@ mod tests {
         assert_eq!(file.load().unwrap(), Some(state));
     }
 
+    /// Users have files like this one. Never edit it: a new format gets a new version and sample.
+    #[test]
+    fn version_1_opens_whole() {
+        let sample = include_str!("version-1.json");
+        let directory = tempfile::tempdir().unwrap();
+        let file = StateFile::open(directory.path()).unwrap();
+        fs::write(&file.path, sample).unwrap();
+        file.save(&file.load().unwrap().unwrap()).unwrap();
+        assert_eq!(fs::read_to_string(&file.path).unwrap(), sample);
+    }
+
     #[test]
     fn a_file_that_cannot_be_trusted_is_refused_with_advice() {
         let directory = tempfile::tempdir().unwrap();
