@@ -40,6 +40,8 @@ pub(crate) struct Upstream {
     pub down_for: Option<Duration>,
     pub priority: u32,
     pub announced: bool,
+    /// It has given up its place in the stream for a full copy, so its offset tells nothing.
+    pub rewound: bool,
 }
 
 /// A master's side of replication.
@@ -96,6 +98,10 @@ impl Info {
         (self.upstream.as_ref()).is_some_and(|upstream| upstream.address.is_none())
     }
 
+    pub fn is_rewound(&self) -> bool {
+        (self.upstream.as_ref()).is_some_and(|upstream| upstream.rewound)
+    }
+
     pub fn link_up(&self) -> bool {
         (self.upstream.as_ref()).is_some_and(|upstream| upstream.link_up)
     }
@@ -116,6 +122,11 @@ impl Info {
 }
 
 impl ListedReplica {
+    /// A frozen replica stays listed as online, but no longer acknowledges once a second.
+    pub fn is_active(&self) -> bool {
+        !self.online || self.silent_for <= Duration::from_secs(1)
+    }
+
     fn parse(line: &str) -> Option<Self> {
         let fields = Fields(
             line.split(',')
@@ -166,6 +177,7 @@ impl Fields<'_> {
             down_for: self.seconds("master_link_down_since_seconds"),
             priority: self.number("slave_priority")?,
             announced: self.text("replica_announced") != Some("0"),
+            rewound: self.number::<u64>("slave_repl_offset") < self.number("master_repl_offset"),
         })
     }
 
@@ -214,6 +226,15 @@ mod tests {
             (info.offset(), info.previous, info.process),
             (70, None, None)
         );
+    }
+
+    #[test]
+    fn a_replica_that_awaits_a_full_copy_is_known_to_understate_its_offset() {
+        let is_rewound = |applied| {
+            let text = format!("{PARKED}master_repl_offset:{applied}\r\n");
+            Info::parse(text.as_bytes()).unwrap().is_rewound()
+        };
+        assert_eq!([is_rewound(70), is_rewound(9000)], [false, true]);
     }
 
     #[test]

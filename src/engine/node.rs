@@ -50,8 +50,9 @@ pub(super) struct Node {
     pub missing: Vec<&'static str>,
     pub audit_at: Option<Time>,
 
-    /// When it last said that it follows the present master.
+    /// When it last said that it follows or copies the present master, and when that last said so.
     pub followed_at: Option<Time>,
+    pub listed_at: Option<Time>,
     pub stray_since: Option<Time>,
     /// When this process was first seen, and the master's offset soon after.
     pub met_at: Time,
@@ -111,6 +112,7 @@ impl Node {
             missing: Vec::new(),
             audit_at: None,
             followed_at: None,
+            listed_at: None,
             stray_since: None,
             met_at: Time::ZERO,
             catch_up_to: None,

@@ -37,9 +37,11 @@ impl<Ticket> Engine<Ticket> {
                 return self.give_opinion(&address, epoch, candidate.as_deref());
             }
             Request::Hello(message) => self.take_hello(&message),
-            Request::Failover { master, to } => {
-                named(groups, &master)?.request_failover(context, to)?
-            }
+            Request::Failover {
+                master,
+                to,
+                coordinated,
+            } => named(groups, &master)?.request_failover(context, to, coordinated)?,
             Request::Monitor {
                 master,
                 address,

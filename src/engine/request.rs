@@ -23,6 +23,8 @@ pub(crate) enum Request {
     Failover {
         master: String,
         to: Option<Address>,
+        /// It fails rather than being forced.
+        coordinated: bool,
     },
     Monitor {
         master: String,

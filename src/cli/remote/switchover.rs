@@ -90,6 +90,7 @@ impl Args {
             .as_ref()
             .map(|to| (to.host(), to.port().to_string()));
         let mut words = vec!["SENTINEL", "FAILOVER", name];
+        words.extend((!self.force).then_some("COORDINATED"));
         words.extend(to.iter().flat_map(|(host, port)| ["TO", host, port]));
         voter.call(&words).await?.map(drop).map_err(Failure::Failed)
     }

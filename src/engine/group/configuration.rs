@@ -154,7 +154,8 @@ impl Group {
         self.nodes[MASTER].foreign = false;
         (self.sdown_since, self.odown_since, self.master_seen_at) = (None, None, None);
         for node in &mut self.nodes {
-            (node.followed_at, node.stray_since, node.evict_at) = (None, None, None);
+            (node.followed_at, node.listed_at) = (None, None);
+            (node.stray_since, node.evict_at) = (None, None);
             node.reconfiguration = None;
             node.catch_up_to = None;
             node.poll.ask_since(context.now);

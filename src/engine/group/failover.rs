@@ -8,7 +8,7 @@ use crate::config::Address;
 use crate::engine::command::{Command, Order};
 use crate::engine::context::{Context, Id, Time};
 use crate::engine::info::Info;
-use crate::engine::limits::{LEASE, PATIENCE};
+use crate::engine::limits::PATIENCE;
 
 /// An order that was obeyed and then undone is given again after this.
 const ORDER_RETRY: Duration = Duration::from_millis(100);
@@ -33,6 +33,7 @@ pub(super) enum Cause {
     Down,
     Operator {
         to: Option<Address>,
+        coordinated: bool,
     },
     /// The master is sound, and only needs naming again under a new epoch.
     Unresolved,
@@ -166,21 +167,15 @@ impl Group {
         }
         let is_sound = self.is_master_sound_since(since);
         match &failover.cause {
-            Cause::Operator { to } if is_sound && !failover.switchover => {
+            Cause::Operator { to, .. } if is_sound && !failover.switchover => {
                 return self.begin_switchover(context, since, to.as_ref());
             }
             _ if is_sound || self.is_restarted() && self.restart_lost_nothing(false) => {
                 return self.name_master(context, failover, MASTER);
             }
-            Cause::Operator { .. }
-                if !failover.switchover && self.others_reach_master(context, since) =>
-            {
-                // They may be about to miss it too.
-                if context.reached(since + LEASE) {
-                    let reason = "the master does not answer this voter, but answers others";
-                    self.abort(context, "-failover-abort-master-timeout", reason);
-                }
-                return None;
+            Cause::Operator { coordinated, .. } if !failover.switchover => {
+                self.may_force(context, failover, *coordinated)
+                    .then_some(())?;
             }
             Cause::Unresolved if !self.is_restarted() || !self.restart_lost_nothing(true) => {
                 self.abort(
@@ -246,7 +241,7 @@ impl Group {
         since: Time,
     ) -> Option<Step> {
         let wanted = match &failover.cause {
-            Cause::Operator { to } if !failover.switchover => to.as_ref(),
+            Cause::Operator { to, .. } if !failover.switchover => to.as_ref(),
             _ => None,
         };
         let plan = match self.plan(context.now, since, wanted) {

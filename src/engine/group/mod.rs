@@ -55,6 +55,8 @@ pub(super) struct Group {
     configured_at: Time,
     /// The master first.
     nodes: Vec<Node>,
+    /// Nodes that `SENTINEL RESET` dropped, and until when other voters cannot bring them back.
+    dismissed: Vec<(Address, Time)>,
     peers: Vec<Peer>,
     /// Senders of hellos, until they have confirmed what they claimed.
     applicants: Vec<Peer>,
@@ -112,6 +114,7 @@ impl Group {
             promised: if is_new { context.record() } else { 0 },
             configured_at: context.now,
             nodes: nodes.map(Node::new).collect(),
+            dismissed: Vec::new(),
             peers: peers.collect(),
             applicants: Vec::new(),
             rejected_peer: None,

@@ -1,11 +1,16 @@
 //! `SENTINEL SET`, `SENTINEL RESET` and `forget`.
 
+use std::time::Duration;
+
 use super::{Group, MASTER};
 use crate::config::Address;
 use crate::engine::context::Context;
 use crate::engine::peer::Peer;
 use crate::engine::request::{Refusal, Setting};
 use crate::engine::settings::Override;
+
+/// Time for an operator to reset the other voters too.
+const DISMISSAL: Duration = Duration::from_secs(60);
 
 impl Group {
     pub fn set(&mut self, context: &mut Context, settings: Vec<Setting>) -> Result<(), Refusal> {
@@ -37,6 +42,7 @@ impl Group {
         );
         self.wish = None;
         self.candidacy.reset();
+        self.dismissed.retain(|(_, until)| *until > context.now);
         for index in self.replica_indices().rev() {
             let node = &self.nodes[index];
             let aims_at_master = node
@@ -44,7 +50,10 @@ impl Group {
                 .as_ref()
                 .is_some_and(|info| self.aims_at_master(info) || info.is_parked());
             if !aims_at_master || !node.link.is_open() || !node.health.is_responsive(context) {
-                self.nodes.remove(index).close(context);
+                let mut node = self.nodes.remove(index);
+                node.close(context);
+                self.dismissed
+                    .push((node.saved.address, context.now + DISMISSAL));
             }
         }
         if context.membership.peers.is_empty() {
@@ -53,7 +62,10 @@ impl Group {
                 .iter()
                 .filter(|peer| !peer.link.is_open() || !peer.health.is_responsive(context));
             let dead: Vec<_> = dead.map(|peer| peer.address.clone()).collect();
-            self.drop_peers(context, |peer| dead.contains(&peer.address));
+            // A voter that is merely cut off would otherwise become its own majority.
+            if self.voters(context) - dead.len() >= self.majority(context) {
+                self.drop_peers(context, |peer| dead.contains(&peer.address));
+            }
         }
         self.promise(context);
         self.emit_node(context, "+reset-master", MASTER);

@@ -152,8 +152,14 @@ impl Group {
             .min()
             .unwrap_or(self.settings.quorum);
         let others = self.voters(context) - usize::from(!context.membership.observer);
-        // The others can elect a leader unless more than this many of them confirm the master.
-        let Some(spare) = others.checked_sub(quorum.max(self.majority(context))) else {
+        // A leader that already has its votes needs only half of the voters to serve its choice.
+        let needed = if self.is_unresolved(context) {
+            self.blocking_minority(context)
+        } else {
+            quorum.max(self.majority(context))
+        };
+        // The others can replace the master unless more than this many of them confirm it.
+        let Some(spare) = others.checked_sub(needed) else {
             return false;
         };
         let confirmations = || self.peers.iter().filter_map(|peer| peer.confirmed_at);
@@ -173,24 +179,26 @@ impl Group {
             .copied()
             .unwrap_or_default();
         self.replicas().iter().any(|node| {
-            node.followed_at.is_some_and(|followed_at| {
-                let has_left =
-                    followed_at < node.info_asked_at || context.reached(followed_at + down_after);
-                followed_at + down_after >= safe_at && has_left
-            })
+            // The master's word will do for then, since we may never have reached the replica.
+            let followed = node.followed_at.max(node.listed_at);
+            let follows = node
+                .followed_at
+                .is_some_and(|at| at >= node.info_asked_at && !context.reached(at + down_after));
+            followed.is_some_and(|at| at + down_after >= safe_at) && !follows
         })
     }
 
     fn readers(&self, context: &Context) -> Vec<route::Node> {
         let fresh = context.ago(self.settings.freshness());
-        let listed = || self.master().info.iter().flat_map(|info| &info.replicas);
-        let readers = self.replicas().iter().filter_map(|node| {
+        let readers = self.replica_indices().filter_map(|index| {
+            let node = &self.nodes[index];
             let upstream = node.info.as_ref()?.upstream.as_ref()?;
-            let follows =
-                node.followed_at == Some(node.info_asked_at) && node.info_asked_at >= fresh;
-            let lags = listed().any(|listed| {
-                listed.silent_for > READER_SILENCE_MAX && node.is_at(&listed.address)
-            });
+            let follows = upstream.link_up
+                && node.followed_at == Some(node.info_asked_at)
+                && node.info_asked_at >= fresh;
+            let lags = self
+                .listing(index)
+                .is_some_and(|listed| listed.silent_for > READER_SILENCE_MAX);
             let healthy = !node.is_down() && node.loading_since.is_none();
             let run_id = node
                 .run_id

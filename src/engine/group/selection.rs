@@ -61,11 +61,12 @@ impl Group {
             && history.reach(info) < Some(history.offset())
     }
 
-    /// The strictest setting among the voters: any of them may have acknowledged writes under it.
+    /// The strictest setting among the living voters: any may have acknowledged writes under it.
     pub(super) fn min_acks(&self) -> Option<usize> {
         let pledges = self
             .peers
             .iter()
+            .filter(|peer| peer.health.down_since.is_none())
             .filter_map(|peer| peer.report.as_ref()?.pledge.as_ref());
         let settings = pledges
             .map(|pledge| pledge.min_acks)
@@ -205,6 +206,7 @@ impl Group {
             // A replica on a stream that was never the master's has copied a restarted master.
             let is_placed = |holder: &Holder| {
                 holder.reach.is_some()
+                    && !holder.info.is_rewound()
                     && (holder.info.is_master()
                         || self.standing.history.includes(&holder.info.current.id))
             };

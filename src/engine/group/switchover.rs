@@ -16,9 +16,13 @@ use crate::engine::request::Refusal;
 /// How long writes may be paused while the target catches up.
 const CATCH_UP_MAX: Duration = Duration::from_secs(2);
 
+/// How long a silent master is waited for. A fork or a slow command is no reason to lose writes.
+const STALL_MAX: Duration = Duration::from_secs(2);
+
 /// A request that waits for an earlier failover to be tidied up.
 pub(super) struct Wish {
     pub to: Option<Address>,
+    pub coordinated: bool,
     pub at: Time,
 }
 
@@ -27,6 +31,7 @@ impl Group {
         &mut self,
         context: &mut Context,
         to: Option<Address>,
+        coordinated: bool,
     ) -> Result<(), Refusal> {
         if context.membership.observer {
             return Err(Refusal::Observer);
@@ -51,11 +56,12 @@ impl Group {
             return Err(Refusal::NotSaved);
         }
         self.check_target(context, to.as_ref())?;
-        if !self.could_win(context) && !self.may_force_alone(context) {
+        if !self.could_win(context) && (coordinated || !self.may_force_alone(context)) {
             return Err(Refusal::NoQuorum);
         }
         self.wish = Some(Wish {
             to,
+            coordinated,
             at: context.now,
         });
         context.news = true;
@@ -99,7 +105,32 @@ impl Group {
         self.sdown_since.is_some() || !self.master().health.is_responsive(context)
     }
 
-    pub(super) fn others_reach_master(&self, context: &Context, since: Time) -> bool {
+    /// Whether to go on without a master that cannot hand over. Aborts once that is ruled out.
+    pub(super) fn may_force(
+        &mut self,
+        context: &mut Context,
+        failover: &Failover,
+        coordinated: bool,
+    ) -> bool {
+        let is_down = self.sdown_since.is_some();
+        let waited = context.reached(failover.started_at + STALL_MAX);
+        // They may be about to miss it too.
+        let answers_others = self.others_reach_master(context, failover.started_at);
+        if coordinated && (waited || is_down) {
+            self.abort(
+                context,
+                "-failover-abort-master-timeout",
+                "the master does not answer",
+            );
+        } else if answers_others && waited {
+            let reason = "the master does not answer this voter, but answers others";
+            self.abort(context, "-failover-abort-master-timeout", reason);
+        }
+        let is_gone = waited || is_down || self.master().health.is_refusing();
+        is_gone && !coordinated && !answers_others
+    }
+
+    fn others_reach_master(&self, context: &Context, since: Time) -> bool {
         let since = since.max(context.ago(PATIENCE));
         let mut reports = self
             .peers
@@ -112,13 +143,15 @@ impl Group {
         let Some(wish) = &self.wish else { return };
         let cause = Cause::Operator {
             to: wish.to.clone(),
+            coordinated: wish.coordinated,
         };
         // Our own vote would block the repairs that bring the target up to date.
         let is_tidy =
             context.reached(wish.at + LEASE) || self.is_unreachable(context) || self.is_tidy();
         let expired = context.reached(wish.at + LEASE + ELECTION_TIMEOUT);
         let could_win = self.could_win(context);
-        if is_tidy && self.may_stand(context) && (could_win || self.may_force_alone(context)) {
+        let may_force = !wish.coordinated && self.may_force_alone(context);
+        if is_tidy && self.may_stand(context) && (could_win || may_force) {
             self.wish = None;
             self.stand(context, cause, !could_win);
         } else if expired {

@@ -3,7 +3,7 @@
 use super::{Group, MASTER};
 use crate::config::Address;
 use crate::engine::context::{Context, Id, Time};
-use crate::engine::info::Info;
+use crate::engine::info::{Info, ListedReplica};
 use crate::engine::limits::NODES_MAX;
 use crate::engine::node::Node;
 use crate::engine::saved::SavedNode;
@@ -85,7 +85,11 @@ impl Group {
                         None => Some(address.clone()),
                     }
                 });
-        for address in unlisted.collect::<Vec<_>>() {
+        let is_wanted = |address: &Address| {
+            let mut dismissed = self.dismissed.iter();
+            dismissed.all(|(gone, until)| gone != address || *until <= context.now)
+        };
+        for address in unlisted.filter(is_wanted).collect::<Vec<_>>() {
             self.add_node(context, &address, true);
         }
     }
@@ -198,6 +202,17 @@ impl Group {
         if let Some(address) = upstream {
             self.add_node(context, &address, false);
         }
+        for index in self.replica_indices() {
+            if self.listing(index).is_some_and(ListedReplica::is_active) {
+                self.nodes[index].listed_at = Some(self.master().info_asked_at);
+            }
+        }
+    }
+
+    /// What the master last said of this replica.
+    pub(super) fn listing(&self, index: usize) -> Option<&ListedReplica> {
+        let mut listed = self.master().info.as_ref()?.replicas.iter();
+        listed.find(|listed| self.nodes[index].is_at(&listed.address))
     }
 
     fn review_replica_info(&mut self, context: &mut Context, index: usize) {
@@ -207,13 +222,14 @@ impl Group {
         let foreign = !is_member && self.standing.settled && self.looks_foreign(node, info);
         let aims_at_master = self.aims_at_master(info);
         let follows = aims_at_master && info.link_up();
+        let copies = aims_at_master && self.listing(index).is_some_and(|listed| !listed.online);
         let belongs = follows || self.standing.history.reach(info).is_some();
         let upstream = info.points_at().filter(|_| !self.standing.settled).cloned();
 
         let node = &mut self.nodes[index];
         context.news |= node.foreign != foreign;
         node.foreign = foreign;
-        if follows {
+        if follows || copies {
             node.followed_at = Some(node.info_asked_at);
         }
         let strays = !aims_at_master && !foreign;

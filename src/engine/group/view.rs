@@ -175,13 +175,10 @@ impl Group {
                 .map_or(0, milliseconds),
             priority: node.saved.priority,
             offset: info.map_or(0, Info::offset),
-            lag_bytes: self.master().info.as_ref().and_then(|master| {
-                let listed = master
-                    .replicas
-                    .iter()
-                    .find(|listed| node.is_at(&listed.address))?;
-                Some(master.offset().saturating_sub(listed.offset))
-            }),
+            lag_bytes: self
+                .listing(index)
+                .zip(self.master().info.as_ref())
+                .map(|(listed, master)| master.offset().saturating_sub(listed.offset)),
             announced: upstream.is_none_or(|upstream| upstream.announced),
             ineligible: (index != MASTER)
                 .then(|| self.ineligibility(now, index))

@@ -276,6 +276,7 @@ impl Campaign {
                 Request::Failover {
                     master: NAME.into(),
                     to,
+                    coordinated: self.random.bool(),
                 },
             );
             self.world.trace(format_args!(

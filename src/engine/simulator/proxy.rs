@@ -94,7 +94,7 @@ impl Proxy {
 }
 
 impl World {
-    pub(in crate::engine) fn start_proxy(&mut self, index: usize) {
+    fn config_of(&self, index: usize) -> (Membership, Vec<Definition>) {
         let listed = (0..self.layout.voters).filter(|_| self.layout.lists_peers);
         let membership = Membership {
             observer: self.proxies[index].observer,
@@ -102,8 +102,20 @@ impl World {
             port: 26379,
             peers: listed.map(proxy_address).collect(),
         };
+        (membership, vec![Definition::from(&self.layout.master)])
+    }
+
+    pub(in crate::engine) fn reload(&mut self, index: usize) {
+        let (membership, definitions) = self.config_of(index);
+        if let Some((engine, now)) = self.engine(index) {
+            engine.handle_reload(now, membership, definitions);
+            self.turn(index);
+        }
+    }
+
+    pub(in crate::engine) fn start_proxy(&mut self, index: usize) {
+        let (membership, definitions) = self.config_of(index);
         let id = format!("{:04x}-{index}", self.random.u16(..));
-        let definitions = vec![Definition::from(&self.layout.master)];
         let proxy = &mut self.proxies[index];
         let state = proxy
             .disk

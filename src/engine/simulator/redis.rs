@@ -310,6 +310,7 @@ impl World {
                     .map(|since| self.now - since),
                 priority: node.priority,
                 announced: true,
+                rewound: false,
             }),
             // Redis reads its replication ids from the file only once it has loaded the data.
             current: if is_loading {

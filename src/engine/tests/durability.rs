@@ -2,7 +2,8 @@
 
 use super::{replicated, world};
 use crate::config::Durability;
-use crate::engine::simulator::{Disk, Fault, World, ms};
+use crate::engine::Request;
+use crate::engine::simulator::{Disk, Fault, NAME, World, ms, node_address};
 use crate::route::{Hold, Target};
 
 fn restart_master(world: &mut World, disk: Disk, loading_ms: u64) {
@@ -171,4 +172,63 @@ fn voters_that_disagree_on_durability_are_reported() {
     world.heal(kill);
     world.run_for(ms(1000));
     (0..3).for_each(|proxy| world.assert_problem(proxy, "disagrees on durability"));
+}
+
+#[test]
+fn the_fence_also_closes_on_a_proxy_that_could_not_reach_the_replicas_before() {
+    let mut world = world(3, 3);
+    let from = world.proxy_host(0);
+    for to in [1, 2] {
+        world.inject(Fault::Cut { from, to });
+    }
+    world.run_for(ms(5000));
+    assert_eq!(world.serves(0), Some(0));
+    world.inject(Fault::partition([0, from]));
+    world.await_event("+promoted-slave");
+    assert_eq!(world.proxies[0].route.target, Target::Hold(Hold::Fenced));
+}
+
+#[test]
+fn half_of_the_voters_hold_if_one_of_them_has_voted_for_a_leader_in_the_other_half() {
+    let mut world = world(3, 4);
+    let request = Request::IsMasterDown {
+        address: node_address(0),
+        epoch: 1,
+        candidate: Some(world.proxies[2].id.to_string()),
+    };
+    world.ask(0, request).unwrap();
+    world.inject(Fault::partition([
+        0,
+        world.proxy_host(0),
+        world.proxy_host(1),
+    ]));
+    world.run_for(ms(1100));
+    assert_eq!([world.serves(0), world.serves(1)], [None, None]);
+}
+
+#[test]
+fn an_operator_can_give_up_a_node_that_is_gone_for_good() {
+    let mut world = stuck_without_a_replica();
+    let master = NAME.to_owned();
+    world.ask(0, Request::Reset { master }).unwrap();
+    assert_eq!(world.replace(0).0, 1);
+}
+
+#[test]
+fn a_dead_voter_does_not_keep_the_others_in_replicated_mode() {
+    let mut world = stuck_without_a_replica();
+    world.inject(Fault::kill_proxy(2));
+    world.layout.master.durability = Durability::Async;
+    (0..2).for_each(|proxy| world.reload(proxy));
+    assert_eq!(world.replace(0).0, 1);
+}
+
+fn stuck_without_a_replica() -> World {
+    let mut world = replicated(3);
+    world.inject(Fault::crash(2));
+    world.run_for(ms(500));
+    world.inject(Fault::crash(0));
+    world.run_for(ms(3000));
+    world.assert_problem(0, "needs 2 of the 3 nodes");
+    world
 }

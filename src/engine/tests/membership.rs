@@ -122,3 +122,14 @@ fn a_setting_made_at_run_time_holds_until_the_file_changes_that_setting() {
         (1, 2000, 2000)
     );
 }
+
+#[test]
+fn a_reset_does_not_make_a_voter_that_is_cut_off_its_own_majority() {
+    let mut world = world(3, 3);
+    world.inject(Fault::partition([0, 1, 2, world.proxy_host(0)]));
+    world.run_for(ms(2000));
+    let master = NAME.to_owned();
+    world.ask(0, Request::Reset { master }).unwrap();
+    world.run_for(ms(100));
+    assert_eq!(world.proxies[0].status().voters, 3);
+}

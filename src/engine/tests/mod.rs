@@ -45,7 +45,14 @@ impl World {
 
     fn fail_over(&mut self, proxy: usize, to: Option<usize>) -> Result<Answer, Refusal> {
         let (master, to) = (NAME.to_owned(), to.map(node_address));
-        self.ask(proxy, Request::Failover { master, to })
+        self.ask(
+            proxy,
+            Request::Failover {
+                master,
+                to,
+                coordinated: false,
+            },
+        )
     }
 
     #[track_caller]

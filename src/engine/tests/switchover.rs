@@ -1,8 +1,8 @@
 //! Failovers that an operator asks for.
 
-use super::{replicated, world};
-use crate::engine::simulator::{Fault, ms};
-use crate::engine::{Answer, Refusal};
+use super::{replicated, running, world};
+use crate::engine::simulator::{Fault, Layout, NAME, World, ms};
+use crate::engine::{Answer, Refusal, Request};
 
 #[test]
 fn a_switchover_waits_for_a_lagging_target_and_loses_nothing() {
@@ -87,4 +87,47 @@ fn only_an_unreachable_master_is_replaced_without_a_majority() {
             may_force
         );
     }
+}
+
+#[test]
+fn a_master_that_stalls_for_a_moment_still_hands_over_without_loss() {
+    let mut world = patient();
+    world.nodes[2].lag = ms(400);
+    world.run_for(ms(500));
+    let stall = world.inject(Fault::FreezeNode(0));
+    world.fail_over(0, Some(2)).unwrap();
+    world.run_for(ms(1500));
+    assert_eq!(world.count_events("+promoted-slave"), 0);
+    world.heal(stall);
+    assert_eq!(world.replace(0).0, 2);
+    world.check_nothing_is_lost(2);
+}
+
+#[test]
+fn a_master_that_stays_silent_is_replaced_unless_the_request_is_coordinated() {
+    for coordinated in [false, true] {
+        let mut world = patient();
+        world.inject(Fault::FreezeNode(0));
+        let (master, to) = (NAME.to_owned(), None);
+        world
+            .ask(
+                0,
+                Request::Failover {
+                    master,
+                    to,
+                    coordinated,
+                },
+            )
+            .unwrap();
+        world.run_for(ms(3000));
+        let outcome = ["-failover-abort-master-timeout", "+promoted-slave"]
+            .map(|name| world.count_events(name));
+        assert_eq!(outcome, if coordinated { [1, 0] } else { [0, 1] });
+    }
+}
+
+fn patient() -> World {
+    let mut layout = Layout::new(3, 3);
+    (layout.master.down_after, layout.master.crash_after) = (ms(30_000), ms(30_000));
+    running(layout)
 }

@@ -64,10 +64,9 @@ pub(super) async fn is_master_down(
 }
 
 pub(super) async fn failover(port: &Port, name: &str, options: &[&str]) -> Outcome {
-    // Valkey's word for what a failover here does anyway.
-    let options = match options {
-        [first, rest @ ..] if is(first, "coordinated") => rest,
-        _ => options,
+    let (coordinated, options) = match options {
+        [first, rest @ ..] if is(first, "coordinated") => (true, rest),
+        _ => (false, options),
     };
     let to = match options {
         [] => None,
@@ -75,7 +74,15 @@ pub(super) async fn failover(port: &Port, name: &str, options: &[&str]) -> Outco
         _ => return Err(Error::syntax()),
     };
     let master = name.to_owned();
-    order(port, Request::Failover { master, to }).await
+    order(
+        port,
+        Request::Failover {
+            master,
+            to,
+            coordinated,
+        },
+    )
+    .await
 }
 
 pub(super) async fn monitor(port: &Port, name: &str, node: [&str; 2], quorum: &str) -> Outcome {
