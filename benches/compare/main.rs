@@ -3,7 +3,9 @@
 //! `scripts/bench` installs the peers and calls this. `docs/performance.md` explains the method.
 
 mod chart;
+mod costs;
 mod failover;
+mod load;
 mod peers;
 #[path = "../../tests/it/rig/mod.rs"]
 #[allow(
@@ -22,6 +24,7 @@ use clap::{Parser, ValueEnum};
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Part {
     Speed,
+    Costs,
     Failover,
 }
 
@@ -42,14 +45,19 @@ struct Args {
 
 fn main() -> std::io::Result<()> {
     let args = Args::parse();
-    if args.part != Some(Part::Failover) {
-        let rows = speed::compare(args.rounds.into());
-        if let Some(path) = args.chart {
+    let rounds = args.rounds.into();
+    let runs = |part| args.part.is_none_or(|only| only == part);
+    if runs(Part::Speed) {
+        let rows = speed::compare(rounds);
+        if let Some(path) = &args.chart {
             std::fs::write(path, chart::draw(&rows))?;
         }
     }
-    if args.part != Some(Part::Speed) {
-        failover::compare(args.rounds.into());
+    if runs(Part::Costs) {
+        costs::measure(rounds);
+    }
+    if runs(Part::Failover) {
+        failover::compare(rounds);
     }
     Ok(())
 }

@@ -1,52 +1,27 @@
 //! What a request costs: `redis-benchmark` through each proxy in turn, against one Redis.
 
-use std::fs;
-use std::net::SocketAddr;
-use std::process::Command;
-
+use crate::load::{Load, take_turns};
 use crate::peers::Peer;
-use crate::rig::{Process, ProxyConfig, Redis};
+use crate::rig::{ProxyConfig, Redis};
 use crate::sample::Sample;
 
-struct Workload {
-    name: &'static str,
-    clients: u32,
-    depth: u32,
-    value_bytes: u32,
-    /// Of SET, and as many of GET.
-    requests: u32,
-}
-
-const fn workload(
-    name: &'static str,
-    clients: u32,
-    depth: u32,
-    value_bytes: u32,
-    requests: u32,
-) -> Workload {
-    Workload {
-        name,
+const fn load(clients: u32, depth: u32, value_bytes: u32, requests: u32) -> Load {
+    Load {
         clients,
         depth,
         value_bytes,
         requests,
+        ..Load::USUAL
     }
 }
 
-const WORKLOADS: [Workload; 5] = [
-    workload("1 client", 1, 1, 64, 10_000),
-    workload("50 clients", 50, 1, 64, 60_000),
-    workload("50 clients, pipelines of 16", 50, 16, 64, 480_000),
-    workload("1,000 clients", 1000, 1, 64, 50_000),
-    workload("20 clients, 64 KiB values", 20, 1, 65_536, 15_000),
+const WORKLOADS: [(&str, Load); 5] = [
+    ("1 client", load(1, 1, 64, 10_000)),
+    ("50 clients", load(50, 1, 64, 100_000)),
+    ("50 clients, pipelines of 16", load(50, 16, 64, 800_000)),
+    ("1,000 clients", load(1000, 1, 64, 100_000)),
+    ("20 clients, 64 KiB values", load(20, 1, 65_536, 15_000)),
 ];
-
-struct Run {
-    per_second: f64,
-    p99_ms: f64,
-    cpu_us: f64,
-    resident_mib: f64,
-}
 
 pub struct Row {
     pub workload: &'static str,
@@ -61,11 +36,11 @@ pub fn compare(rounds: usize) -> Vec<Row> {
     println!("|---|---|---|---|---|---|");
     WORKLOADS
         .iter()
-        .flat_map(|workload| compare_on(workload, rounds))
+        .flat_map(|(workload, load)| compare_on(workload, load, rounds))
         .collect()
 }
 
-fn compare_on(workload: &Workload, rounds: usize) -> Vec<Row> {
+fn compare_on(workload: &'static str, load: &Load, rounds: usize) -> Vec<Row> {
     let node = Redis::start(&[]);
     let standfast = ProxyConfig::new(node.address)
         .set("master.down_after", "5s")
@@ -83,87 +58,22 @@ fn compare_on(workload: &Workload, rounds: usize) -> Vec<Row> {
     }));
     entrants.push(("standfast", standfast.config.app, Some(&*standfast)));
 
-    // Taking turns spreads the machine's drift evenly.
-    let mut runs: Vec<Vec<Run>> = entrants.iter().map(|_| Vec::new()).collect();
-    for _ in 0..rounds {
-        for ((_, address, process), runs) in entrants.iter().zip(&mut runs) {
-            runs.push(run(workload, *address, *process));
-        }
-    }
+    let runs = take_turns(rounds, &entrants, |(_, address, process)| {
+        load.run(*address, *process)
+    });
     let mut rows = Vec::new();
     for ((proxy, _, process), runs) in entrants.into_iter().zip(&runs) {
-        let (rate, p99) = (
-            Sample::of(runs, |run| run.per_second / 1000.0),
-            Sample::of(runs, |run| run.p99_ms),
-        );
-        let (cpu, memory) = (
-            Sample::of(runs, |run| run.cpu_us),
-            Sample::of(runs, |run| run.resident_mib),
-        );
-        let cost = process.map_or("| ".into(), |_| {
-            format!("{cpu:.2} | {:.1}", memory.median())
-        });
-        println!(
-            "| {} | {proxy} | {rate:.0} | {p99:.2} | {cost} |",
-            workload.name
-        );
+        let rate = Sample::of(runs, |run| run.per_second / 1000.0);
+        let p99 = Sample::of(runs, |run| run.p99_ms);
+        let cpu = Sample::of(runs, |run| run.cpu_us);
+        let memory = Sample::of(runs, |run| run.resident_mib).median();
+        let cost = process.map_or("|".into(), |_| format!("{cpu:.2} | {memory:.1}"));
+        println!("| {workload} | {proxy} | {rate:.0} | {p99:.2} | {cost} |");
         rows.extend(process.map(|_| Row {
-            workload: workload.name,
+            workload,
             proxy,
             cpu_us: cpu.median(),
         }));
     }
     rows
-}
-
-fn run(workload: &Workload, address: SocketAddr, proxy: Option<&Process>) -> Run {
-    let mut command = Command::new("redis-benchmark");
-    command.args(["--csv", "-t", "set,get", "-h", "127.0.0.1"]);
-    let options = [
-        ("-p", address.port().into()),
-        ("-c", workload.clients),
-        ("-P", workload.depth),
-        ("-d", workload.value_bytes),
-        ("-n", workload.requests),
-    ];
-    for (option, value) in options {
-        command.arg(option).arg(value.to_string());
-    }
-    let before = proxy.map_or(0.0, cpu_us);
-    let output = command.output().expect("redis-benchmark is installed");
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    let report = String::from_utf8(output.stdout).unwrap();
-    let seconds_a_request: f64 = column(&report, "rps").map(f64::recip).sum::<f64>() / 2.0;
-    Run {
-        per_second: seconds_a_request.recip(),
-        p99_ms: column(&report, "p99_latency_ms").fold(0.0, f64::max),
-        cpu_us: (proxy.map_or(0.0, cpu_us) - before) / f64::from(2 * workload.requests),
-        resident_mib: proxy.map_or(0, Process::resident_bytes) as f64 / f64::from(1 << 20),
-    }
-}
-
-fn column<'a>(csv: &'a str, heading: &str) -> impl Iterator<Item = f64> + 'a {
-    let mut rows = csv
-        .lines()
-        .map(|line| line.split(',').map(|cell| cell.trim_matches('"')));
-    let index = rows
-        .next()
-        .unwrap()
-        .position(|cell| cell == heading)
-        .unwrap();
-    rows.map(move |mut cells| cells.nth(index).unwrap().parse().unwrap())
-}
-
-/// User and kernel time of all threads, by the scheduler's nanosecond clock.
-fn cpu_us(process: &Process) -> f64 {
-    let threads = fs::read_dir(format!("/proc/{}/task", process.pid())).unwrap();
-    let stats =
-        threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
-    stats
-        .map(|stat| stat.split(' ').next().unwrap().parse::<f64>().unwrap() / 1000.0)
-        .sum()
 }
