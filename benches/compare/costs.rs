@@ -1,5 +1,7 @@
 //! standfast against itself: what replicated durability, size and idleness cost.
 
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -84,15 +86,20 @@ fn idleness() {
     let proxy = &cluster.proxies[0];
     println!("\n| Idle clients | Memory, MiB | CPU, % of a core |\n|---|---|---|");
     for count in [0, IDLE_CLIENTS] {
-        let served = |_| {
-            let mut client = proxy.client();
-            client.pipeline(&["SET k v", "GET k"]);
-            client
-        };
-        let _clients: Vec<_> = (0..count).map(served).collect();
+        let _clients: Vec<_> = (0..count).map(|_| served_once(proxy.config.app)).collect();
         let (began, before) = (Instant::now(), cpu_us(proxy));
         thread::sleep(IDLE_PERIOD);
         let percent = 100.0 * (cpu_us(proxy) - before) / began.elapsed().as_micros() as f64;
         println!("| {count} | {:.1} | {percent:.2} |", resident_mib(proxy));
     }
+}
+
+/// A bare socket, since the rig's client takes two descriptors.
+fn served_once(proxy: SocketAddr) -> TcpStream {
+    let mut socket = TcpStream::connect(proxy).unwrap();
+    socket.write_all(b"SET k v\r\n").unwrap();
+    let mut reply = [0; 5];
+    socket.read_exact(&mut reply).unwrap();
+    assert_eq!(&reply, b"+OK\r\n");
+    socket
 }

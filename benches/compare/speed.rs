@@ -68,7 +68,7 @@ fn compare_on(workload: &'static str, load: &Load, rounds: usize) -> Vec<Row> {
         let cpu = Sample::of(runs, |run| run.cpu_us);
         let memory = Sample::of(runs, |run| run.resident_mib).median();
         let cost = process.map_or("|".into(), |_| format!("{cpu:.2} | {memory:.1}"));
-        println!("| {workload} | {proxy} | {rate:.0} | {p99:.2} | {cost} |");
+        println!("| {workload} | {proxy} | {rate:.1} | {p99:.2} | {cost} |");
         rows.extend(process.map(|_| Row {
             workload,
             proxy,
