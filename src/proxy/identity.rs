@@ -64,6 +64,12 @@ pub(super) struct Identity {
     pub protocol: Protocol,
 }
 
+impl Identity {
+    pub fn select_command(&self) -> Option<Bytes> {
+        (self.database != 0).then(|| codec::command(&["SELECT", &self.database.to_string()]))
+    }
+}
+
 /// How a client shows in `CLIENT LIST`. Empty means unset.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub(super) struct Labels {

@@ -193,6 +193,12 @@ impl Backend {
             })
     }
 
+    /// Returns a connection to the proxy's own user, whoever had it before.
+    pub(super) fn own_login(&self) -> Bytes {
+        let auth = self.own_credentials().auth_command();
+        auth.unwrap_or_else(|| codec::command(&["AUTH", "default", ""]))
+    }
+
     fn verify(&self, server: &[u8], replication: &[u8], pong: &[u8]) -> Result<(), String> {
         if view::is_error(server) {
             Err(format!("INFO is refused: {}", quote(server)))
@@ -260,11 +266,10 @@ impl Backend {
             }
         }
         let anonymous = identity.credentials == Credentials::Anonymous;
-        let database = identity.database.to_string();
         let steps = [
             identity.credentials.auth_command(),
             identity.protocol.hello_command(),
-            (identity.database != 0).then(|| codec::command(&["SELECT", &database])),
+            identity.select_command(),
         ];
         let steps: Vec<_> = steps.into_iter().flatten().collect();
         let probe = (privileged && anonymous).then(|| codec::command(&["PING"]));
@@ -276,8 +281,34 @@ impl Backend {
             Some(busy) if busy.starts_with(b"-BUSY ") => {
                 Err(Setback::Final(Failure::Rejected(busy)))
             }
+            Some(denial) if denial.starts_with(b"-NOPERM ") => {
+                self.select_on_behalf(exchange, identity).await
+            }
             Some(_) => Err(Setback::Final(Failure::Credentials)),
         }
+    }
+
+    /// A client keeps its database when it becomes a user who may not SELECT.
+    async fn select_on_behalf(
+        &self,
+        exchange: &mut Exchange,
+        identity: &Identity,
+    ) -> Result<(), Setback> {
+        let refused = || Setback::Final(Failure::Credentials);
+        let login = identity.credentials.auth_command().ok_or_else(refused)?;
+        let steps = [
+            Some(self.own_login()),
+            identity.protocol.hello_command(),
+            identity.select_command(),
+            Some(login),
+        ];
+        for step in steps.into_iter().flatten() {
+            exchange.send(&[step]).await?;
+            if view::is_error(&exchange.reply().await?) {
+                return Err(refused());
+            }
+        }
+        Ok(())
     }
 }
 

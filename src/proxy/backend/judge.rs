@@ -120,11 +120,7 @@ impl Backend {
 
     /// Makes a connection as good as new. Redis 6.2 lets only an authorised user RESET.
     fn clearing(&self) -> [Bytes; 2] {
-        let auth = self.own_credentials().auth_command();
-        [
-            auth.unwrap_or_else(|| codec::command(&["AUTH", "default", ""])),
-            codec::command(&["RESET"]),
-        ]
+        [self.own_login(), codec::command(&["RESET"])]
     }
 
     /// An idle connection is already being cleared, so a question mostly takes one round trip.

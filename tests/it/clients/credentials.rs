@@ -61,6 +61,22 @@ fn each_user_keeps_its_own_permissions() {
 }
 
 #[test]
+fn a_client_keeps_its_database_as_a_user_who_may_not_select() {
+    for (cluster, login) in [
+        (Cluster::of(1, 1).start(), "PING"),
+        (protected(), "AUTH root"),
+    ] {
+        let mut client = cluster.client();
+        let user = "ACL SETUSER narrow on >p ~* +get";
+        client.pipeline(&[login, user, "SELECT 3", "SET k v", "HELLO 3"]);
+        assert_eq!(client.pipeline(&["AUTH narrow p", "GET k"]), ["OK", "v"]);
+        assert_error(&client.call("SET k w"), "NOPERM");
+        assert_error(&client.call("SELECT 0"), "NOPERM");
+        assert_eq!(client.call("GET k"), "v");
+    }
+}
+
+#[test]
 fn a_lease_whose_user_may_have_changed_is_not_passed_on() {
     let cluster = protected();
     let mut sly = logged_in(&cluster, "app old");
