@@ -1,8 +1,8 @@
 //! A backend connection that carries clients' requests, as those clients see it.
 //!
-//! Clients append to its outbox, and its own task writes whatever gathered in one turn of the
-//! loop. A shared link remembers whose batches it carries; an exclusive one has one owner, who
-//! gets everything that arrives.
+//! Clients append to its outbox, and its own task writes whatever has gathered at once. A shared
+//! link remembers whose batches it carries; an exclusive one has one owner, who gets everything
+//! that arrives.
 
 mod relay;
 
@@ -17,6 +17,7 @@ use super::backend::{Backend, Failure, Marker};
 use super::buffer::Outbox;
 use super::client::Client;
 use super::identity::{Identity, Labels};
+use super::limits::QUEUED_BYTES_MAX;
 use super::scope::Scope;
 use crate::metrics::proxy::Use;
 
@@ -100,6 +101,10 @@ impl Link {
             .borrow()
             .iter()
             .all(|batch| batch.client.ptr_eq(client))
+    }
+
+    pub fn is_backed_up(&self) -> bool {
+        self.unwritten() >= QUEUED_BYTES_MAX
     }
 
     pub fn unwritten(&self) -> usize {

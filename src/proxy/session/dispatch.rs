@@ -271,10 +271,7 @@ impl Session {
         let unpaired = request.form == Form::Piece || self.is_raw() || self.turns_raw(request.kind);
         // Since Redis 7.2 a failed AUTH gets no reply while another is unread.
         let goes_alone = unpaired || matches!(request.kind, Kind::Auth | Kind::Hello);
-        if link.is_finished()
-            || link.unwritten() >= QUEUED_BYTES_MAX
-            || goes_alone && self.queue.in_flight() > 0
-        {
+        if link.is_finished() || link.is_backed_up() || goes_alone && self.queue.in_flight() > 0 {
             return Step::Rest;
         }
         if unpaired {

@@ -157,14 +157,21 @@ impl Session {
         // it the backend connection, and the loss would go unseen.
         if unread < OUTPUT_BYTES_PAUSE || self.state.is_listening() {
             Pressure::None
-        } else if self.attachment.is_own() && self.has_room() {
-            // Without room the client may be stuck writing, and would never come to read.
+        } else if self.attachment.is_own() && (self.has_room() || self.is_ahead_of_node()) {
+            // Otherwise the client may be stuck writing, and would never come to read.
             Pressure::Pause
         } else if unread < OUTPUT_BYTES_MAX {
             Pressure::Tolerated
         } else {
             Pressure::Overflow
         }
+    }
+
+    /// Redis reads on even while its replies are unread, so room will come without them.
+    fn is_ahead_of_node(&self) -> bool {
+        self.attachment
+            .link()
+            .is_some_and(|link| link.is_backed_up())
     }
 
     /// Closes a client that does not read, and frees its output at once.

@@ -154,6 +154,18 @@ fn a_pipeline_that_is_written_whole_before_any_reply_is_read_completes() {
 }
 
 #[test]
+fn replies_to_such_a_pipeline_stay_with_a_node_that_is_slower_than_the_client() {
+    let cluster = patient_node();
+    let mut client = cluster.client();
+    let slow_echo = "for _ = 1, 50000 do end return ARGV[1]";
+    let request = encode(&["EVAL", slow_echo, "0", &"v".repeat(8000)]);
+    assert_bounded(&cluster.proxies[0], 16 * MIB, || {
+        client.send_raw(&request.repeat(8000));
+        (0..8000).for_each(|_| assert_eq!(client.read_raw().len(), 8009));
+    });
+}
+
+#[test]
 fn an_idle_client_costs_at_most_four_kibibytes() {
     let cluster = patient_node();
     let proxy = &cluster.proxies[0];
