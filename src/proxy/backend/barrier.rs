@@ -19,6 +19,7 @@ use crate::resp::{codec, view};
 /// WAIT also counts replicas that may not acknowledge, so it is asked in slices.
 const WAIT_SLICE_MS: &str = "20";
 const RETRY_PAUSE: Duration = Duration::from_millis(2);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(20);
 
 pub(crate) struct Round {
     deadline: Instant,
@@ -109,7 +110,7 @@ impl Backend {
     async fn check(&self, target: &mut Option<Position>) -> Option<bool> {
         let mut exchange = match self.barrier.exchange.take() {
             Some(exchange) => exchange,
-            None => self.connect().await.ok()?,
+            None => self.reach().await?,
         };
         let info = codec::command(&["INFO", "replication"]);
         let needed = self.scope.config.borrow().min_acks;
@@ -141,6 +142,23 @@ impl Backend {
         let holders = acknowledgements(&after)
             .filter(|(replica, offset)| *offset >= target.offset && trusted.contains(replica));
         (holders.count() >= needed).then_some(true)
+    }
+
+    /// Unlike a greeting, accepts a node that was demoted: it still knows how far its writes went.
+    async fn reach(&self) -> Option<Exchange> {
+        let attempt = async {
+            let mut exchange = self.dial().await.ok()?;
+            let auth = self.own_credentials().auth_command();
+            let info = codec::command(&["INFO", "server"]);
+            let questions = [auth.as_slice(), &[info]].concat();
+            let server = exchange.call(&questions).await.ok()?.pop()?;
+            (info_field(&server, "run_id") == Some(&self.node.run_id)).then_some(exchange)
+        };
+        let reached = attempt.await;
+        if reached.is_none() {
+            sleep(RECONNECT_PAUSE).await;
+        }
+        reached
     }
 
     fn report_refusal(&self, replies: [&[u8]; 2]) {

@@ -142,11 +142,15 @@ impl Backend {
         }
     }
 
-    async fn greet(&self) -> Result<Exchange, Setback> {
+    pub(super) async fn dial(&self) -> io::Result<Exchange> {
         let connector = self.scope.connector.borrow().clone();
-        let mut exchange = Exchange::new(connector.connect(&self.node.address).await?);
+        let stream = connector.connect(&self.node.address).await?;
         self.scope.metrics().opened.inc();
+        Ok(Exchange::new(stream))
+    }
 
+    async fn greet(&self) -> Result<Exchange, Setback> {
+        let mut exchange = self.dial().await?;
         let auth = self.own_credentials().auth_command();
         let questions =
             [&["INFO", "server"][..], &["INFO", "replication"], &["PING"]].map(codec::command);

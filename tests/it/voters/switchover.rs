@@ -67,11 +67,9 @@ fn a_switchover_loses_nothing_and_shows_no_error_though_replication_lags() {
     assert_eq!(load.assert_nothing_lost(&mut cluster), 2);
 }
 
-#[test]
-fn sentinel_failover_moves_the_master_back_and_forth_without_loss() {
-    let mut cluster = Cluster::of(2, 3).start();
+fn move_back_and_forth(mut cluster: Cluster, rounds: usize) {
     let load = Load::start(&cluster, 0);
-    for (round, voter) in [0, 1, 2].into_iter().enumerate() {
+    for (round, voter) in [0, 1, 2].into_iter().cycle().take(rounds).enumerate() {
         let request = format!("FAILOVER {MASTER}");
         eventually("the voter accepts", || {
             cluster.proxies[voter].sentinel(&request) == "OK"
@@ -80,6 +78,20 @@ fn sentinel_failover_moves_the_master_back_and_forth_without_loss() {
         cluster.wait_until_settled(3);
     }
     assert_eq!(load.assert_nothing_lost(&mut cluster), 1);
+}
+
+#[test]
+fn sentinel_failover_moves_the_master_back_and_forth_without_loss() {
+    move_back_and_forth(Cluster::of(2, 3).start(), 3);
+}
+
+/// Often, since a demotion only now and then falls between a write and its confirmation.
+#[test]
+fn replicated_writes_are_confirmed_across_switchovers() {
+    let replicated = Cluster::of(2, 3)
+        .set("master.durability", "replicated")
+        .set("master.ack_timeout", "10s");
+    move_back_and_forth(replicated.start(), 21);
 }
 
 #[test]
