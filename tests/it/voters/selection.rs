@@ -93,7 +93,7 @@ fn a_replica_that_never_synced_is_not_promoted_and_the_reason_is_shown() {
 
     master.kill();
     proxy.wait_for_log("-failover-abort-no-good-slave");
-    assert_none_promoted(&[replica]);
+    assert_none_promoted(std::slice::from_ref(&replica));
     eventually("the reason is shown", || {
         proxy.status()["replicas"][0]["ineligible"]
             .to_string()
