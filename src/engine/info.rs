@@ -38,6 +38,8 @@ pub(crate) struct Upstream {
     pub link_up: bool,
     /// `None` while the link is up, and if it has never been.
     pub down_for: Option<Duration>,
+    /// Its master has begun to give it a full copy.
+    pub copying: bool,
     pub priority: u32,
     pub announced: bool,
     /// It has given up its place in the stream for a full copy, so its offset tells nothing.
@@ -104,6 +106,13 @@ impl Info {
 
     pub fn link_up(&self) -> bool {
         (self.upstream.as_ref()).is_some_and(|upstream| upstream.link_up)
+    }
+
+    /// Whether a replica gets data from a master, or has done so.
+    pub fn has_been_fed(&self) -> bool {
+        (self.upstream.as_ref()).is_some_and(|upstream| {
+            upstream.link_up || upstream.copying || upstream.down_for.is_some()
+        })
     }
 
     /// The master that a replica has been told to follow.
@@ -175,6 +184,7 @@ impl Fields<'_> {
             address: parse_address(self.text("master_host")?, self.text("master_port")?),
             link_up: self.text("master_link_status")? == "up",
             down_for: self.seconds("master_link_down_since_seconds"),
+            copying: self.text("master_sync_in_progress") == Some("1"),
             priority: self.number("slave_priority")?,
             announced: self.text("replica_announced") != Some("0"),
             rewound: self.number::<u64>("slave_repl_offset") < self.number("master_repl_offset"),
@@ -235,6 +245,16 @@ mod tests {
             Info::parse(text.as_bytes()).unwrap().is_rewound()
         };
         assert_eq!([is_rewound(70), is_rewound(9000)], [false, true]);
+    }
+
+    #[test]
+    fn a_replica_has_been_fed_from_the_start_of_its_first_copy() {
+        let has_been_fed = |text: &str| Info::parse(text.as_bytes()).unwrap().has_been_fed();
+        assert!(!has_been_fed(PARKED));
+        assert!(has_been_fed(&format!(
+            "{PARKED}master_sync_in_progress:1\r\n"
+        )));
+        assert!(has_been_fed(&PARKED.replace("seconds:-1", "seconds:0")));
     }
 
     #[test]

@@ -301,6 +301,7 @@ impl Node {
 
     fn meet(&mut self, now: Time) {
         self.aliases.clear();
+        self.foreign = false;
         self.met_at = now;
         self.catch_up_to = None;
         self.stray_since = None;

@@ -17,6 +17,7 @@ mod repair;
 mod requests;
 mod routing;
 mod selection;
+mod strangers;
 mod switchover;
 mod topology;
 mod view;

@@ -1,4 +1,4 @@
-//! Which nodes there are, and which of them belong to this deployment.
+//! Which nodes there are, and where each stands towards the master.
 
 use super::{Group, MASTER};
 use crate::config::Address;
@@ -215,14 +215,18 @@ impl Group {
         listed.find(|listed| self.nodes[index].is_at(&listed.address))
     }
 
+    pub(super) fn is_copying_master(&self, index: usize) -> bool {
+        self.listing(index).is_some_and(|listed| !listed.online)
+    }
+
     fn review_replica_info(&mut self, context: &mut Context, index: usize) {
         let node = &self.nodes[index];
         let Some(info) = &node.info else { return };
         let is_member = node.saved.member == node.run_id;
-        let foreign = !is_member && self.standing.settled && self.looks_foreign(node, info);
+        let foreign = !is_member && self.standing.settled && self.looks_foreign(index, info);
         let aims_at_master = self.aims_at_master(info);
         let follows = aims_at_master && info.link_up();
-        let copies = aims_at_master && self.listing(index).is_some_and(|listed| !listed.online);
+        let copies = aims_at_master && self.is_copying_master(index);
         let belongs = follows || self.standing.history.reach(info).is_some();
         let upstream = info.points_at().filter(|_| !self.standing.settled).cloned();
 
@@ -255,32 +259,6 @@ impl Group {
 
     pub(super) fn follows_master(&self, info: &Info) -> bool {
         info.link_up() && self.aims_at_master(info)
-    }
-
-    /// Addresses get reused. A new process with none of our history is a stranger if it has
-    /// company that we do not know, or data that no master of ours left there.
-    fn looks_foreign(&self, node: &Node, info: &Info) -> bool {
-        let is_unknown = |address| {
-            self.find_node(address, None)
-                .is_none_or(|index| self.nodes[index].foreign)
-        };
-        let history = &self.standing.history;
-        if history.reach(info).is_some() {
-            return false;
-        }
-        match info.points_at() {
-            Some(upstream) => {
-                is_unknown(upstream) && (info.link_up() || !node.saved.was_master && node.has_keys)
-            }
-            None => {
-                let has_own_data = info.is_master() && node.has_keys && !node.saved.was_master;
-                has_own_data
-                    || info
-                        .replicas
-                        .iter()
-                        .any(|replica| is_unknown(&replica.address))
-            }
-        }
     }
 
     /// Marks replicas that have caught up since they started. See `SavedNode::intact`.

@@ -308,6 +308,7 @@ impl World {
                     .down_since
                     .filter(|_| !link_up)
                     .map(|since| self.now - since),
+                copying: node.replication.feed == Feed::FullSync,
                 priority: node.priority,
                 announced: true,
                 rewound: false,

@@ -5,6 +5,7 @@ mod durability;
 mod elections;
 mod membership;
 mod selection;
+mod strangers;
 mod switchover;
 
 use std::time::Duration;

@@ -41,7 +41,11 @@ fn roles_swapped_by_hand_end_with_one_master_that_has_the_data() {
 #[test]
 fn a_node_of_another_deployment_at_a_replicas_address_is_left_alone() {
     let mut ours = Cluster::of(3, 3).redis_on(2, "replica-priority 1").start();
-    let theirs = Cluster::of(1, 1).start();
+    // Until its first copy begins, the stranger has no link and no keys to be known by.
+    let theirs = Cluster::of(1, 1)
+        .redis("repl-diskless-sync yes")
+        .redis("repl-diskless-sync-delay 3")
+        .start();
     let their_master = theirs.nodes[0].address;
     ours.nodes[2].kill();
     let follow = format!("replicaof 127.0.0.1 {}", their_master.port());
@@ -61,6 +65,38 @@ fn a_node_of_another_deployment_at_a_replicas_address_is_left_alone() {
     });
     assert_eq!(ours.proxies[0].status()["voters"], 3);
     assert_eq!(theirs.proxies[0].status()["voters"], 1);
+    for proxy in &ours.proxies {
+        assert!(
+            !proxy
+                .log()
+                .contains(&format!("+fix-slave-config slave {}", stranger.address))
+        );
+    }
+}
+
+#[test]
+fn a_stranger_at_a_former_masters_address_is_left_alone_through_its_own_failover() {
+    let mut ours = Cluster::of(2, 1).start();
+    ours.fail_over();
+    let mut their_master = Redis::start(&[]);
+    assert_eq!(their_master.call("SET key theirs"), "OK");
+    let follow = format!("replicaof 127.0.0.1 {}", their_master.address.port());
+    let stranger = Redis::start_at(server_binary(), ours.nodes[0].address, &[&follow]);
+    eventually("it has synced", || stranger.follows(their_master.address));
+    let is_shown = || {
+        let problems = ours.proxies[0].status()["problems"].to_string();
+        problems.contains("another deployment")
+    };
+    eventually("it is known for a stranger", is_shown);
+
+    their_master.kill();
+    throughout(AMPLE, "it is one without its master", is_shown);
+    assert_eq!(stranger.call("REPLICAOF NO ONE"), "OK");
+    throughout(AMPLE, "it is one as a master", is_shown);
+    assert_eq!(stranger.call("GET key"), "theirs");
+
+    stranger.follow(ours.nodes[1].address);
+    eventually("it is adopted", || !is_shown());
 }
 
 #[test]
