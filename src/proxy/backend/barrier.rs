@@ -11,7 +11,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::exchange::{Exchange, info_field, info_fields};
-use super::greeting::quote;
+use super::greeting::{RECONNECT_PAUSE, quote};
 use super::{Backend, Marker, Status};
 use crate::config::Address;
 use crate::resp::{codec, view};
@@ -19,7 +19,6 @@ use crate::resp::{codec, view};
 /// WAIT also counts replicas that may not acknowledge, so it is asked in slices.
 const WAIT_SLICE_MS: &str = "20";
 const RETRY_PAUSE: Duration = Duration::from_millis(2);
-const RECONNECT_PAUSE: Duration = Duration::from_millis(20);
 
 pub(crate) struct Round {
     deadline: Instant,
@@ -152,7 +151,7 @@ impl Backend {
             let info = codec::command(&["INFO", "server"]);
             let questions = [auth.as_slice(), &[info]].concat();
             let server = exchange.call(&questions).await.ok()?.pop()?;
-            (info_field(&server, "run_id") == Some(&self.node.run_id)).then_some(exchange)
+            self.is_routed_process(&server).then_some(exchange)
         };
         let reached = attempt.await;
         if reached.is_none() {

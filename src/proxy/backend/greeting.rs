@@ -21,7 +21,7 @@ use crate::proxy::identity::{Credentials, Identity};
 use crate::resp::{codec, view};
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
-const RETRY_PAUSE: Duration = Duration::from_millis(20);
+pub(super) const RECONNECT_PAUSE: Duration = Duration::from_millis(20);
 const SCRIPTS_PER_CALL: usize = 64;
 
 /// A command without effect that still takes a place in the replication stream. Since Redis 7.2,
@@ -107,7 +107,7 @@ impl Backend {
                 turn = Some(self.retries.turn.lock().await).filter(|_| self.is_failing());
             }
             if turn.is_some() {
-                sleep(RETRY_PAUSE).await;
+                sleep(RECONNECT_PAUSE).await;
             }
             let outcome = timeout(GREETING_TIMEOUT, attempt()).await;
             match outcome.unwrap_or_else(|elapsed| Err(Setback::Io(elapsed.into()))) {
@@ -203,10 +203,15 @@ impl Backend {
         auth.unwrap_or_else(|| codec::command(&["AUTH", "default", ""]))
     }
 
+    /// Whether this `INFO server` comes from the process that the route names.
+    pub(super) fn is_routed_process(&self, server: &[u8]) -> bool {
+        info_field(server, "run_id") == Some(&self.node.run_id)
+    }
+
     fn verify(&self, server: &[u8], replication: &[u8], pong: &[u8]) -> Result<(), String> {
         if view::is_error(server) {
             Err(format!("INFO is refused: {}", quote(server)))
-        } else if info_field(server, "run_id") != Some(&self.node.run_id) {
+        } else if !self.is_routed_process(server) {
             Err("the node has restarted".into())
         } else if self.role == Role::Master && info_field(replication, "role") != Some("master") {
             Err("the node is not a master".into())
