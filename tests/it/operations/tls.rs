@@ -81,6 +81,7 @@ fn switchover_then_failover(durability: &str) {
     let tool = |words: &[&str]| outcome(standfast().args(words).arg("--config").arg(&config));
 
     let writer = Writer::start(app(&pki, &cluster.proxies[0]));
+    let mut bypasser = cluster.nodes[0].client();
     let (code, output) = tool(&["switchover", "--to", &ports[1].to_string()]);
     assert_eq!(code, 0, "{output}");
     writer.wait_for_progress();
@@ -96,6 +97,10 @@ fn switchover_then_failover(durability: &str) {
             cluster.nodes[node].follows(ports[1])
         });
     }
+    // This comes two seconds later, and would close the connections of the steps below too.
+    eventually("the old master's clients are closed", || {
+        bypasser.try_call("PING").is_err()
+    });
     cluster.wait_until_settled(3);
 
     let writer = Writer::start(app(&pki, &cluster.proxies[0]));
