@@ -143,7 +143,12 @@ impl Node {
 
     /// It replicates or has replicated this master, so it could hold data or be promoted.
     pub fn is_counted(&self) -> bool {
-        self.saved.listed && !self.foreign
+        self.saved.listed && !self.is_surely_foreign()
+    }
+
+    /// Out of our sight, a stranger may have been adopted or replaced, and may hold writes.
+    pub fn is_surely_foreign(&self) -> bool {
+        self.foreign && self.connected_at().is_some()
     }
 
     pub fn is_down(&self) -> bool {

@@ -215,7 +215,8 @@ impl Group {
         let (total, intact) = (listed().count(), listed().filter(is_intact).count());
         let needed = total.saturating_sub(min_acks);
         if intact >= needed
-            || listed().all(|index| self.nodes[index].foreign || holder(index).is_some())
+            || listed()
+                .all(|index| self.nodes[index].is_surely_foreign() || holder(index).is_some())
         {
             return Ok(());
         }

@@ -14,30 +14,40 @@ impl Group {
     /// A new process with none of our history is a stranger if it has company that we do not know,
     /// or data that no master of ours left there.
     pub(super) fn looks_foreign(&self, index: usize, info: &Info) -> bool {
-        if self.standing.history.reach(info).is_some() || self.is_copying_master(index) {
+        let node = &self.nodes[index];
+        if self.standing.history.reach(info).is_some() {
             return false;
         }
-        let node = &self.nodes[index];
+        // A node that loads its own snapshot shows its history only afterwards.
+        if node.loading_since.is_some() && !info.has_been_fed() {
+            return node.foreign;
+        }
         let has_own_data = node.has_keys && !node.saved.was_master;
         match info.points_at() {
-            // A master that never gives it anything is taken for a stale line in its config.
             Some(upstream) => {
-                let waits_until = node.met_at.max(node.role_since) + FIRST_COPY_WAIT;
-                self.is_unknown(upstream)
-                    && (info.has_been_fed() || has_own_data || node.info_asked_at < waits_until)
+                self.is_foreign_master(upstream)
+                    && (has_own_data || info.link_up() || self.awaits_foreign_master(index, info))
             }
-            // A stranger stays one when its own voters park or promote it.
             None => {
+                let was_parked_or_promoted = info.has_been_fed() || info.previous.is_some();
                 let mut replicas = info.replicas.iter();
-                node.foreign
+                node.foreign && was_parked_or_promoted
                     || info.is_master() && has_own_data
-                    || replicas.any(|replica| self.is_unknown(&replica.address))
+                    || replicas.any(|replica| self.find_node(&replica.address, None).is_none())
             }
         }
     }
 
-    fn is_unknown(&self, address: &Address) -> bool {
+    fn is_foreign_master(&self, address: &Address) -> bool {
         self.find_node(address, None)
             .is_none_or(|index| self.nodes[index].foreign)
+    }
+
+    /// A master that never gives it anything is taken for a stale line in its config, and one that
+    /// gives it a copy may be ours under another name.
+    fn awaits_foreign_master(&self, index: usize, info: &Info) -> bool {
+        let node = &self.nodes[index];
+        let gives_up_at = node.met_at.max(node.role_since) + FIRST_COPY_WAIT;
+        (info.has_been_fed() || node.info_asked_at < gives_up_at) && !self.is_copying_master(index)
     }
 }
