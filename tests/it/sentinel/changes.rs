@@ -68,6 +68,13 @@ fn reset_forgets_the_dead_and_finds_the_living_again() {
         cluster.nodes[0].info("slave1").is_none()
     });
     let voter = &cluster.proxies[0];
+    for list in ["REPLICAS", "SENTINELS"] {
+        eventually("the voter has noticed", || {
+            let is_gone = |entry: &Reply| entry.record()["flags"].contains("disconnected");
+            let entries = voter.sentinel(&format!("{list} {MASTER}"));
+            entries.items().iter().any(is_gone)
+        });
+    }
 
     assert_eq!(voter.sentinel("RESET my*"), 1);
     eventually("only the living are known", || {
