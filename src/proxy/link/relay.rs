@@ -18,7 +18,7 @@ use crate::proxy::backend::{Backend, Failure, Marker, Status};
 use crate::proxy::buffer::Inbox;
 use crate::proxy::client::Client;
 use crate::proxy::identity::Identity;
-use crate::proxy::limits::{OUTPUT_PATIENCE, QUEUED_BYTES_MAX, WHOLE_REPLY_BYTES_MAX};
+use crate::proxy::limits::{OUTPUT_PATIENCE, WHOLE_REPLY_BYTES_MAX};
 use crate::proxy::session::Pressure;
 use crate::resp::{MalformedReply, ReplyScanner};
 
@@ -240,12 +240,11 @@ impl<'a> Relay<'a> {
 
     fn write(&mut self, cx: &mut Context<'_>) -> Result<(), Broken> {
         let link = self.link;
-        let mut outbox = link.outbox.borrow_mut();
-        let before = outbox.len();
-        let drained = outbox.poll_drain(&mut self.stream, cx);
+        let (before, was_backed_up) = (link.unwritten(), link.is_backed_up());
+        let drained = link.outbox.borrow_mut().poll_drain(&mut self.stream, cx);
         link.written
-            .set(link.written.get() + (before - outbox.len()) as u64);
-        if before >= QUEUED_BYTES_MAX && outbox.len() < QUEUED_BYTES_MAX {
+            .set(link.written.get() + (before - link.unwritten()) as u64);
+        if was_backed_up && !link.is_backed_up() {
             link.owner.borrow().upgrade().inspect(|owner| owner.wake());
         }
         match drained {
