@@ -22,7 +22,6 @@ standfast:
     down_after: 3s
     crash_after: 500ms
     failover_on_stop: true
-    in_doubt: resolve
     durability: async
   logFormat: json
   logLevel: info

@@ -142,7 +142,6 @@ impl Cluster {
              [sentinel]\nlisten = '{sentinel}'\n\
              [admin]\nlisten = '{admin}'\n\
              [[master]]\nname = '{master}'\nlisten = '{app}'\nnodes = ['{node}']\nquorum = 2\n\
-             in_doubt = 'resolve'\n\
              down_after = '{DOWN_AFTER}'\ncrash_after = '{CRASH_AFTER}'\nfailover_timeout = '5s'\n"
         );
         fs::write(config, text)?;
