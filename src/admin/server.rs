@@ -10,14 +10,13 @@ use hyper_util::service::TowerToHyperService;
 use prometheus::IntCounter;
 use tokio::sync::Semaphore;
 
-use crate::net::{Acceptor, Incoming};
+use crate::net::{Acceptor, Incoming, OpenFiles};
 
-const CONNECTIONS_MAX: usize = 128;
 const REQUEST_BYTES_MAX: usize = 32 * 1024;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) async fn serve(acceptor: Acceptor, router: Router, refused: IntCounter) {
-    let permits = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+    let permits = Arc::new(Semaphore::new(OpenFiles::allowed().admin_connections()));
     loop {
         let Ok(incoming) = acceptor.accept().await else {
             continue;

@@ -9,9 +9,8 @@ use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use super::Exchange;
-use super::stream::{Stream, tune};
 use super::tls::Certificates;
+use super::{Exchange, Stream, flow};
 use crate::config::{Address, ClientTls, MasterConfig, RenamedCommands};
 
 /// How long one of a name's several addresses may keep the next from being tried.
@@ -52,7 +51,8 @@ impl Connector {
     /// The first half of [`connect`](Self::connect), which the far end's kernel answers.
     pub async fn dial(&self, address: &Address) -> io::Result<TcpStream> {
         let stream = connect_to_any(&super::resolve(address).await?).await?;
-        tune(&stream)?;
+        stream.set_nodelay(true)?;
+        flow::watch(&stream)?;
         Ok(stream)
     }
 

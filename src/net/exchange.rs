@@ -5,7 +5,7 @@ use std::io;
 use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::Stream;
+use super::{Descriptor, Stream};
 use crate::config::RenamedCommands;
 use crate::resp::codec::{self, Decoder, Frame};
 use crate::resp::{ReplyScanner, view};
@@ -19,6 +19,7 @@ pub(crate) struct Exchange {
     stream: Stream,
     input: BytesMut,
     renamed: RenamedCommands,
+    descriptor: Option<Descriptor>,
 }
 
 impl Exchange {
@@ -27,15 +28,22 @@ impl Exchange {
             stream,
             input: BytesMut::new(),
             renamed,
+            descriptor: None,
         }
+    }
+
+    /// Keeps `descriptor` for as long as the connection is open.
+    pub fn counted_by(self, descriptor: Descriptor) -> Self {
+        let descriptor = Some(descriptor);
+        Self { descriptor, ..self }
     }
 
     pub fn stream(&self) -> &Stream {
         &self.stream
     }
 
-    pub fn into_stream(self) -> Stream {
-        self.stream
+    pub fn into_parts(self) -> (Stream, Option<Descriptor>) {
+        (self.stream, self.descriptor)
     }
 
     /// Sends the commands in one write, and returns a reply for each.

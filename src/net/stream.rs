@@ -13,6 +13,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsStream;
 
+use super::{Delivery, flow, netlink};
+
 /// TLS buffers what is written, so callers must flush.
 #[derive(Debug)]
 pub(crate) enum Stream {
@@ -47,6 +49,17 @@ impl Stream {
         self.tcp().map_or(Ok(()), linger)
     }
 
+    /// `None` if the kernel will not say, or has ended the connection.
+    pub fn delivery(&self) -> Option<Delivery> {
+        netlink::delivery(self.local_addr()?, self.peer_addr()?).ok()
+    }
+
+    /// Lifts or restores the limit on how long an outgoing connection's data may wait.
+    pub fn set_patient(&self, is_patient: bool) -> io::Result<()> {
+        self.tcp()
+            .map_or(Ok(()), |stream| flow::set_patient(stream, is_patient))
+    }
+
     /// Whether a read could find anything. If not, the task is woken when it could.
     #[inline]
     pub fn may_have_input(&self, context: &mut Context<'_>) -> bool {
@@ -66,7 +79,8 @@ impl Stream {
     }
 }
 
-/// Sends without delay, and notices within about half a minute when an idle peer has vanished.
+/// For accepted connections: sends without delay, and notices within about half a minute when an
+/// idle client has vanished.
 pub(super) fn tune(socket: &impl AsFd) -> io::Result<()> {
     let keepalive = TcpKeepalive::new()
         .with_time(Duration::from_secs(15))

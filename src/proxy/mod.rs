@@ -39,11 +39,11 @@ use std::time::Duration;
 
 use prometheus::Registry;
 use tokio::runtime::{Builder, LocalOptions};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
-pub(crate) use self::driver::Service;
-use self::driver::{Order, Worker};
+pub(crate) use self::driver::{Capacity, Service};
+use self::driver::{Commons, Order, Paces, Worker};
 pub(crate) use self::receipts::ACL_NEEDS as RECEIPT_NEEDS;
 use self::shared::SharedState;
 use crate::apps::Apps;
@@ -62,24 +62,21 @@ impl Proxy {
     /// Starts the workers, which serve nothing until told to.
     pub fn start(
         workers: usize,
-        clients_max: usize,
+        capacity: Capacity,
         routes: Arc<Routes>,
         apps: &Arc<Apps>,
         registry: &Registry,
     ) -> io::Result<Self> {
         let families = ProxyFamilies::register(registry).map_err(io::Error::other)?;
         let orders = watch::Sender::new(Order::Serve(Vec::new()));
-        let permits = Arc::new(Semaphore::new(clients_max));
+        let commons = Arc::new(Commons {
+            routes,
+            apps: Arc::clone(apps),
+            capacity,
+            paces: Paces::default(),
+        });
         let workers = (0..workers)
-            .map(|index| {
-                spawn_worker(
-                    index,
-                    Arc::clone(&routes),
-                    Arc::clone(apps),
-                    Arc::clone(&permits),
-                    orders.subscribe(),
-                )
-            })
+            .map(|index| spawn_worker(index, Arc::clone(&commons), orders.subscribe()))
             .collect::<io::Result<_>>()?;
         Ok(Self {
             orders,
@@ -116,9 +113,7 @@ impl Proxy {
 
 fn spawn_worker(
     index: usize,
-    routes: Arc<Routes>,
-    apps: Arc<Apps>,
-    permits: Arc<Semaphore>,
+    commons: Arc<Commons>,
     orders: watch::Receiver<Order>,
 ) -> io::Result<JoinHandle<()>> {
     let (report, started) = mpsc::sync_channel(1);
@@ -132,8 +127,7 @@ fn spawn_worker(
                 Ok(runtime) => {
                     drop(report);
                     // A task, because waking the blocked-on future itself costs a system call.
-                    let worker =
-                        runtime.spawn_local(Worker::new(routes, apps, permits).run(orders));
+                    let worker = runtime.spawn_local(Worker::new(commons).run(orders));
                     let _ = runtime.block_on(worker);
                     runtime.shutdown_background();
                 }

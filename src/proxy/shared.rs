@@ -26,9 +26,8 @@ pub(crate) struct SharedState {
     /// How often a client may have changed a node's passwords or rights.
     access_changes: AtomicU64,
     scripts: Mutex<Scripts>,
-    /// The run id that last received the scripts. Locked while they load, so that no
-    /// connection serves an EVALSHA before they are there.
-    pub scripts_loaded_on: tokio::sync::Mutex<String>,
+    /// The run id of the master that was last given the scripts and the keyspace events.
+    carried_to: Mutex<String>,
 }
 
 impl SharedState {
@@ -43,7 +42,7 @@ impl SharedState {
             is_mark_refusal_logged: AtomicBool::new(false),
             access_changes: AtomicU64::new(0),
             scripts: Mutex::default(),
-            scripts_loaded_on: tokio::sync::Mutex::default(),
+            carried_to: Mutex::default(),
         }
     }
 
@@ -76,6 +75,14 @@ impl SharedState {
             run_id.clone_into(&mut known);
             self.forget_commands();
         }
+    }
+
+    pub fn is_carried_to(&self, run_id: &str) -> bool {
+        *lock(&self.carried_to) == run_id
+    }
+
+    pub fn note_carried_to(&self, run_id: &str) {
+        run_id.clone_into(&mut lock(&self.carried_to));
     }
 
     pub fn note_access_change(&self) {

@@ -2,6 +2,7 @@
 
 mod chaos;
 mod clients;
+mod connections;
 mod libraries;
 mod operations;
 mod rig;

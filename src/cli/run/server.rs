@@ -11,8 +11,8 @@ use crate::admin::{Admin, Readiness};
 use crate::apps::Apps;
 use crate::config::{Config, Listen, LoadError};
 use crate::metrics::process::ProcessMetrics;
-use crate::net::{Listener, ServerCertificates};
-use crate::proxy::Proxy;
+use crate::net::{Listener, OpenFiles, ServerCertificates};
+use crate::proxy::{Capacity, Proxy};
 use crate::route::Routes;
 use crate::sentinel::{ControlPlane, Process, ReloadRequest};
 use crate::status::StatusBoard;
@@ -54,7 +54,7 @@ impl Server {
             process,
             &registry,
         )?;
-        let mut proxy = Proxy::start(config.workers, config.clients_max, routes, &apps, &registry)?;
+        let mut proxy = Proxy::start(config.workers, capacity(&config), routes, &apps, &registry)?;
         proxy.serve(services);
         Admin::new(board, Arc::clone(&readiness), registry).spawn(admin_port, &metrics)?;
         Ok(Self {
@@ -124,6 +124,17 @@ fn sentinel_port(config: &Config, listeners: &mut Listeners) -> io::Result<Liste
             .transpose()?,
     );
     Ok(listener)
+}
+
+fn capacity(config: &Config) -> Capacity {
+    let capacity = Capacity::new(config.clients_max, OpenFiles::allowed().data_plane(config));
+    let assured = capacity.clients_assured();
+    if assured < config.clients_max {
+        tracing::info!(
+            "the limit on open files assures room for {assured} clients, fewer than clients_max"
+        );
+    }
+    capacity
 }
 
 fn announce(config: &Config) {

@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::handle::Handle;
 use super::login::{ConnectError, log_in};
+use super::pace::Pace;
 use crate::net::Exchange;
 use crate::proxy::command::CommandTable;
 use crate::proxy::identity::Identity;
@@ -14,11 +15,32 @@ use crate::resp::view::{self, quote};
 
 const SCRIPTS_PER_CALL: usize = 64;
 
-pub(super) async fn learn_commands(handle: &Handle, exchange: &mut Exchange) -> io::Result<()> {
-    let shared = &handle.shared;
-    if shared.knows_commands() {
+/// Returns once the node is briefed, so that no connection serves an `EVALSHA` before the scripts
+/// are there. `master` is the node's run id if it is the master, and `connect` opens a second
+/// connection to it.
+pub(super) async fn brief(
+    handle: &Handle,
+    pace: &Pace,
+    master: Option<&str>,
+    exchange: &mut Exchange,
+    connect: impl AsyncFnOnce() -> Option<Exchange>,
+) -> io::Result<()> {
+    let untaught = || master.filter(|run_id| !handle.shared.is_carried_to(run_id));
+    if handle.shared.knows_commands() && untaught().is_none() {
         return Ok(());
     }
+    let _turn = pace.turn_to_brief().await;
+    if !handle.shared.knows_commands() {
+        learn_commands(handle, exchange).await?;
+    }
+    match untaught() {
+        Some(run_id) => carry_over(handle, run_id, exchange, connect).await,
+        None => Ok(()),
+    }
+}
+
+async fn learn_commands(handle: &Handle, exchange: &mut Exchange) -> io::Result<()> {
+    let shared = &handle.shared;
     let reply = exchange.ask(codec::command(&["COMMAND"])).await?;
     // After a temporary error, the next connection asks again.
     if !view::is_error(&reply) {
@@ -34,17 +56,13 @@ pub(super) async fn learn_commands(handle: &Handle, exchange: &mut Exchange) -> 
     Ok(())
 }
 
-/// Gives a new master what Redis does not replicate. `connect` opens a second connection to it.
-pub(super) async fn carry_over(
+/// Gives a new master what Redis does not replicate.
+async fn carry_over(
     handle: &Handle,
     run_id: &str,
     exchange: &mut Exchange,
     connect: impl AsyncFnOnce() -> Option<Exchange>,
 ) -> io::Result<()> {
-    let mut loaded_on = handle.shared.scripts_loaded_on.lock().await;
-    if *loaded_on == run_id {
-        return Ok(());
-    }
     if !set_keyspace_events(handle, connect).await? {
         return Ok(());
     }
@@ -62,7 +80,7 @@ pub(super) async fn carry_over(
             tracing::warn!(master, "cannot load a script on the new master: {cause}");
         }
     }
-    run_id.clone_into(&mut loaded_on);
+    handle.shared.note_carried_to(run_id);
     Ok(())
 }
 

@@ -8,21 +8,25 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
-use super::briefing::{carry_over, learn_commands};
+use super::briefing::brief;
+use super::capacity::SHORTAGE_PAUSE;
 use super::handle::Handle;
 use super::login::{ConnectError, LoggedIn, log_in, select_and_log_in};
+use super::pace::{Pace, Queue};
 use crate::config::Durability;
-use crate::net::{Exchange, Stream};
-use crate::proxy::backend::{Backend, BackendId};
+use crate::metrics::proxy::Limit;
+use crate::net::Exchange;
+use crate::proxy::backend::{Backend, BackendId, Connect};
 use crate::proxy::command::Marker;
 use crate::proxy::identity::{Credentials, Identity};
-use crate::proxy::session::{Failure, Role};
+use crate::proxy::session::{Failure, LinkId, Role};
 use crate::resp::view::{self, quote};
 use crate::resp::{InfoFields, codec};
 use crate::route::{Hint, Node};
@@ -41,6 +45,7 @@ pub(super) struct Dialer {
     backend: BackendId,
     node: Node,
     role: Role,
+    pace: Arc<Pace>,
     /// While the node fails, its connections take turns to retry, however many there are.
     retry_turn: Mutex<()>,
     logged_cause: RefCell<String>,
@@ -53,6 +58,7 @@ pub(super) struct Dialer {
 impl Dialer {
     pub fn new(handle: Rc<Handle>, id: BackendId, backend: &Backend) -> Self {
         Self {
+            pace: handle.commons.paces.of(&backend.node().run_id),
             handle,
             backend: id,
             node: backend.node().clone(),
@@ -92,12 +98,14 @@ impl Dialer {
         let _ = timeout(CONNECT_TIMEOUT, self.open()).await;
     }
 
-    /// A connection that acts as `identity`.
-    pub async fn connect_as(
-        &self,
-        identity: &Identity,
-        marker: Option<Marker>,
-    ) -> Result<Stream, Failure> {
+    /// A connection that acts as the order's identity.
+    pub async fn connect_link(&self, order: &Connect) -> Result<Exchange, Failure> {
+        let (identity, marker) = (&order.identity, order.marker);
+        let queue = self.queue_of(order.link);
+        let _turn = self.pace.turn(queue).await;
+        if queue != Queue::Shared {
+            self.wait_for_room_for_own_link().await;
+        }
         self.persist(async || {
             let has_own_login = self.handle.has_own_login();
             let mut exchange = self.open_for(identity, marker).await?;
@@ -105,7 +113,7 @@ impl Dialer {
                 exchange = self.open_for(identity, marker).await?;
                 select_and_log_in(&mut exchange, identity).await?;
             }
-            Ok(exchange.into_stream())
+            Ok(exchange)
         })
         .await
     }
@@ -147,6 +155,24 @@ impl Dialer {
             None => reset.clone(),
         };
         [login, reset]
+    }
+
+    fn queue_of(&self, link: LinkId) -> Queue {
+        match self.handle.with(|it| it.link(link)?.owner()) {
+            Some(_) => Queue::Own,
+            None => Queue::Shared,
+        }
+    }
+
+    /// The node is not at fault, so this wait must not make it count as failing.
+    async fn wait_for_room_for_own_link(&self) {
+        let capacity = &self.handle.commons.capacity;
+        if !capacity.has_room_for_own_link() {
+            self.handle.shared.metrics.reached(Limit::Descriptors);
+        }
+        while !capacity.has_room_for_own_link() {
+            sleep(SHORTAGE_PAUSE).await;
+        }
     }
 
     async fn persist<T>(
@@ -208,9 +234,13 @@ impl Dialer {
     }
 
     async fn dial(&self) -> io::Result<Exchange> {
+        let Some(descriptor) = self.handle.commons.capacity.descriptor() else {
+            self.handle.shared.metrics.reached(Limit::Descriptors);
+            return Err(io::Error::other("the limit on open files is reached"));
+        };
         let exchange = self.handle.connector().connect(&self.node.address).await?;
         self.handle.shared.metrics.opened.inc();
-        Ok(exchange)
+        Ok(exchange.counted_by(descriptor))
     }
 
     async fn open_for(
@@ -246,11 +276,9 @@ impl Dialer {
             self.handle.hint(Hint::TurnedAway);
         }
         if greeting? == Greeting::Verified {
-            learn_commands(&self.handle, &mut exchange).await?;
-            if self.role == Role::Master {
-                let connect = async || self.connect_in_any_role().await;
-                carry_over(&self.handle, &self.node.run_id, &mut exchange, connect).await?;
-            }
+            let master = (self.role == Role::Master).then_some(self.node.run_id.as_str());
+            let connect = async || self.connect_in_any_role().await;
+            brief(&self.handle, &self.pace, master, &mut exchange, connect).await?;
         }
         Ok(exchange)
     }

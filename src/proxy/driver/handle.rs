@@ -8,6 +8,8 @@ use std::task::Waker;
 use slotmap::SecondaryMap;
 use tokio::time::Instant;
 
+use super::capacity::Capacity;
+use super::pace::Paces;
 use crate::apps::{App, Apps, Query};
 use crate::config::{ClientTls, MasterConfig};
 use crate::net::Connector;
@@ -17,6 +19,14 @@ use crate::proxy::session::{LinkId, Time};
 use crate::proxy::shared::SharedState;
 use crate::route::{Hint, Routes};
 
+/// What all workers share, over all masters.
+pub(crate) struct Commons {
+    pub routes: Arc<Routes>,
+    pub apps: Arc<Apps>,
+    pub capacity: Capacity,
+    pub paces: Paces,
+}
+
 struct Tables {
     multiplexer: Multiplexer,
     clients: SecondaryMap<ClientId, Waker>,
@@ -25,7 +35,7 @@ struct Tables {
 
 pub(super) struct Handle {
     pub shared: Arc<SharedState>,
-    pub routes: Arc<Routes>,
+    pub commons: Arc<Commons>,
     pub apps: Arc<Apps>,
     config: RefCell<MasterConfig>,
     connector: RefCell<Connector>,
@@ -39,8 +49,7 @@ impl Handle {
         config: MasterConfig,
         connector: Connector,
         shared: Arc<SharedState>,
-        routes: Arc<Routes>,
-        apps: Arc<Apps>,
+        commons: Arc<Commons>,
     ) -> Self {
         // Its keys come from the operating system, so proxies that start together still differ.
         let seed = RandomState::new().hash_one(&config.name);
@@ -51,8 +60,8 @@ impl Handle {
         };
         Self {
             shared,
-            routes,
-            apps,
+            apps: Arc::clone(&commons.apps),
+            commons,
             config: config.into(),
             connector: connector.into(),
             tables: tables.into(),
@@ -106,7 +115,7 @@ impl Handle {
     }
 
     pub fn hint(&self, hint: Hint) {
-        self.routes.hint(&self.config().name, hint);
+        self.commons.routes.hint(&self.config().name, hint);
     }
 
     /// This worker's share of the answer.

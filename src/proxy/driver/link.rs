@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::dialer::Dialer;
 use super::socket;
 use super::timer::Timer;
+use super::window::WindowWatch;
 use crate::net::Stream;
 use crate::proxy::backend::{ClientId, Connect, Link};
 use crate::proxy::buffer::Inbox;
@@ -33,7 +34,7 @@ pub(super) async fn run(order: Connect, dialer: Rc<Dialer>) {
     let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     handle.set_waker(Wake::Link(id), Some(waker));
 
-    let mut connecting = Box::pin(dialer.connect_as(&order.identity, order.marker));
+    let mut connecting = Box::pin(dialer.connect_link(&order));
     let connected = poll_fn(|cx| match is_closed() {
         true => Poll::Ready(Err(Failure::Lost)),
         false => connecting.as_mut().poll(cx),
@@ -42,11 +43,21 @@ pub(super) async fn run(order: Connect, dialer: Rc<Dialer>) {
     drop(connecting);
     match connected {
         Err(failure) => handle.with(|multiplexer| multiplexer.handle_link_failure(id, failure)),
-        Ok(stream) => {
+        Ok(exchange) => {
+            let (stream, _descriptor) = exchange.into_parts();
             handle.with(|multiplexer| multiplexer.handle_link_connected(id));
             let silence_max = SILENCE_MAX + started.elapsed().min(4 * SILENCE_MAX);
             let mut task = LinkTask::new(id, stream, silence_max);
-            let ended = poll_fn(|cx| handle.with(|multiplexer| task.poll(multiplexer, cx)));
+            let mut window = WindowWatch::default();
+            let ended = poll_fn(|cx| {
+                handle.with(|multiplexer| {
+                    let polled = task.poll(multiplexer, cx);
+                    if let Some(link) = multiplexer.link(id) {
+                        window.watch(&task.stream, link.outbox().written(), cx);
+                    }
+                    polled
+                })
+            });
             if ended.await.is_err() {
                 handle.hint(Hint::Trouble);
                 handle.with(|multiplexer| multiplexer.handle_link_failure(id, Failure::Lost));

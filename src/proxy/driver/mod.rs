@@ -2,16 +2,22 @@
 
 mod barrier;
 mod briefing;
+mod capacity;
 mod client;
 mod dialer;
 mod handle;
 mod handshaker;
 mod link;
 mod login;
+mod pace;
 mod socket;
 mod timer;
 mod upstream;
+mod window;
 mod worker;
 
+pub(crate) use capacity::Capacity;
+pub(super) use handle::Commons;
+pub(super) use pace::Paces;
 pub(crate) use worker::Service;
 pub(super) use worker::{Order, Worker};

@@ -59,7 +59,7 @@ impl Upstream {
     }
 
     pub fn follow_route(self: &Rc<Self>) {
-        let route = self.handle.routes.get(&self.handle.name());
+        let route = self.handle.commons.routes.get(&self.handle.name());
         let timeout = self.handle.with(|multiplexer| {
             let before = multiplexer.poll_timeout();
             multiplexer.handle_route(&route, self.handle.now());

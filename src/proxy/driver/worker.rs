@@ -5,23 +5,22 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use super::client;
-use super::handle::Handle;
+use super::handle::{Commons, Handle};
 use super::upstream::Upstream;
-use crate::apps::Apps;
 use crate::config::MasterConfig;
 use crate::metrics::proxy::Limit;
-use crate::net::{Connector, Listener};
+use crate::net::{Connector, Incoming, Listener};
 use crate::proxy::session::Role;
 use crate::proxy::shared::SharedState;
-use crate::route::Routes;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 const CLOSING_POLL: Duration = Duration::from_millis(10);
+const SHORTAGE: &str = "the limit on open files leaves no room for more; raise it";
 
 /// One master's ports, and how to reach its nodes.
 #[derive(Clone)]
@@ -40,9 +39,7 @@ pub(crate) enum Order {
 }
 
 pub(crate) struct Worker {
-    routes: Arc<Routes>,
-    apps: Arc<Apps>,
-    permits: Arc<Semaphore>,
+    commons: Arc<Commons>,
     upstreams: HashMap<String, Rc<Upstream>>,
     /// No longer served, and waiting for their last clients.
     closing: Vec<Rc<Upstream>>,
@@ -50,11 +47,9 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub fn new(routes: Arc<Routes>, apps: Arc<Apps>, permits: Arc<Semaphore>) -> Self {
+    pub fn new(commons: Arc<Commons>) -> Self {
         Self {
-            routes,
-            apps,
-            permits,
+            commons,
             upstreams: HashMap::new(),
             closing: Vec::new(),
             acceptors: JoinSet::new(),
@@ -62,8 +57,8 @@ impl Worker {
     }
 
     pub async fn run(mut self, mut orders: watch::Receiver<Order>) {
-        let mut route_changes = self.routes.subscribe();
-        let mut questions = self.apps.enlist();
+        let mut route_changes = self.commons.routes.subscribe();
+        let mut questions = self.commons.apps.enlist();
         let mut sweeps = interval(SWEEP_INTERVAL);
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut stop_by = None;
@@ -112,8 +107,7 @@ impl Worker {
                     config,
                     connector,
                     shared,
-                    Arc::clone(&self.routes),
-                    Arc::clone(&self.apps),
+                    Arc::clone(&self.commons),
                 )),
             };
             upstream.follow_route();
@@ -125,12 +119,8 @@ impl Worker {
                 .into_iter()
                 .filter_map(|(listener, port)| Some((listener?, port)))
             {
-                self.acceptors.spawn_local(accept(
-                    listener,
-                    port,
-                    Rc::clone(&upstream),
-                    Arc::clone(&self.permits),
-                ));
+                self.acceptors
+                    .spawn_local(accept(listener, port, Rc::clone(&upstream)));
             }
             self.upstreams.insert(service.config.name, upstream);
         }
@@ -141,12 +131,7 @@ impl Worker {
     }
 }
 
-async fn accept(
-    listener: Arc<Listener>,
-    port: Role,
-    upstream: Rc<Upstream>,
-    permits: Arc<Semaphore>,
-) {
+async fn accept(listener: Arc<Listener>, port: Role, upstream: Rc<Upstream>) {
     let address = listener.address();
     let acceptor = loop {
         match listener.acceptor() {
@@ -155,27 +140,39 @@ async fn accept(
         }
         sleep(SWEEP_INTERVAL).await;
     };
-    let mut failing = false;
+    let handle = upstream.handle();
+    let mut is_short = false;
     loop {
-        let accepted = acceptor.accept().await;
-        let failed_before = std::mem::replace(&mut failing, accepted.is_err());
-        match (accepted, Arc::clone(&permits).try_acquire_owned()) {
-            (Ok(incoming), Ok(permit)) => drop(spawn_local(client::serve(
-                incoming,
-                port,
-                Rc::clone(&upstream),
-                permit,
-            ))),
-            (Ok(incoming), Err(_)) => {
-                upstream.handle().shared.metrics.reached(Limit::Clients);
-                spawn_local(client::turn_away(incoming));
-            }
-            (Err(error), _) => {
-                upstream.handle().shared.metrics.reached(Limit::Descriptors);
-                if !failed_before {
-                    tracing::warn!(%address, "cannot accept a client: {error}");
+        let shortage = match acceptor.accept().await {
+            Ok(incoming) => match handle.commons.capacity.admit() {
+                Ok(seat) => {
+                    spawn_local(client::serve(incoming, port, Rc::clone(&upstream), seat));
+                    None
                 }
+                Err(limit) => {
+                    handle.shared.metrics.reached(limit);
+                    turn_away(incoming, handle).await;
+                    (limit == Limit::Descriptors).then(|| SHORTAGE.to_owned())
+                }
+            },
+            Err(error) => {
+                handle.shared.metrics.reached(Limit::Descriptors);
+                Some(error.to_string())
             }
+        };
+        let was_short = std::mem::replace(&mut is_short, shortage.is_some());
+        if let Some(cause) = shortage.filter(|_| !was_short) {
+            tracing::warn!(%address, "cannot accept a client: {cause}");
         }
+    }
+}
+
+async fn turn_away(incoming: Incoming, handle: &Handle) {
+    let has_tls = handle.config().listen_tls.is_some();
+    if let Some(refusal) = handle.commons.capacity.refusal(has_tls).await {
+        spawn_local(async move {
+            client::turn_away(incoming).await;
+            drop(refusal);
+        });
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use super::Port;
-use super::limits::CLIENTS_MAX;
+use super::limits::clients_max;
 use super::reply::Reply;
 use super::session::is;
 use crate::status::{MasterStatus, Status};
@@ -57,7 +57,7 @@ fn server(port: &Port, status: &Status) -> Vec<String> {
 fn clients(port: &Port, _: &Status) -> Vec<String> {
     vec![
         line("connected_clients", port.clients.connected()),
-        line("maxclients", CLIENTS_MAX),
+        line("maxclients", clients_max()),
     ]
 }
 

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use prometheus::{IntCounterVec, Opts, Registry};
 
-pub(super) const CLIENTS_MAX: usize = 10_000;
+use crate::net::OpenFiles;
+
 pub(super) const REQUEST_BYTES_MAX: usize = 64 * 1024;
 /// Room for `HELLO` with a user, a long password and a name.
 pub(super) const UNAUTHENTICATED_BYTES_MAX: usize = 4 * 1024;
@@ -15,6 +16,15 @@ pub(super) const OUTPUT_TIMEOUT: Duration = Duration::from_secs(30);
 pub(super) const SUBSCRIPTIONS_MAX: usize = 256;
 /// For channels, patterns and client names.
 pub(super) const NAME_BYTES_MAX: usize = 256;
+
+pub(super) fn clients_max() -> usize {
+    OpenFiles::allowed().sentinel_clients()
+}
+
+/// Also those that have no seat, and are about to be closed.
+pub(super) fn connections_max() -> usize {
+    OpenFiles::allowed().sentinel_connections()
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Limit {

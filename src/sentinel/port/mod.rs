@@ -70,7 +70,7 @@ impl Port {
             scripts,
             process,
             config,
-            clients: Arc::new(Clients::new(limits::CLIENTS_MAX, registry)),
+            clients: Arc::new(Clients::new(limits::clients_max(), registry)),
             refusals: Refusals::new(registry),
             crash_points: CrashPoints::default(),
             started: Instant::now(),
@@ -82,9 +82,10 @@ impl Port {
         let port = Arc::new(self);
         let mut tasks = JoinSet::new();
         tasks.spawn(crash::watch(Arc::clone(&port)));
+        let tasks_max = tasks.len() + limits::connections_max();
         loop {
             tokio::select! {
-                accepted = acceptor.accept() => match accepted {
+                accepted = acceptor.accept(), if tasks.len() < tasks_max => match accepted {
                     Ok(incoming) => drop(tasks.spawn(connection::serve(Arc::clone(&port), incoming))),
                     Err(error) => tracing::debug!(%error, "the Sentinel port cannot accept"),
                 },

@@ -2,6 +2,7 @@
 //! disk, and random mixes. Making them takes root, and no packet leaves them.
 
 mod disk;
+mod flows;
 mod names;
 mod network;
 mod partitions;

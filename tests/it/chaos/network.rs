@@ -51,10 +51,15 @@ impl Namespace {
     }
 
     #[track_caller]
-    fn ip(&self, arguments: &str) {
+    pub fn ip(&self, arguments: &str) {
+        self.run("ip", arguments);
+    }
+
+    #[track_caller]
+    fn run(&self, program: &str, arguments: &str) {
         let _inside = self.enter();
-        let status = Command::new("ip").args(arguments.split(' ')).status();
-        assert!(status.unwrap().success(), "ip {arguments}");
+        let status = Command::new(program).args(arguments.split(' ')).status();
+        assert!(status.unwrap().success(), "{program} {arguments}");
     }
 }
 
@@ -77,7 +82,7 @@ pub struct Network {
     _switch: Namespace,
 }
 
-fn ip(host: usize) -> Ipv4Addr {
+pub fn ip(host: usize) -> Ipv4Addr {
     Ipv4Addr::new(10, 0, 0, u8::try_from(host + 1).unwrap())
 }
 
@@ -117,6 +122,17 @@ impl Network {
         }
     }
 
+    /// Silently drops both directions of the connections to `server` from these ports of `client`.
+    pub fn forget(&self, server: usize, client: usize, ports: &[u16]) {
+        let ports: Vec<_> = ports.iter().map(u16::to_string).collect();
+        for (host, other, port) in [(server, client, "sport"), (client, server, "dport")] {
+            let (other, ports) = (ip(other), ports.join(","));
+            let rule = format!("ip saddr {other} tcp {port} {{ {ports} }} drop");
+            let chain = format!("chain input {{ type filter hook input priority 0; {rule}; }}");
+            self.hosts[host].run("nft", &format!("table ip firewall {{ {chain}; }}"));
+        }
+    }
+
     pub fn heal(&self) {
         for host in &self.hosts {
             host.ip("neighbour flush dev eth0 nud permanent");
@@ -147,7 +163,7 @@ impl Network {
         cluster
     }
 
-    fn node(&self, host: usize, master: SocketAddr, lines: &[&str]) -> Redis {
+    pub fn node(&self, host: usize, master: SocketAddr, lines: &[&str]) -> Redis {
         let address = SocketAddr::from((ip(host), master.port()));
         let follow = format!("replicaof {} {}", master.ip(), master.port());
         let mut lines = [&["protected-mode no"], lines].concat();
@@ -178,7 +194,7 @@ impl Default for Layout<'_> {
     }
 }
 
-fn voter_config(host: usize, master: SocketAddr) -> ProxyConfig {
+pub fn voter_config(host: usize, master: SocketAddr) -> ProxyConfig {
     let mut config = ProxyConfig::new(master);
     let [app, sentinel, admin] = [6379, 26379, 9379].map(|port| SocketAddr::from((ip(host), port)));
     (config.app, config.sentinel, config.admin) = (app, sentinel, admin);

@@ -1,9 +1,7 @@
 //! Past a limit, the offender alone is refused, at once and in plain words.
 
-use std::process::Command;
-
 use super::*;
-use crate::rig::{encode, standfast};
+use crate::rig::encode;
 
 fn reached(proxy: &Proxy, limit: &str) -> f64 {
     proxy.metric(&format!(
@@ -86,23 +84,4 @@ fn redis_own_client_limit_is_reported_and_passes() {
     assert_eq!(served.call("PING"), "PONG");
     admin.call("CONFIG SET maxclients 100");
     assert_eq!(refused.call("BLPOP l 0.01"), Reply::Null);
-}
-
-#[test]
-fn running_out_of_descriptors_passes() {
-    let node = Redis::start(&[]);
-    let mut limited = Command::new("sh");
-    limited
-        .args(["-c", "ulimit -n 64 && exec \"$0\" \"$@\""])
-        .arg(standfast().get_program());
-    let proxy = ProxyConfig::new(node.address).start_with(limited);
-    let mut veteran = proxy.client();
-    veteran.call("PING");
-    let crowd: Vec<_> = (0..100).map(|_| proxy.client()).collect();
-    proxy.wait_for_log("cannot accept a client");
-    assert_eq!(veteran.call("PING"), "PONG");
-    drop(crowd);
-    assert_eq!(proxy.client().call("PING"), "PONG");
-    // Each failure is followed by a pause, where a spin would count millions.
-    assert!((1.0..2000.0).contains(&reached(&proxy, "descriptors")));
 }
