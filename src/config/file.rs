@@ -17,7 +17,7 @@ use super::user_table::{self, UserTable};
 use super::{
     Address, AdminConfig, ClientTls, Config, Connections, Credentials, Durability, InDoubt,
     Intended, Listen, MasterConfig, RenamedCommands, ReplicaChoice, Role, Secret, SentinelConfig,
-    stock,
+    SocketMode, stock,
 };
 
 pub(super) const FILE_BYTES_MAX: u64 = 4 << 20;
@@ -166,6 +166,7 @@ pub(super) struct MasterTable {
     pub name: Option<String>,
     pub listen: Option<Scalar<Listen>>,
     pub replica_listen: Option<Scalar<Listen>>,
+    pub socket_mode: Option<Scalar<SocketMode>>,
     pub replica_choice: Option<ReplicaChoice>,
     #[serde(deserialize_with = "list")]
     pub nodes: Vec<Scalar<NodeUrl>>,
@@ -215,6 +216,7 @@ impl MasterTable {
         Ok(MasterConfig {
             listen: or(self.listen, defaults.listen).within(directory),
             replica_listen: self.replica_listen.map(|listen| listen.0.within(directory)),
+            socket_mode: or(self.socket_mode, defaults.socket_mode),
             replica_choice: self.replica_choice.unwrap_or(defaults.replica_choice),
             quorum: or(self.quorum, defaults.quorum),
             // Whoever sets `crash_after` has said how long to wait for a master that has exited.

@@ -8,7 +8,7 @@ use clap::Args;
 use super::error::Invalid;
 use super::file::{Document, MasterTable, SentinelTable};
 use super::scalar::{FromText, Scalar};
-use super::{Address, Config, InDoubt, Intended, Listen, Role};
+use super::{Address, Config, InDoubt, Intended, Listen, Role, SocketMode};
 
 const DEFAULT_FILE: &str = "proxy.toml";
 /// Passwords have no flags, which every user of the host could read.
@@ -30,6 +30,9 @@ pub(crate) struct Flags {
     /// Where apps connect: HOST:PORT, PORT or unix:PATH. With several masters, NAME=ADDRESS for each
     #[arg(long, env = "STANDFAST_LISTEN", value_name = "ADDRESS", value_delimiter = ',', help_heading = OVERRIDES)]
     listen: Vec<String>,
+    /// Who may connect to the apps' Unix sockets, in octal [default: 660]
+    #[arg(long, env = "STANDFAST_SOCKET_MODE", value_name = "MODE", help_heading = OVERRIDES)]
+    socket_mode: Option<SocketMode>,
     /// The Sentinel port [default: 127.0.0.1:26379]
     #[arg(long, env = "STANDFAST_SENTINEL_LISTEN", value_name = "ADDRESS", help_heading = OVERRIDES)]
     sentinel_listen: Option<Listen>,
@@ -163,6 +166,7 @@ impl Flags {
             config.state_dir.clone_from(state_dir);
         }
         for master in &mut config.masters {
+            master.socket_mode = self.socket_mode.unwrap_or(master.socket_mode);
             master.failover_on_stop = self.failover_on_stop.unwrap_or(master.failover_on_stop);
             master.intended.extend(&self.intended);
         }

@@ -10,6 +10,7 @@ mod node_url;
 mod renamed_commands;
 mod scalar;
 mod secret;
+mod socket_mode;
 pub(crate) mod stock;
 #[cfg(test)]
 mod tests;
@@ -32,6 +33,7 @@ pub(crate) use flags::{Flags, LoadError};
 pub(crate) use renamed_commands::RenamedCommands;
 pub(crate) use scalar::parse_duration;
 pub(crate) use secret::{Credentials, Secret};
+pub(crate) use socket_mode::SocketMode;
 pub(crate) use stock::Inherited;
 pub(crate) use tls::{ClientTls, Identity, PeerTls, ServerTls};
 
@@ -167,6 +169,8 @@ pub(crate) struct MasterConfig {
     pub name: String,
     pub listen: Listen,
     pub replica_listen: Option<Listen>,
+    /// For `listen` and `replica_listen`, where they are Unix sockets.
+    pub socket_mode: SocketMode,
     pub replica_choice: ReplicaChoice,
     /// Any known nodes. The rest are discovered.
     pub nodes: Vec<Address>,
@@ -215,6 +219,7 @@ impl MasterConfig {
             name: name.into(),
             listen: Listen::loopback(REDIS_PORT),
             replica_listen: None,
+            socket_mode: SocketMode::OWNER_AND_GROUP,
             replica_choice: ReplicaChoice::InTurn,
             nodes,
             quorum: 2,
@@ -242,6 +247,11 @@ impl MasterConfig {
             tls: None,
             listen_tls: None,
         }
+    }
+
+    /// Where apps connect.
+    pub fn listeners(&self) -> impl Iterator<Item = &Listen> {
+        std::iter::once(&self.listen).chain(&self.replica_listen)
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 
-use super::{Address, DURATION_MAX, Listen, SENTINEL_PORT};
+use super::{Address, DURATION_MAX, Listen, SENTINEL_PORT, SocketMode};
 
 /// A value that is read from the text of a TOML string, number or boolean.
 pub(super) struct Scalar<T>(pub T);
@@ -80,6 +80,12 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
 }
 
 impl FromText for Listen {
+    fn from_text(text: &str) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl FromText for SocketMode {
     fn from_text(text: &str) -> Result<Self, String> {
         text.parse()
     }

@@ -100,6 +100,9 @@ fn each_mistake_is_named_with_its_line() {
         ("listen = '127.0.0.1:70000'", ":3: listen: the port must be"),
         ("listen = ':7000'", ":3: listen: write 7000 for loopback"),
         ("listen = 9379", ":3: listen: another listener"),
+        ("socket_mode = 'rw'", ":3: socket_mode: expected an octal"),
+        ("socket_mode = 0o660", ":3: socket_mode: expected an octal"),
+        ("socket_mode = 1777", ":3: socket_mode: expected an octal"),
         ("username = 'u'", ":3: username: needs a password"),
         (
             "password_env = 'NO_SUCH_VARIABLE'",

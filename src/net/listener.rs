@@ -1,9 +1,9 @@
 //! Listening sockets, bound once and accepted from by any number of threads.
 
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io;
 use std::net::SocketAddr;
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::stream::{Stream, tune};
 use super::tls::ServerCertificates;
-use crate::config::Listen;
+use crate::config::{Listen, SocketMode};
 
 /// The kernel lowers this to its own limit.
 const BACKLOG: i32 = 65_535;
@@ -34,10 +34,11 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    pub fn bind(listen: &Listen) -> io::Result<Self> {
+    /// `mode` applies to a Unix socket.
+    pub fn bind(listen: &Listen, mode: SocketMode) -> io::Result<Self> {
         let socket = match listen {
             Listen::Tcp(address) => bind_tcp(*address),
-            Listen::Unix(path) => bind_unix(path),
+            Listen::Unix(path) => bind_unix(path, mode),
         };
         let explain = |error: io::Error| {
             io::Error::new(error.kind(), format!("cannot listen on {listen}: {error}"))
@@ -89,6 +90,19 @@ impl Listener {
         self.tls.store(certificates);
     }
 
+    /// Changes who may connect to a Unix socket, unless the service manager made it.
+    pub fn set_mode(&self, mode: SocketMode) -> io::Result<()> {
+        let file = self.own_file();
+        file.map_or(Ok(()), |path| fs::set_permissions(path, mode.into()))
+    }
+
+    fn own_file(&self) -> Option<&Path> {
+        match &self.listen {
+            Listen::Unix(path) if !self.inherited => Some(path),
+            _ => None,
+        }
+    }
+
     /// Call inside the runtime that will accept.
     pub fn acceptor(&self) -> io::Result<Acceptor> {
         let socket = self.socket.try_clone()?;
@@ -108,7 +122,7 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        if let (Listen::Unix(path), false) = (&self.listen, self.inherited) {
+        if let Some(path) = self.own_file() {
             // A file left behind is replaced at the next start.
             let _ = fs::remove_file(path);
         }
@@ -124,14 +138,14 @@ fn bind_tcp(address: SocketAddr) -> io::Result<Socket> {
     Ok(socket)
 }
 
-fn bind_unix(path: &Path) -> io::Result<Socket> {
+fn bind_unix(path: &Path, mode: SocketMode) -> io::Result<Socket> {
     if is_abandoned_socket(path) {
         fs::remove_file(path)?;
     }
     let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
     socket.bind(&SockAddr::unix(path)?)?;
-    // As open as a loopback port. The directory's permissions narrow it.
-    fs::set_permissions(path, Permissions::from_mode(0o666))?;
+    // Nobody can connect before `listen`, so the mode that the umask gave the file admits nobody.
+    fs::set_permissions(path, mode.into())?;
     socket.listen(BACKLOG)?;
     Ok(socket)
 }

@@ -8,7 +8,7 @@ use humantime::format_duration;
 use rustix::fs::{Access, access};
 
 use super::report::Report;
-use crate::config::{Config, Listen, MasterConfig, Role};
+use crate::config::{Config, Listen, MasterConfig, Role, SocketMode};
 use crate::findings::Validity;
 use crate::net::{Connector, Listener, ServerCertificates, read_certificates};
 
@@ -103,11 +103,9 @@ fn can_write_in(directory: &Path) -> io::Result<()> {
 /// Only for a proxy that is not running, whose ports should all be free.
 pub(super) fn check_listeners(config: &Config, report: &mut Report) {
     let own = [&Listen::Tcp(config.sentinel.listen), &config.admin.listen];
-    let masters = config.masters.iter();
-    let apps =
-        masters.flat_map(|master| std::iter::once(&master.listen).chain(&master.replica_listen));
+    let apps = config.masters.iter().flat_map(MasterConfig::listeners);
     for listen in own.into_iter().chain(apps) {
-        if let Err(error) = Listener::bind(listen) {
+        if let Err(error) = Listener::bind(listen, SocketMode::OWNER_AND_GROUP) {
             report.error(
                 "listen",
                 error,

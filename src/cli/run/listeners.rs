@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
-use crate::config::{Listen, MasterConfig};
+use crate::config::{Listen, MasterConfig, SocketMode};
 use crate::net::{Connector, Listener, ServerCertificates};
 use crate::proxy::Service;
 
@@ -24,7 +24,7 @@ impl Listeners {
     /// A listener for one owner, for the life of the process.
     pub fn take(&mut self, listen: &Listen) -> io::Result<Listener> {
         let inherited = self.open.remove(listen).and_then(Arc::into_inner);
-        inherited.map_or_else(|| Listener::bind(listen), Ok)
+        inherited.map_or_else(|| Listener::bind(listen, SocketMode::OWNER_AND_GROUP), Ok)
     }
 
     /// Fails if a socket was inherited that none of `masters` will accept from.
@@ -32,7 +32,7 @@ impl Listeners {
         let is_used = |listen| {
             masters
                 .iter()
-                .flat_map(addresses)
+                .flat_map(MasterConfig::listeners)
                 .any(|used| used == listen)
         };
         match self.open.keys().find(|listen| !is_used(*listen)) {
@@ -53,12 +53,15 @@ impl Listeners {
         Ok(Prepared(prepared))
     }
 
-    /// Puts the new certificates in use, and lets go of the sockets that are no longer needed.
+    /// Puts the new certificates and modes in use, and lets go of the sockets no longer needed.
     pub fn commit(&mut self, Prepared(prepared): Prepared) -> Vec<Service> {
         self.open.clear();
         for (service, certificates) in &prepared {
             for listener in std::iter::once(&service.listener).chain(&service.replica_listener) {
                 listener.set_tls(certificates.clone());
+                if let Err(error) = listener.set_mode(service.config.socket_mode) {
+                    tracing::error!("cannot set the mode of {}: {error}", listener.address());
+                }
                 self.open
                     .insert(listener.address().clone(), Arc::clone(listener));
             }
@@ -69,7 +72,7 @@ impl Listeners {
     fn service(&self, master: &MasterConfig) -> io::Result<Service> {
         let share = |listen| match self.open.get(listen) {
             Some(listener) => Ok(Arc::clone(listener)),
-            None => Listener::bind(listen).map(Arc::new),
+            None => Listener::bind(listen, master.socket_mode).map(Arc::new),
         };
         Ok(Service {
             config: master.clone(),
@@ -78,8 +81,4 @@ impl Listeners {
             connector: Connector::for_nodes(master)?,
         })
     }
-}
-
-fn addresses(master: &MasterConfig) -> impl Iterator<Item = &Listen> {
-    std::iter::once(&master.listen).chain(&master.replica_listen)
 }

@@ -18,7 +18,7 @@ use std::path::Path;
 
 use self::lines::{File, Line};
 use self::source::{NESTING_MAX, Source};
-use super::{Address, Config, Error, SentinelConfig};
+use super::{Address, Config, Error, SentinelConfig, SocketMode};
 
 /// What a stock Sentinel knew when it stopped.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -72,7 +72,9 @@ fn interpret(path: &Path, source: Source) -> Result<(Config, Vec<String>), Error
     let id = file.parsed("sentinel myid", id)?;
     let (mut masters, inherited_masters) = masters::take(&mut file, &directory, id.as_deref())?;
     let tls = tls::take(&mut file, &directory)?;
+    let socket_mode = file.parsed("unixsocketperm", socket_mode)?.flatten();
     for master in &mut masters {
+        master.socket_mode = socket_mode.unwrap_or(master.socket_mode);
         master.tls = tls.as_ref().map(|(_, tls)| tls.client.clone());
     }
     let (tls_port, tls) = tls.unzip();
@@ -157,6 +159,12 @@ fn is_ignored_because(line: &Line) -> Option<&'static str> {
 fn port(word: &str) -> Result<u16, String> {
     word.parse()
         .map_err(|_| format!("expected a port, not {word:?}"))
+}
+
+/// Redis writes 0 for a mode that is not set.
+fn socket_mode(word: &str) -> Result<Option<SocketMode>, String> {
+    let is_set = word.bytes().any(|digit| digit != b'0');
+    is_set.then(|| word.parse()).transpose()
 }
 
 fn epoch(word: &str) -> Result<u64, String> {

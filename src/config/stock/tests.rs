@@ -95,6 +95,15 @@ fn lines_that_do_nothing_in_sentinel_are_only_warnings() {
 }
 
 #[test]
+fn unixsocketperm_is_the_mode_of_the_apps_sockets() {
+    let mode = |line| load(line).map(|(config, _)| config.masters[0].socket_mode);
+    assert_eq!(mode("unixsocketperm 0700"), "700".parse());
+    assert_eq!(mode("unixsocketperm 0"), Ok(SocketMode::OWNER_AND_GROUP));
+    let error = mode("unixsocketperm 999").unwrap_err();
+    assert!(error.contains(":2: unixsocketperm: expected an octal mode"));
+}
+
+#[test]
 fn line_endings_and_spacing_do_not_matter() {
     let untidy = saved_file()
         .replace('\n', " \r\n\r\n")

@@ -14,6 +14,7 @@ mod pki;
 mod runbooks;
 mod start_up;
 mod tls;
+mod unix_sockets;
 
 use std::process::Command;
 
