@@ -15,8 +15,6 @@ x-voter: &voter
 
 x-settings: &settings
   STANDFAST_NODES: redis-a,redis-b,redis-c
-  STANDFAST_QUORUM: "2"
-  STANDFAST_DOWN_AFTER: 2s
   STANDFAST_INTENDED: no_config_file
   STANDFAST_PEERS: voter-1,voter-2,voter-3
   STANDFAST_SENTINEL_LISTEN: 0.0.0.0:26379

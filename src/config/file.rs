@@ -219,8 +219,7 @@ impl MasterTable {
             socket_mode: or(self.socket_mode, defaults.socket_mode),
             replica_choice: self.replica_choice.unwrap_or(defaults.replica_choice),
             quorum: or(self.quorum, defaults.quorum),
-            // Whoever sets `crash_after` has said how long to wait for a master that has exited.
-            failover_on_stop: or(self.failover_on_stop, self.crash_after.is_none()),
+            failover_on_stop: or(self.failover_on_stop, defaults.failover_on_stop),
             crash_after: or(self.crash_after, defaults.crash_after),
             failover_timeout: or(self.failover_timeout, defaults.failover_timeout),
             hold_timeout: or(self.hold_timeout, defaults.hold_timeout),

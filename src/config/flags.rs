@@ -45,7 +45,7 @@ pub(crate) struct Flags {
     /// Where a voter keeps its id, epochs and votes [default: state]
     #[arg(long, env = "STANDFAST_STATE_DIR", value_name = "DIR", help_heading = OVERRIDES)]
     state_dir: Option<PathBuf>,
-    /// Whether a master that stops is replaced at once, for every master [default: true, unless crash_after is set]
+    /// Whether a master that stops is replaced at once, for every master [default: true]
     #[arg(long, env = "STANDFAST_FAILOVER_ON_STOP", value_name = "BOOL", hide_possible_values = true, help_heading = OVERRIDES)]
     failover_on_stop: Option<bool>,
     /// What not to report of the nodes: chained_replica, no_config_file or writable_replica
@@ -69,7 +69,7 @@ struct InsteadOfFile {
     /// How many voters must see the master down [default: 2]
     #[arg(long, env = "STANDFAST_QUORUM", value_name = "COUNT", help_heading = INSTEAD)]
     quorum: Option<String>,
-    /// How long a silent master is given [default: 5s]
+    /// How long a silent master is given [default: 3s]
     #[arg(long, env = "STANDFAST_DOWN_AFTER", value_name = "DURATION", help_heading = INSTEAD)]
     down_after: Option<String>,
     /// How long a master that refuses connections is given [default: --down-after]

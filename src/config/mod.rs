@@ -211,7 +211,8 @@ pub(crate) struct MasterConfig {
 
 impl MasterConfig {
     pub const NAME: &str = "mymaster";
-    pub const DOWN_AFTER: Duration = Duration::from_secs(5);
+    /// Below the 5 s after which redis-py gives up, so that a held request outlasts a failover.
+    pub const DOWN_AFTER: Duration = Duration::from_secs(3);
 
     /// The defaults, several of which follow from `down_after`.
     pub fn new(name: impl Into<String>, nodes: Vec<Address>, down_after: Duration) -> Self {

@@ -46,6 +46,32 @@ fn defaults_listen_on_loopback_and_follow_down_after() {
 }
 
 #[test]
+fn writing_a_default_out_changes_nothing() {
+    // In the shipped file, a commented key shows its default unless it is marked as an example.
+    let uncomment = |line: &'static str| {
+        let is_default =
+            line.contains(" = ") && !line.contains("CLUSTER") && !line.contains("e.g.");
+        line.strip_prefix("# ")
+            .filter(|_| is_default)
+            .unwrap_or(line)
+    };
+    let spelt_out: Vec<&str> = SHIPPED.lines().map(uncomment).collect();
+    assert!(spelt_out.iter().any(|it| it.starts_with("crash_after = ")));
+    assert_eq!(load(&spelt_out.join("\n")).unwrap(), load(SHIPPED).unwrap());
+}
+
+#[test]
+fn crash_after_changes_no_other_setting() {
+    let expected = MasterConfig {
+        crash_after: Duration::from_millis(100),
+        ..master("nodes = ['a']")
+    };
+    assert_eq!(master("nodes = ['a']\ncrash_after = '100ms'"), expected);
+    assert!(expected.failover_on_stop);
+    assert_eq!(expected.down_after, Duration::from_secs(3));
+}
+
+#[test]
 fn quoted_numbers_and_booleans_are_accepted() {
     let quoted = master("nodes = ['a']\nquorum = '3'\nfence = 'false'\nlisten = '7000'");
     let bare = master("nodes = ['a']\nquorum = 3\nfence = false\nlisten = 7000");

@@ -18,11 +18,7 @@ imagePullSecrets: []
 
 standfast:
   # Keys of [[master]] in proxy.toml, for voters and observers alike. `quorum` defaults to a majority.
-  master:
-    down_after: 3s
-    crash_after: 500ms
-    failover_on_stop: true
-    durability: async
+  master: {}
   logFormat: json
   logLevel: info
   resources:

@@ -14,8 +14,6 @@ use crate::config::{Address, MasterConfig};
 use crate::net::Connector;
 use crate::resp::codec::Frame;
 
-pub(super) const DOWN_AFTER: &str = "1s";
-pub(super) const CRASH_AFTER: &str = "100ms";
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) struct Node {
@@ -136,13 +134,12 @@ impl Cluster {
             admin,
             config,
         } = &self.proxies[index];
-        let (master, node) = (MasterConfig::NAME, &self.nodes[0].address);
+        let node = &self.nodes[0].address;
         let text = format!(
             "state_dir = '{name}'\n\
              [sentinel]\nlisten = '{sentinel}'\n\
              [admin]\nlisten = '{admin}'\n\
-             [[master]]\nname = '{master}'\nlisten = '{app}'\nnodes = ['{node}']\nquorum = 2\n\
-             down_after = '{DOWN_AFTER}'\ncrash_after = '{CRASH_AFTER}'\nfailover_timeout = '5s'\n"
+             [[master]]\nlisten = '{app}'\nnodes = ['{node}']\n"
         );
         fs::write(config, text)?;
         let mut command = Command::new(std::env::current_exe()?);

@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::Failure;
 use super::run::StopSignals;
-use cluster::{CRASH_AFTER, Cluster, DOWN_AFTER};
+use cluster::Cluster;
 use timeline::Timeline;
 use writer::{Report, Writer};
 
@@ -81,7 +81,7 @@ fn describe(cluster: &Cluster) -> io::Result<()> {
     for proxy in &cluster.proxies {
         say!("  {}  {}  voter", proxy.name, proxy.app)?;
     }
-    say!("\nquorum = 2, down_after = {DOWN_AFTER}, crash_after = {CRASH_AFTER}")?;
+    say!("\nApart from these addresses, every setting has its default.")?;
     say!("A client writes through proxy 1, over one connection, and never reconnects or retries.\n")
 }
 

@@ -153,7 +153,7 @@ class Deb(OnDebian):
     def test_a_reload_takes_a_good_file_and_fails_on_a_bad_one(self) -> None:
         self.enable()
         with Client(6379) as client, Client(26379) as voter:
-            self.inside(f'sed -i \'s/"3s"/"4321ms"/\' {CONFIG}; systemctl reload standfast')
+            self.inside(f"echo 'down_after = \"4321ms\"' >>{CONFIG}; systemctl reload standfast")
             eventually(
                 "the setting holds", lambda: "4321" in voter.call("SENTINEL", "MASTER", "mymaster")
             )

@@ -10,7 +10,6 @@ fn patient() -> ClusterBuilder {
     Cluster::of(3, 3)
         .set("master.down_after", "120s")
         .set("master.crash_after", "120s")
-        .set("master.failover_on_stop", true)
 }
 
 #[test]

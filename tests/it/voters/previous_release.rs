@@ -41,6 +41,7 @@ fn mixed(leader: &dyn Fn() -> Command, others: &dyn Fn() -> Command) -> Cluster 
             .set("master.durability", "replicated")
             .set("master.down_after", "20s")
             .set("master.crash_after", crash_after)
+            .set("master.failover_on_stop", false)
     };
     let voters: Vec<_> = ["100ms", "20s", "20s"].map(config).into();
     let peers: Vec<_> = voters.iter().map(|it| it.sentinel.to_string()).collect();
