@@ -96,10 +96,11 @@ fn voters_go_to_this_build_and_back_one_at_a_time_under_load() {
     installed.replace_with(previous);
     let start = || Command::new(installed.path());
     let mut cluster = mixed(&start, &start);
-    let mut roll = |restart: fn(&mut Proxy)| {
+    for build in [standfast, previous] {
+        installed.replace_with(build);
         for index in 0..3 {
             let writers = writers_on(&cluster.proxies[(index + 1) % 3..][..1]);
-            restart(&mut cluster.proxies[index]);
+            cluster.proxies[index].restart();
             cluster.wait_until_settled(3);
             let old = sole_master(&mut cluster);
             assert_eq!(cluster.proxies[index].sentinel("FAILOVER mymaster"), "OK");
@@ -109,12 +110,7 @@ fn voters_go_to_this_build_and_back_one_at_a_time_under_load() {
             let master = &cluster.nodes[master];
             assert_eq!(lost(&finish(writers, master), master), 0);
         }
-    };
-    installed.replace_with(standfast);
-    roll(Proxy::restart);
-    // The previous release cannot read this build's state file.
-    installed.replace_with(previous);
-    roll(Proxy::restart_without_state);
+    }
 }
 
 #[test]
@@ -130,7 +126,7 @@ fn the_changelog_lets_these_two_versions_share_a_quorum() {
 
 #[test]
 #[ignore = "needs the previous release"]
-fn a_state_file_of_the_previous_release_is_migrated_whole() {
+fn a_state_file_of_the_previous_release_is_read_whole() {
     let mut cluster = mixed(&previous, &previous);
     let target = cluster.nodes[1].address.to_string();
     printed(
@@ -150,13 +146,6 @@ fn a_state_file_of_the_previous_release_is_migrated_whole() {
 
     let voter = &mut cluster.proxies[0];
     voter.kill();
-    let path = voter.directory().join("state/state.json");
-    let has_version = |version| {
-        fs::read_to_string(&path)
-            .unwrap()
-            .contains(&format!("\"version\": {version},"))
-    };
-    assert!(has_version(1));
     let mut upgraded = standfast();
     upgraded.args(["run", "--config"]).arg(voter.config_path());
     let _upgraded = crate::rig::Process::spawn("upgraded voter", upgraded);
@@ -164,5 +153,4 @@ fn a_state_file_of_the_previous_release_is_migrated_whole() {
         crate::rig::get(voter.config.admin, "/readyz").is_some_and(|it| it.0 == 200)
     });
     assert_eq!(view(voter), before);
-    eventually("the file is rewritten", || has_version(2));
 }
