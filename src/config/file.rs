@@ -138,9 +138,7 @@ impl SentinelTable {
         let previous = PasswordKeys {
             value: self.previous_password,
             file: self.previous_password_file,
-            // A deployment sets this variable only while it changes the password.
-            variable: (self.previous_password_env)
-                .filter(|name| std::env::var_os(name).is_some_and(|it| !it.is_empty())),
+            variable: self.previous_password_env,
         };
         let credentials = password.with_username(self.username, directory)?;
         let previous_credentials = previous_login(credentials.as_ref(), previous, directory)?;
@@ -251,15 +249,11 @@ fn previous_login(
     keys: PasswordKeys,
     directory: &Path,
 ) -> Result<Option<Credentials>, Invalid> {
-    let names = [
-        "previous_password",
-        "previous_password_file",
-        "previous_password_env",
-    ];
-    let Some(password) = keys.resolve(names, directory)? else {
+    let Some(password) = keys.resolve_previous(directory)? else {
         return Ok(None);
     };
-    let present = present.ok_or_else(|| Invalid::new(names[0], "needs a password beside it"))?;
+    let alone = || Invalid::new("previous_password", "needs a password beside it");
+    let present = present.ok_or_else(alone)?;
     let username = present.username.clone();
     Ok(Some(Credentials { username, password }))
 }

@@ -84,6 +84,9 @@ struct InsteadOfFile {
     /// voter, or observer to follow the voters without a vote [default: voter]
     #[arg(long, env = "STANDFAST_ROLE", hide_possible_values = true, help_heading = INSTEAD)]
     role: Option<Role>,
+    /// The user for the Sentinel ports. An observer's needs only read-only access on the voters
+    #[arg(long, env = "STANDFAST_SENTINEL_USERNAME", value_name = "USER", help_heading = INSTEAD)]
+    sentinel_username: Option<String>,
     /// A voter's Sentinel port. If any are given, only these may vote
     #[arg(long = "peer", env = "STANDFAST_PEERS", value_name = "ADDRESS", value_delimiter = ',', help_heading = INSTEAD)]
     peers: Vec<String>,
@@ -181,6 +184,7 @@ impl InsteadOfFile {
         let sentinel = SentinelTable {
             role: self.role,
             peers: scalars("--peer", &self.peers)?,
+            username: self.sentinel_username.clone(),
             password_env: if_set(SENTINEL_PASSWORD),
             previous_password_env: Some(PREVIOUS_SENTINEL_PASSWORD.to_owned()),
             ..SentinelTable::default()

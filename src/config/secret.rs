@@ -75,6 +75,19 @@ pub(super) struct PasswordKeys {
 
 impl PasswordKeys {
     pub const NAMES: [&str; 3] = ["password", "password_file", "password_env"];
+    const PREVIOUS_NAMES: [&str; 3] = [
+        "previous_password",
+        "previous_password_file",
+        "previous_password_env",
+    ];
+
+    /// As the keys for the second password that is accepted during a change.
+    pub fn resolve_previous(mut self, directory: &Path) -> Result<Option<Secret>, Invalid> {
+        // A deployment sets this variable only while it changes the password.
+        let is_set = |name: &String| std::env::var_os(name).is_some_and(|it| !it.is_empty());
+        self.variable = self.variable.filter(is_set);
+        self.resolve(Self::PREVIOUS_NAMES, directory)
+    }
 
     /// `names` are those of the three keys.
     pub fn resolve(

@@ -17,6 +17,9 @@ pub(super) struct UserTable {
     password: Option<Secret>,
     password_file: Option<PathBuf>,
     password_env: Option<String>,
+    previous_password: Option<Secret>,
+    previous_password_file: Option<PathBuf>,
+    previous_password_env: Option<String>,
 }
 
 /// `peers` are the logins of `[sentinel]` itself: the present one, and any previous one.
@@ -54,7 +57,14 @@ impl UserTable {
         };
         let password = keys.resolve(PasswordKeys::NAMES, directory)?;
         let password = password.ok_or_else(|| Invalid::new("password", "a user needs one"))?;
+        let previous = PasswordKeys {
+            value: self.previous_password,
+            file: self.previous_password_file,
+            variable: self.previous_password_env,
+        };
+        let previous = previous.resolve_previous(directory)?;
+        let passwords = std::iter::once(&password).chain(&previous);
         let access = self.access.unwrap_or(Access::ReadOnly);
-        Ok(User::with_access(&self.name, [&password], access))
+        Ok(User::with_access(&self.name, passwords, access))
     }
 }

@@ -9,7 +9,7 @@ import unittest
 from pathlib import Path
 from typing import Any
 
-from .rig.client import Client
+from .rig.client import Client, Refused
 from .rig.commands import CHART_SOURCE, REPOSITORY, VERSION, attempt, eventually, run, stop
 
 TEMPLATE: list[str | Path] = [
@@ -69,10 +69,11 @@ class Rendering(unittest.TestCase):
     def test_standfast_accepts_the_files_of_voters_and_observers(self) -> None:
         objects = render({**EVERYTHING, "tls": {}})
         path = Path(self.enterContext(tempfile.TemporaryDirectory())) / "proxy.toml"
-        for name in ["ConfigMap", "ConfigMap-observer"]:
-            path.write_text(objects[name]["data"]["proxy.toml"])
+        passwords = {"INTERNAL_PASSWORD": "one", "OBSERVER_PASSWORD": "another"}
+        for name, key in [("ConfigMap", "proxy.toml"), ("ConfigMap-observer", "observer.toml")]:
+            path.write_text(objects[name]["data"][key])
             binary = REPOSITORY / "target/debug/standfast"
-            run(binary, "check", "--offline", "--config", path, env={"INTERNAL_PASSWORD": "secret"})
+            run(binary, "check", "--offline", "--config", path, env=passwords)
             [master] = tomllib.loads(path.read_text())["master"]
             self.assertEqual(
                 (master["name"], master["quorum"], len(master["nodes"])),
@@ -90,13 +91,30 @@ class Rendering(unittest.TestCase):
             json.loads(objects["ConfigMap-dashboard"]["data"]["standfast.json"]), dashboard
         )
 
-    def test_the_proxys_user_has_the_documented_least_rights(self) -> None:
-        rights = (CHART_SOURCE / "files/redis/standfast.acl").read_text()
+    def test_the_proxies_users_have_the_documented_least_rights(self) -> None:
         documented = (REPOSITORY / "docs/security.md").read_text().splitlines(keepends=True)
-        self.assertTrue(
-            f"user standfast on >PASSWORD {rights}" in documented,
-            "standfast.acl differs from docs/security.md",
-        )
+        for user in ["standfast", "observer"]:
+            rights = (CHART_SOURCE / f"files/redis/{user}.acl").read_text()
+            self.assertTrue(
+                f"user {user} on >PASSWORD {rights}" in documented,
+                f"{user}.acl differs from docs/security.md",
+            )
+
+    def test_an_observer_may_close_connections_only_for_receipts(self) -> None:
+        for in_doubt, may in [("error", False), ("resolve", True)]:
+            files = render({"standfast": {"master": {"in_doubt": in_doubt}}})["ConfigMap"]["data"]
+            self.assertEqual("+client|kill" in files["observer.acl"].split(), may)
+
+    def test_an_apps_pod_reads_no_secret_that_holds_the_voters(self) -> None:
+        objects = render(EVERYTHING)
+        [patch] = parse(objects["ConfigMap-observer"]["data"]["patch"])
+        pod = patch["spec"]["template"]["spec"]
+        variables = [it["valueFrom"] for it in pod["initContainers"][0]["env"] if "valueFrom" in it]
+        secrets = {it["secretKeyRef"]["name"] for it in variables}
+        secrets |= {it["secret"]["secretName"] for it in pod["volumes"] if "secret" in it}
+        self.assertEqual(secrets, {"cache-standfast", "cache-standfast-observer-tls"})
+        self.assertEqual(set(objects["Secret"]["data"]), {"redis-password", "observer-password"})
+        self.assertEqual(set(objects["Secret-internal"]["data"]), {"internal-password"})
 
     def test_a_changed_setting_restarts_the_pods_and_nothing_else_does(self) -> None:
         def pod(values: object) -> Any:
@@ -115,6 +133,11 @@ class Rendering(unittest.TestCase):
             "quorum": {"standfast": {"master": {"quorum": 4}}},
             "min_acks": {"standfast": {"master": {"min_acks": 3}}},
             "masterName": {"masterName": "two words"},
+            "needs auth.existingInternalSecret": {"auth": {"existingSecret": "both"}},
+            "existingInternalSecret must not": {
+                "auth": {"existingSecret": "both", "existingInternalSecret": "both"}
+            },
+            "observerSecret": {"tls": {"existingSecret": "both", "observerSecret": "both"}},
             "requirepass": {"redis": {"config": "hz 20\nrequirepass hunter2"}},
         }
         for name, values in cases.items():
@@ -137,7 +160,8 @@ class StartScript(unittest.TestCase):
         (self.directory / "redis.conf").write_text(
             f"port 0\nunixsocket socket\nlogfile log\n{setting}\n"
         )
-        variables = {"PATH": os.environ["PATH"], "NODE": "first", "NODES": "first", **passwords}
+        variables = {"PATH": os.environ["PATH"], "NODE": "first", "NODES": "first"}
+        variables |= {"OBSERVER_PASSWORD": "observers", **passwords}
         process = subprocess.Popen(
             ["sh", self.directory / "start.sh"], cwd=self.directory / "data", env=variables
         )
@@ -156,6 +180,7 @@ class StartScript(unittest.TestCase):
         client = self.connect()
         self.assertTrue(client.accepts("old"))
         self.assertEqual(client.call("ROLE")[0], "master")
+        self.assertTrue(client.accepts("standfast-admin", "old internal"))
         client.call("REPLICAOF", "127.0.0.1", "0")
         client.call("CONFIG", "REWRITE")
         stop(first)
@@ -172,9 +197,31 @@ class StartScript(unittest.TestCase):
         self.assertTrue(client.accepts("standfast", awkward * 2))
         for password in [awkward, awkward.removesuffix("\n"), "next"]:
             self.assertTrue(client.accepts(password))
+        self.assertTrue(client.accepts("standfast-admin", awkward * 2))
         self.assertEqual(client.call("CONFIG", "GET", "masterauth")[1], awkward * 2)
         self.assertEqual(client.call("CONFIG", "GET", "maxmemory")[1], "20000000")
         self.assertEqual(client.call("ROLE")[:3], ["slave", "127.0.0.1", 0])
+
+    def test_no_password_of_an_apps_pod_changes_a_role_or_shows_the_voters(self) -> None:
+        self.start("", REDIS_PASSWORD="apps", INTERNAL_PASSWORD="voters")
+        client = self.connect()
+        for user in ["standfast", "standfast-admin", "replication"]:
+            self.assertFalse(client.accepts(user, "apps") or client.accepts(user, "observers"))
+        for login in [("observer", "observers"), ("default", "apps")]:
+            self.assertTrue(client.accepts(*login))
+            for command in [
+                "REPLICAOF NO ONE",
+                "SLAVEOF NO ONE",
+                "FAILOVER",
+                "CLIENT PAUSE 1",
+                "CONFIG GET masterauth",
+                "ACL SETUSER another",
+                "REPLCONF listening-port 1",
+            ]:
+                with self.subTest(f"{login[0]}: {command}"):
+                    self.assertRaisesRegex(Refused, "NOPERM", client.call, *command.split())
+        for command in ["SET k v", "FLUSHALL", "CLIENT SETNAME app", "CLIENT LIST", "INFO"]:
+            client.call(*command.split())
 
     def test_an_empty_password_stops_the_start(self) -> None:
         variables = {

@@ -41,18 +41,25 @@ redis:
   resources:
     requests: { cpu: 100m, memory: 128Mi }
 
+# Without the two existing Secrets, the chart makes them with random passwords.
 auth:
-  # A Secret with the two keys below. Without one, the chart makes it with random passwords.
+  # The Secret that apps' pods read, with the next two keys.
   existingSecret: ""
   # What apps log in with.
   redisPasswordKey: redis-password
-  # What proxies and replicas log in with, on the nodes and on the Sentinel port.
+  # What observers log in with. It can neither vote nor change a node's role.
+  observerPasswordKey: observer-password
+  # The Secret that only the nodes' pods read, with the next key.
+  existingInternalSecret: ""
+  # What voters, replicas and administrators log in with.
   internalPasswordKey: internal-password
 
 tls:
   # A Secret with tls.crt, tls.key and ca.crt. Naming one turns TLS on between all pods.
   existingSecret: ""
-  # The one name that the certificate must have. Default: FULLNAME.NAMESPACE.svc.
+  # The same for observers, with a certificate of their own. Default: FULLNAME-observer-tls.
+  observerSecret: ""
+  # The name by which all nodes are known in their certificate. Default: FULLNAME.NAMESPACE.svc.
   serverName: ""
 
 persistence:

@@ -9,10 +9,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import ClassVar
 
-from ..rig.client import Client
+from ..rig.client import Client, Refused
 from ..rig.commands import attempt, eventually, run
 from ..rig.load import Faults, Load
-from ..rig.release import NAME, NAMESPACE, Release, kubectl
+from ..rig.release import NAME, NAMESPACE, PREVIOUS, Release, kubectl
 
 AWKWARD_PASSWORD = "it's \"a\" $(HOME) `id` \\x41 #%s é\nrename-command GET ''\n"
 MONITORING_KINDS = ["ServiceMonitor", "PodMonitor", "PrometheusRule"]
@@ -61,8 +61,7 @@ class InCluster(unittest.TestCase):
     def on_each_node(self, *command: str) -> list[object]:
         replies = []
         for ordinal in range(3):
-            with Client(6379, self.release.node(ordinal).host.namespace) as client:
-                client.call("AUTH", self.release.passwords()["redis-password"])
+            with self.release.administer(ordinal) as client:
                 replies.append(client.call(*command))
         return replies
 
@@ -71,6 +70,18 @@ class InCluster(unittest.TestCase):
         with self.release.connect() as client:
             self.assertEqual(client.call("GET", "written-before"), self.id())
             self.assertEqual(client.call("SET", "written-after", "1"), "OK")
+
+    def assert_the_apps_pod_has_only_an_observers_rights(self) -> None:
+        release, app = self.release, self.release.app()
+        release.standfast("status", "--wait=30s", pod=app)
+        release.standfast("check", pod=app)
+        refused = app.containers["standfast"].execute("standfast", "switchover")
+        self.assertIn("NOPERM", refused.stderr)
+        variables = app.containers["standfast"].execute("env").stdout
+        self.assertIn(release.passwords()["observer-password"].strip(), variables)
+        self.assertNotIn(release.passwords()["internal-password"].strip(), variables)
+        with release.connect() as client:
+            self.assertRaisesRegex(Refused, "NOPERM", client.call, "CONFIG", "GET", "masterauth")
 
 
 class WithRedis(InCluster):
@@ -92,6 +103,9 @@ class WithRedis(InCluster):
         self.assertEqual(
             len(kubectl("get", ",".join(MONITORING_KINDS), "--output=name").split()), 3
         )
+
+    def test_an_apps_pod_has_only_an_observers_rights(self) -> None:
+        self.assert_the_apps_pod_has_only_an_observers_rights()
 
     def test_a_pod_that_is_not_restricted_is_refused_here(self) -> None:
         refused = attempt("kubectl", "--namespace", NAMESPACE, "run", "root", "--image=redis")
@@ -167,8 +181,7 @@ class WithRedis(InCluster):
         self.release.move_master_to(1)
         pod = self.release.node(0)
         eventually("the replica is ready", lambda: pod.containers["redis"].passes("readinessProbe"))
-        with Client(6379, pod.host.namespace) as client:
-            client.call("AUTH", self.release.passwords()["redis-password"])
+        with self.release.administer(0) as client:
             # The voters would otherwise demote it before the probe has run.
             client.call("ACL", "SETUSER", "standfast", "-slaveof")
             client.call("REPLICAOF", "NO", "ONE")
@@ -199,7 +212,7 @@ class WithRedis(InCluster):
         with self.release.connect() as client:
             self.assertFalse(client.accepts(old))
 
-    def test_both_passwords_change_with_an_overlap_and_the_app_notices_nothing(self) -> None:
+    def test_all_passwords_change_with_an_overlap_and_the_app_notices_nothing(self) -> None:
         release = self.release
         old = release.passwords()
         new = {key: f"new {key} {AWKWARD_PASSWORD}" for key in old}
@@ -218,6 +231,7 @@ class WithRedis(InCluster):
             self.assertFalse(node.accepts("standfast", old["internal-password"]))
         with Client(26379, release.node(0).host.namespace) as voter:
             self.assertFalse(voter.accepts(old["internal-password"]))
+            self.assertFalse(voter.accepts("observer", old["observer-password"]))
             self.assertTrue(voter.accepts(new["internal-password"]))
         logs = release.logs()
         self.assertFalse([key for key in old if old[key] in logs or f"new {key}" in logs])
@@ -247,21 +261,49 @@ class Scaling(InCluster):
         self.assertEqual((len(status["replicas"]), status["voters"]), (2, 3))
 
 
+@unittest.skipUnless(PREVIOUS.exists(), "run scripts/build-previous first")
+class FromThePreviousRelease(InCluster):
+    @classmethod
+    def setUpClass(cls) -> None:
+        super().setUpClass()
+        cls.release.install_previous()
+        cls.release.add_app()
+
+    def test_an_upgrade_goes_unnoticed_and_takes_the_voters_password_from_the_app(self) -> None:
+        release = self.release
+        before = release.passwords()
+        with self.unnoticed_by_the_app("upgrade"), self.only_switchovers():
+            release.apply()
+        self.assertLessEqual(before.items(), release.passwords().items())
+        # An app that has not been patched yet can still start.
+        release.restart_app()
+        self.assert_every_node_has_the_data()
+
+        release.patch_app()
+        removal = json.dumps({"data": {"internal-password": None}})
+        kubectl("patch", "secret", NAME, "--patch", removal)
+        release.apply()
+        self.assertNotIn("internal-password", kubectl("get", "secret", NAME, "--output=yaml"))
+        self.assertLessEqual(before.items(), release.passwords().items())
+        self.assert_the_apps_pod_has_only_an_observers_rights()
+        self.assert_every_node_has_the_data()
+
+
 class WithValkeyAndTls(InCluster):
-    """Also with an existing Secret, replicated durability, and no persistence."""
+    """Also with existing Secrets, replicated durability, and no persistence."""
 
     @classmethod
     def setUpClass(cls) -> None:
         super().setUpClass()
-        create_certificate_secret(cls.directory)
-        cls.release.secret = "passwords"
-        kubectl("create", "secret", "generic", "passwords")
-        cls.release.set_passwords(
-            {"redis-password": AWKWARD_PASSWORD, "internal-password": AWKWARD_PASSWORD * 2}
-        )
+        create_certificate_secrets(cls.directory)
+        cls.release.secrets = ("for-apps", "for-voters")
+        for name in cls.release.secrets:
+            kubectl("create", "secret", "generic", name)
+        keys = ["redis-password", "observer-password", "internal-password"]
+        cls.release.set_passwords({key: key + AWKWARD_PASSWORD for key in keys})
         cls.release.apply(
-            auth={"existingSecret": "passwords"},
-            tls={"existingSecret": "certificate"},
+            auth={"existingSecret": "for-apps", "existingInternalSecret": "for-voters"},
+            tls={"existingSecret": "nodes", "observerSecret": "observers"},
             redis={"image": {"repository": "valkey/valkey", "tag": "9"}},
             standfast={"master": {"durability": "replicated"}},
             persistence={"enabled": False},
@@ -275,7 +317,15 @@ class WithValkeyAndTls(InCluster):
         with self.release.connect() as client:
             self.assertEqual(client.call("GET", "written-before"), self.id())
             self.assertIn("server_name:valkey", client.call("INFO", "server"))
-            self.assertEqual(client.call("CONFIG", "GET", "port"), ["port", "0"])
+        ask = (
+            "REDISCLI_AUTH=$INTERNAL_PASSWORD valkey-cli --user standfast-admin --tls --cacert"
+            " $TLS_DIR/ca.crt --cert $TLS_DIR/tls.crt --key $TLS_DIR/tls.key CONFIG GET port"
+        )
+        answer = self.release.node(0).containers["redis"].execute("sh", "-c", ask)
+        self.assertEqual(answer.stdout.split(), ["port", "0"])
+
+    def test_an_apps_pod_has_only_an_observers_rights(self) -> None:
+        self.assert_the_apps_pod_has_only_an_observers_rights()
 
 
 def define_monitoring_kind(kind: str) -> None:
@@ -297,14 +347,19 @@ def define_monitoring_kind(kind: str) -> None:
     kubectl("wait", f"crd/{plural}.{group}", "--for=condition=Established")
 
 
-def create_certificate_secret(directory: Path) -> None:
+def create_certificate_secrets(directory: Path) -> None:
     request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256".split()
     run(*request, *"-subj /CN=authority -keyout ca.key -out ca.crt".split(), cwd=directory)
-    run(
-        *request,
-        *"-subj /CN=pods -keyout tls.key -out tls.crt -CA ca.crt -CAkey ca.key".split(),
-        *f"-addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:{NAME}.{NAMESPACE}.svc".split(),
-        cwd=directory,
-    )
-    files = [f"--from-file={directory / name}" for name in ["ca.crt", "tls.crt", "tls.key"]]
-    kubectl("create", "secret", "generic", "certificate", *files)
+    names = {
+        "nodes": f"DNS:{NAME}.{NAMESPACE}.svc,DNS:*.{NAME}-nodes.{NAMESPACE}.svc.cluster.local",
+        "observers": "IP:127.0.0.1",
+    }
+    for secret, alternatives in names.items():
+        run(
+            *request,
+            *f"-subj /CN={secret} -keyout tls.key -out tls.crt -CA ca.crt -CAkey ca.key".split(),
+            *f"-addext basicConstraints=CA:FALSE -addext subjectAltName={alternatives}".split(),
+            cwd=directory,
+        )
+        files = [f"--from-file={directory / name}" for name in ["ca.crt", "tls.crt", "tls.key"]]
+        kubectl("create", "secret", "generic", secret, *files)

@@ -18,6 +18,7 @@ NAMESPACE = "shop"
 NAME = "cache-standfast"
 # Tries this binary and the chart's source in place of the packages.
 UNPACKAGED = os.environ.get("STANDFAST_BINARY")
+PREVIOUS = REPOSITORY / "target/tools/previous"
 
 APP = """
 apiVersion: apps/v1
@@ -43,10 +44,15 @@ def kubectl(*arguments: str, stdin: str = "") -> str:
     return run("kubectl", "--namespace", NAMESPACE, *arguments, stdin=stdin)
 
 
+def observer_patch() -> str:
+    return kubectl("get", "configmap", f"{NAME}-observer", "--output", "jsonpath={.data.patch}")
+
+
 class Release:
     def __init__(self, directory: Path, cleanup: ExitStack) -> None:
         """Starts the cluster, with the restricted Pod Security level and nothing installed."""
-        self.secret = NAME
+        # The one that apps read, and the voters' own.
+        self.secrets = (NAME, f"{NAME}-internal")
         self._values: dict[str, Any] = {"readyAfterSeconds": DNS_TTL + 1}
         known = {
             "redis": images.borrowed(directory / "redis", REPOSITORY / "target/tools/redis8"),
@@ -57,6 +63,9 @@ class Release:
             if UNPACKAGED
             else images.unpacked(built("*oci*.tar"), directory / "standfast"),
         }
+        if PREVIOUS.exists():
+            known["previous"] = images.around(PREVIOUS / "standfast", directory / "previous")
+        self._directory = directory
         network = Network(directory, cleanup)
         self.api = ControlPlane(directory, cleanup)
         self.kubelet = Kubelet(self.api, network, known, directory, cleanup)
@@ -67,20 +76,32 @@ class Release:
         """Installs or upgrades, with these values on top of the earlier ones."""
         self._values |= values
         chart = CHART_SOURCE if UNPACKAGED else built("standfast-*.tgz")
-        options = ["--namespace", NAMESPACE, "--set", "image.repository=standfast", "--values", "-"]
+        self._install(chart, "standfast")
+
+    def install_previous(self) -> None:
+        """The chart and the binary of the commit that scripts/build-previous names."""
+        commit, archive = (PREVIOUS / "release").read_text().strip(), self._directory / "source.tar"
+        run("git", "archive", "--output", archive, commit, "deploy", "dashboards", cwd=REPOSITORY)
+        run("tar", "--extract", "--file", archive, cwd=self._directory)
+        self._install(self._directory / CHART_SOURCE.relative_to(REPOSITORY), "previous")
+
+    def _install(self, chart: Path, image: str) -> None:
+        options = ["--namespace", NAMESPACE, "--set", f"image.repository={image}", "--values", "-"]
         run(
             "helm", "upgrade", "--install", "cache", chart, *options, stdin=json.dumps(self._values)
         )
         self.wait_until_ready()
 
     def add_app(self) -> None:
-        patch = kubectl(
-            "get", "configmap", f"{NAME}-observer", "--output", "jsonpath={.data.patch}"
-        )
+        patch = observer_patch()
         patched = kubectl(
             "patch", "--local", "--filename", "-", "--patch", patch, "--output", "json", stdin=APP
         )
         kubectl("apply", "--filename", "-", stdin=patched)
+        kubectl("rollout", "status", "deployment/app", "--timeout=120s")
+
+    def patch_app(self) -> None:
+        kubectl("patch", "deployment", "app", "--patch", observer_patch())
         kubectl("rollout", "status", "deployment/app", "--timeout=120s")
 
     def restart_app(self) -> None:
@@ -108,9 +129,14 @@ class Release:
         client.call("AUTH", self.passwords()["redis-password"])
         return client
 
-    def standfast(self, *arguments: str) -> str:
-        """Runs a command in the first pod's voter."""
-        done = self.node(0).containers["standfast"].execute("standfast", *arguments)
+    def administer(self, ordinal: int) -> Client:
+        client = Client(6379, self.node(ordinal).host.namespace)
+        client.call("AUTH", "standfast-admin", self.passwords()["internal-password"])
+        return client
+
+    def standfast(self, *arguments: str, pod: Pod | None = None) -> str:
+        """Runs a command in a pod's proxy, by default the first voter."""
+        done = (pod or self.node(0)).containers["standfast"].execute("standfast", *arguments)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
@@ -123,18 +149,18 @@ class Release:
         )
 
     def passwords(self) -> dict[str, str]:
-        data = self.api.get(f"/api/v1/namespaces/{NAMESPACE}/secrets/{self.secret}")["data"]
-        return {key: base64.b64decode(value).decode() for key, value in data.items()}
+        secrets = self.api.get(f"/api/v1/namespaces/{NAMESPACE}/secrets")["items"]
+        data = {it["metadata"]["name"]: it.get("data", {}) for it in secrets}
+        entries = [entry for name in self.secrets for entry in data.get(name, {}).items()]
+        return {key: base64.b64decode(value).decode() for key, value in entries}
 
     def set_passwords(self, passwords: dict[str, str | None]) -> None:
-        """None removes a key."""
-        data = {
-            key: text and base64.b64encode(text.encode()).decode()
-            for key, text in passwords.items()
-        }
-        self.api.request(
-            "PATCH", f"/api/v1/namespaces/{NAMESPACE}/secrets/{self.secret}", {"data": data}
-        )
+        """Each goes into the Secret that it belongs in. None removes a key."""
+        for key, text in passwords.items():
+            secret = self.secrets[key.startswith("internal-")]
+            data = {key: text and base64.b64encode(text.encode()).decode()}
+            path = f"/api/v1/namespaces/{NAMESPACE}/secrets/{secret}"
+            self.api.request("PATCH", path, {"data": data})
 
     def logs(self) -> str:
         """Of every container that has ever run."""

@@ -10,6 +10,7 @@ mod full_master;
 mod lifecycle;
 mod logins;
 mod monitoring;
+mod observer_logins;
 mod pki;
 mod runbooks;
 mod start_up;

@@ -7,6 +7,7 @@ mod installation;
 mod limits;
 mod logins;
 mod migration;
+mod observer_user;
 mod replies;
 mod scripts;
 mod stock;

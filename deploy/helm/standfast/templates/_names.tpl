@@ -12,6 +12,23 @@
 {{- .Values.auth.existingSecret | default (include "standfast.fullname" .) -}}
 {{- end }}
 
+{{- define "standfast.internalSecretName" -}}
+{{- .Values.auth.existingInternalSecret | default (printf "%s-internal" (include "standfast.fullname" .)) -}}
+{{- end }}
+
+{{/* `helm upgrade --reuse-values` does not fill in a value that the release lacks. */}}
+{{- define "standfast.observerPasswordKey" -}}
+{{- .Values.auth.observerPasswordKey | default "observer-password" -}}
+{{- end }}
+
+{{- define "standfast.observerTlsSecretName" -}}
+{{- $name := .Values.tls.observerSecret | default (printf "%s-observer-tls" (include "standfast.fullname" .)) -}}
+{{- if eq $name .Values.tls.existingSecret -}}
+  {{- fail "tls.observerSecret must not be tls.existingSecret, whose key lets its holder pose as a voter" -}}
+{{- end -}}
+{{- $name -}}
+{{- end }}
+
 {{- define "standfast.serverName" -}}
 {{- .Values.tls.serverName | default (printf "%s.%s.svc" (include "standfast.fullname" .) .Release.Namespace) -}}
 {{- end }}

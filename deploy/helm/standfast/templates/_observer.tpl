@@ -12,6 +12,7 @@ spec:
       {{- end }}
       initContainers:
         - {{ include "standfast.proxyContainer" . | indent 10 | trim }}
+            {{- include "standfast.observerPasswordEnv" (list . "INTERNAL_PASSWORD") | nindent 12 }}
           ports:
             - { name: standfast-admin, containerPort: 9379 }
           # The app starts once there is a master to serve.
@@ -22,15 +23,15 @@ spec:
           resources:
             {{- toYaml .Values.observer.resources | nindent 12 }}
           volumeMounts:
-            - { name: standfast-config, mountPath: /etc/standfast/proxy.toml, subPath: proxy.toml }
+            - { name: standfast-config, mountPath: /etc/standfast/proxy.toml, subPath: observer.toml }
             {{- if .Values.tls.existingSecret }}
             - { name: standfast-tls, mountPath: /etc/standfast/tls }
             {{- end }}
       volumes:
         - name: standfast-config
           configMap: { name: {{ include "standfast.fullname" . }}-observer }
-        {{- with .Values.tls.existingSecret }}
+        {{- if .Values.tls.existingSecret }}
         - name: standfast-tls
-          secret: { secretName: {{ quote . }} }
+          secret: { secretName: {{ include "standfast.observerTlsSecretName" . | quote }} }
         {{- end }}
 {{- end }}

@@ -1,4 +1,7 @@
-{{/* proxy.toml. Takes the root context and the role. JSON's strings and lists are TOML's too. */}}
+{{/*
+proxy.toml. Takes the root context and the role. JSON's strings and lists are TOML's too.
+INTERNAL_PASSWORD is the proxy's own password, which for an observer is the observers'.
+*/}}
 {{- define "standfast.proxyToml" -}}
 {{- $root := first . -}}
 {{- $voter := eq (last .) "voter" -}}
@@ -14,20 +17,34 @@
 {{- end -}}
 {{- if $voter -}}
 state_dir = "/var/lib/standfast"
-{{- else -}}
-workers = {{ int $values.observer.workers }}
-{{- end }}
 
 [sentinel]
-role = {{ last . | toJson }}
-listen = "{{ ternary "0.0.0.0" "127.0.0.1" $voter }}:26379"
+listen = "0.0.0.0:26379"
+{{- else -}}
+workers = {{ int $values.observer.workers }}
+
+[sentinel]
+role = "observer"
+username = "observer"
+{{- end }}
 peers = {{ toJson $hosts }}
 password_env = "INTERNAL_PASSWORD"
 previous_password_env = "INTERNAL_PASSWORD_EXTRA"
+{{- if $voter }}
+
+[[sentinel.user]]
+name = "observer"
+password_env = "OBSERVER_PASSWORD"
+previous_password_env = "OBSERVER_PASSWORD_EXTRA"
+{{- end }}
 {{- if $values.tls.existingSecret }}
 
 [sentinel.tls]
-{{ include "standfast.tlsKeys" $root }}
+{{ include "standfast.tlsFiles" $root }}
+{{- /* An observer's own port has a certificate without that name, so it checks each by its host. */}}
+{{- if $voter }}
+server_name = {{ include "standfast.serverName" $root | toJson }}
+{{- end }}
 {{- end }}
 
 [admin]
@@ -37,7 +54,7 @@ listen = "0.0.0.0:9379"
 name = {{ include "standfast.masterName" $root | toRawJson }}
 listen = {{ ternary "0.0.0.0:6378" "127.0.0.1:6379" $voter | toJson }}
 nodes = {{ toJson $hosts }}
-username = "standfast"
+username = {{ ternary "standfast" "observer" $voter | toJson }}
 password_env = "INTERNAL_PASSWORD"
 {{- range $key, $value := $master }}
 {{ $key }} = {{ toJson $value }}
@@ -45,7 +62,8 @@ password_env = "INTERNAL_PASSWORD"
 {{- if $values.tls.existingSecret }}
 
 [master.tls]
-{{ include "standfast.tlsKeys" $root }}
+{{ include "standfast.tlsFiles" $root }}
+server_name = {{ include "standfast.serverName" $root | toJson }}
 {{- if $voter }}
 
 [master.listen_tls]
@@ -55,11 +73,10 @@ key_file = "tls/tls.key"
 {{- end }}
 {{- end }}
 
-{{- define "standfast.tlsKeys" -}}
+{{- define "standfast.tlsFiles" -}}
 ca_file = "tls/ca.crt"
 cert_file = "tls/tls.crt"
 key_file = "tls/tls.key"
-server_name = {{ include "standfast.serverName" . | toJson }}
 {{- end }}
 
 {{/* What the containers of voters and observers share. It ends inside `env`. */}}
@@ -82,16 +99,26 @@ env:
   - { name: STANDFAST_CONFIG, value: /etc/standfast/proxy.toml }
   - { name: STANDFAST_LOG_FORMAT, value: {{ .Values.standfast.logFormat }} }
   - { name: STANDFAST_LOG_LEVEL, value: {{ .Values.standfast.logLevel }} }
-  {{- include "standfast.passwordEnv" (list . "INTERNAL_PASSWORD" .Values.auth.internalPasswordKey) | nindent 2 }}
+{{- end }}
+
+{{/* What both containers of a node's pod are given. */}}
+{{- define "standfast.nodePasswordsEnv" -}}
+{{ include "standfast.passwordEnv" (list (include "standfast.internalSecretName" .) "INTERNAL_PASSWORD" .Values.auth.internalPasswordKey) }}
+{{ include "standfast.observerPasswordEnv" (list . "OBSERVER_PASSWORD") }}
+{{- end }}
+
+{{/* Takes the root context and the variable. */}}
+{{- define "standfast.observerPasswordEnv" -}}
+{{ include "standfast.passwordEnv" (list (include "standfast.secretName" (first .)) (last .) (include "standfast.observerPasswordKey" (first .))) }}
 {{- end }}
 
 {{/*
-A password, and the second one that is accepted during a change. Takes the root context, the variable
+A password, and the second one that is accepted during a change. Takes the Secret's name, the variable
 and the Secret's key. A mounted Secret would change under a running pod, and its probes and hooks
 would then log in with a password that their own pod does not know yet.
 */}}
 {{- define "standfast.passwordEnv" -}}
-{{- $secret := include "standfast.secretName" (first .) | quote -}}
+{{- $secret := first . | quote -}}
 - name: {{ index . 1 }}
   valueFrom:
     secretKeyRef: { name: {{ $secret }}, key: {{ last . | quote }} }

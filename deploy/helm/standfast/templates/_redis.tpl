@@ -1,6 +1,6 @@
 {{/* The part of redis.conf that all nodes share. start.sh adds the logins and the role. */}}
 {{- define "standfast.redisConf" -}}
-{{- $managed := `(?im)^[ \t]*(port|tls-port|bind|dir|daemonize|replicaof|slaveof|requirepass|aclfile|(master|primary)(auth|user)|(replica|slave)-announce-(ip|port)|cluster-enabled|user[ \t]+(default|standfast|replication))[ \t]` -}}
+{{- $managed := `(?im)^[ \t]*(port|tls-port|bind|dir|daemonize|replicaof|slaveof|requirepass|aclfile|(master|primary)(auth|user)|(replica|slave)-announce-(ip|port)|cluster-enabled|user[ \t]+(default|standfast|standfast-admin|observer|replication))[ \t]` -}}
 {{- with regexFind $managed .Values.redis.config -}}
   {{- fail (printf "redis.config may not have %q: the chart decides that" (trim .)) -}}
 {{- end -}}
@@ -20,6 +20,9 @@ tls-key-file /etc/standfast/tls/tls.key
 {{/* Every file that the pods mount, by name. */}}
 {{- define "standfast.podFiles" -}}
 {{- $files := (.Files.Glob "files/redis/*").AsConfig | fromYaml -}}
+{{- if eq (.Values.standfast.master.in_doubt | default "") "resolve" -}}
+  {{- $_ := set $files "observer.acl" (printf "%s +client|kill\n" (get $files "observer.acl" | trim)) -}}
+{{- end -}}
 {{- $_ := set $files "redis.conf" (printf "%s\n" (include "standfast.redisConf" .)) -}}
 {{- $_ := set $files "proxy.toml" (printf "%s\n" (include "standfast.proxyToml" (list . "voter"))) -}}
 {{- toYaml $files -}}

@@ -47,6 +47,7 @@ spec:
       {{- end }}
       initContainers:
         - {{ include "standfast.proxyContainer" . | indent 10 | trim }}
+            {{- include "standfast.nodePasswordsEnv" . | nindent 12 }}
             - name: POD_NAME
               valueFrom: { fieldRef: { fieldPath: metadata.name } }
             - { name: STANDFAST_ANNOUNCE, value: {{ quote $host }} }
@@ -83,8 +84,8 @@ spec:
             {{- if .Values.tls.existingSecret }}
             - { name: TLS_DIR, value: /etc/standfast/tls }
             {{- end }}
-            {{- include "standfast.passwordEnv" (list . "REDIS_PASSWORD" .Values.auth.redisPasswordKey) | nindent 12 }}
-            {{- include "standfast.passwordEnv" (list . "INTERNAL_PASSWORD" .Values.auth.internalPasswordKey) | nindent 12 }}
+            {{- include "standfast.passwordEnv" (list (include "standfast.secretName" .) "REDIS_PASSWORD" .Values.auth.redisPasswordKey) | nindent 12 }}
+            {{- include "standfast.nodePasswordsEnv" . | nindent 12 }}
           ports:
             - { name: redis, containerPort: 6379 }
           # There is no liveness probe. Redis can be silent for minutes while it loads, and the

@@ -61,12 +61,17 @@ escape() {
     printf %s "$1" | od -An -v -tx1 | tr -d '\n' | sed 's/  */\\x/g'
 }
 
+# Apps' pods have the first two passwords. Neither user may change a role, or run CONFIG GET, which
+# shows masterauth and so the voters' password.
 logins() {
     apps=$(accept "${REDIS_PASSWORD:?is empty in the Secret}" "${REDIS_PASSWORD_EXTRA:-}")
+    observers=$(accept "${OBSERVER_PASSWORD:?is empty in the Secret}" "${OBSERVER_PASSWORD_EXTRA:-}")
     internal=$(accept "${INTERNAL_PASSWORD:?is empty in the Secret}" "${INTERNAL_PASSWORD_EXTRA:-}")
     cat <<EOF
-user default on$apps ~* &* +@all
+user default on$apps $(cat "$here/app.acl")
+user observer on$observers $(cat "$here/observer.acl")
 user standfast on$internal $(cat "$here/standfast.acl")
+user standfast-admin on$internal ~* &* +@all
 user replication on$internal +ping +replconf +psync +sync
 masteruser replication
 masterauth "$(escape "$INTERNAL_PASSWORD")"
