@@ -106,6 +106,7 @@ fn a_leader_that_dies_is_succeeded() {
         // Only the first voter reaches its quorum quickly, so it leads.
         let mut cluster = Cluster::of(3, 3)
             .set("master.failover_timeout", "2s")
+            .set("master.failover_on_stop", false)
             .adjust(|voter, config| match voter {
                 0 => config.set("master.quorum", 1),
                 _ => config.set("master.crash_after", "2s"),

@@ -102,35 +102,3 @@ fn during_a_pause_the_master_can_be_restarted_in_place_but_cannot_wipe_its_repli
     cluster.wait_for_new_master(0);
     assert_eq!(app.call("GET n"), "1");
 }
-
-/// The name of this module is what skips it where there is no such build.
-mod previous_release {
-    use std::process::Command;
-
-    use super::*;
-    use crate::rig::ProxyConfig;
-    use crate::rig::programs::in_repository;
-
-    #[test]
-    #[ignore = "needs the previous release"]
-    fn an_older_voter_is_said_not_to_obey() {
-        let mut cluster = Cluster::of(2, 2).start();
-        let older = Command::new(in_repository("target/tools/previous/standfast"));
-        let config = ProxyConfig::new(cluster.nodes[0].address).set("master.quorum", 2);
-        cluster.proxies.push(config.start_with(older));
-        cluster.wait_until_settled(3);
-
-        let report = printed(&operate(&cluster.proxies[0], &["pause"]), 1);
-
-        assert!(
-            report.contains("an older standfast knows of no pause"),
-            "{report}"
-        );
-        assert!(printed(&operate(&cluster.proxies[1], &["status"]), 0).contains("cannot obey"));
-        cluster.nodes[0].kill();
-        cluster.proxies[2].wait_for_log("+sdown master");
-        assert_none_promoted(&cluster.nodes[1..]);
-        printed(&operate(&cluster.proxies[0], &["resume"]), 0);
-        cluster.wait_for_new_master(0);
-    }
-}

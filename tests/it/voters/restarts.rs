@@ -8,6 +8,7 @@ fn patient(nodes: usize) -> ClusterBuilder {
     Cluster::of(nodes, 3)
         .set("master.down_after", "60s")
         .set("master.crash_after", "60s")
+        .set("master.failover_on_stop", false)
 }
 
 /// The replicas race the voters to the restarted master. Here they are made to lose.
@@ -52,6 +53,7 @@ fn a_master_that_restarts_from_a_stale_snapshot_is_replaced() {
 fn a_master_stuck_loading_is_replaced() {
     let mut cluster = Cluster::of(2, 3)
         .set("master.crash_after", "2s")
+        .set("master.failover_on_stop", false)
         .redis_on(0, "rdbcompression no")
         .redis_on(0, "key-load-delay 100000")
         .start();
