@@ -27,7 +27,7 @@ pub(super) struct Target {
     #[arg(long, env = "STANDFAST_SENTINEL_LISTEN", value_name = "ADDRESS", value_parser = port_address)]
     sentinel: Option<Address>,
     /// The user that goes with STANDFAST_SENTINEL_PASSWORD
-    #[arg(long, value_name = "USER")]
+    #[arg(long, env = "STANDFAST_SENTINEL_USERNAME", value_name = "USER")]
     user: Option<String>,
 }
 
