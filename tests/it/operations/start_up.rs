@@ -29,6 +29,7 @@ fn run_in(directory: &Path, config: &str) -> Command {
 fn the_shipped_file_works_also_as_windows_saves_it() {
     let (redis, directory, app) = (Redis::start(&[]), TempDir::new().unwrap(), free_address());
     let config = include_str!("../../../proxy.toml")
+        .replace("# listen = ", "listen = ")
         .replace("127.0.0.1:6379", &app.to_string())
         .replace("127.0.0.1:6380", &redis.address.to_string())
         .replace("127.0.0.1:9379", &free_address().to_string())
