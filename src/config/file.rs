@@ -93,6 +93,7 @@ impl Document {
             sentinel: sentinel.map_err(|invalid| invalid.in_table("sentinel"))?,
             admin: AdminConfig {
                 listen: or(self.admin.listen, defaults.admin.listen).within(directory),
+                socket_mode: or(self.admin.socket_mode, defaults.admin.socket_mode),
             },
             masters: masters.collect::<Result<_, _>>()?,
             inherited: None,
@@ -104,6 +105,7 @@ impl Document {
 #[serde(default, deny_unknown_fields, expecting = "a table, [admin]")]
 pub(super) struct AdminTable {
     pub listen: Option<Scalar<Listen>>,
+    pub socket_mode: Option<Scalar<SocketMode>>,
 }
 
 #[derive(Default, Deserialize)]

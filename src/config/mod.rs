@@ -154,12 +154,14 @@ impl Default for SentinelConfig {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct AdminConfig {
     pub listen: Listen,
+    pub socket_mode: SocketMode,
 }
 
 impl Default for AdminConfig {
     fn default() -> Self {
         Self {
             listen: Listen::loopback(ADMIN_PORT),
+            socket_mode: SocketMode::OWNER_AND_GROUP,
         }
     }
 }

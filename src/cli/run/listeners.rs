@@ -22,9 +22,9 @@ impl Listeners {
     }
 
     /// A listener for one owner, for the life of the process.
-    pub fn take(&mut self, listen: &Listen) -> io::Result<Listener> {
+    pub fn take(&mut self, listen: &Listen, mode: SocketMode) -> io::Result<Listener> {
         let inherited = self.open.remove(listen).and_then(Arc::into_inner);
-        inherited.map_or_else(|| Listener::bind(listen, SocketMode::OWNER_AND_GROUP), Ok)
+        inherited.map_or_else(|| Listener::bind(listen, mode), Ok)
     }
 
     /// Fails if a socket was inherited that none of `masters` will accept from.

@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use super::listeners::Listeners;
 use crate::admin::{Admin, Readiness};
 use crate::apps::Apps;
-use crate::config::{Config, Listen, LoadError};
+use crate::config::{Config, Listen, LoadError, SocketMode};
 use crate::metrics::process::ProcessMetrics;
 use crate::net::{Listener, OpenFiles, ServerCertificates};
 use crate::proxy::{Capacity, Proxy};
@@ -34,7 +34,7 @@ impl Server {
         // Every socket comes first, so that a second copy stops before it touches the state file.
         let mut listeners = Listeners::new(inherited);
         let sentinel_port = sentinel_port(&config, &mut listeners)?;
-        let admin_port = listeners.take(&config.admin.listen)?;
+        let admin_port = listeners.take(&config.admin.listen, config.admin.socket_mode)?;
         listeners.require_use_by(&config.masters)?;
         let services = listeners.commit(listeners.prepare(&config.masters)?);
         announce(&config);
@@ -117,7 +117,8 @@ impl Server {
 }
 
 fn sentinel_port(config: &Config, listeners: &mut Listeners) -> io::Result<Listener> {
-    let listener = listeners.take(&Listen::Tcp(config.sentinel.listen))?;
+    let listen = Listen::Tcp(config.sentinel.listen);
+    let listener = listeners.take(&listen, SocketMode::OWNER_AND_GROUP)?;
     let tls = config.sentinel.tls.as_ref();
     listener.set_tls(
         tls.map(|tls| ServerCertificates::load(&tls.server))
@@ -160,7 +161,11 @@ fn needs_restart(old: &Config, new: &Config) -> Option<&'static str> {
             old.sentinel.listen != new.sentinel.listen,
         ),
         ("sentinel.tls", old.sentinel.tls != new.sentinel.tls),
-        ("admin.listen", old.admin != new.admin),
+        ("admin.listen", old.admin.listen != new.admin.listen),
+        (
+            "admin.socket_mode",
+            old.admin.socket_mode != new.admin.socket_mode,
+        ),
     ]
     .into_iter()
     .find_map(|(key, changed)| changed.then_some(key))

@@ -17,6 +17,16 @@ fn mode_of(path: &Path) -> String {
     format!("{:o}", mode & 0o777)
 }
 
+fn run_with_umask(umask: &str, config: &ProxyConfig, directory: &Path) -> Process {
+    fs::write(directory.join("proxy.toml"), config.text()).unwrap();
+    let mut command = Command::new("sh");
+    command
+        .args(["-c", &format!("umask {umask}; exec \"$0\" run")])
+        .arg(standfast().get_program())
+        .current_dir(directory);
+    Process::spawn("standfast", command)
+}
+
 #[test]
 fn every_socket_is_for_its_owner_and_group_whatever_the_umask() {
     let redis = Redis::start(&[]);
@@ -26,13 +36,7 @@ fn every_socket_is_for_its_owner_and_group_whatever_the_umask() {
             .set("master.listen", "unix:apps")
             .set("master.replica_listen", "unix:readers")
             .set("admin.listen", "unix:admin");
-        fs::write(directory.path().join("proxy.toml"), config.text()).unwrap();
-        let mut command = Command::new("sh");
-        command
-            .args(["-c", &format!("umask {umask}; exec \"$0\" run")])
-            .arg(standfast().get_program())
-            .current_dir(&directory);
-        let mut proxy = Process::spawn("standfast", command);
+        let mut proxy = run_with_umask(umask, &config, directory.path());
 
         for name in ["apps", "readers", "admin"] {
             let path = directory.path().join(name);
@@ -40,6 +44,18 @@ fn every_socket_is_for_its_owner_and_group_whatever_the_umask() {
             assert_eq!(mode_of(&path), "660", "{name}, with umask {umask}");
         }
     }
+}
+
+#[test]
+fn the_admin_ports_socket_has_a_mode_of_its_own() {
+    let (redis, directory) = (Redis::start(&[]), TempDir::new().unwrap());
+    let config = ProxyConfig::new(redis.address)
+        .set("admin.listen", "unix:admin")
+        .set("admin.socket_mode", "666");
+    let mut proxy = run_with_umask("077", &config, directory.path());
+    let path = directory.path().join("admin");
+    proxy.wait_until_ready(|| UnixStream::connect(&path).is_ok());
+    assert_eq!(mode_of(&path), "666");
 }
 
 #[test]
