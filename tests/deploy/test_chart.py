@@ -100,11 +100,6 @@ class Rendering(unittest.TestCase):
                 f"{user}.acl differs from docs/security.md",
             )
 
-    def test_an_observer_may_close_connections_only_for_receipts(self) -> None:
-        for in_doubt, may in [("error", False), ("resolve", True)]:
-            files = render({"standfast": {"master": {"in_doubt": in_doubt}}})["ConfigMap"]["data"]
-            self.assertEqual("+client|kill" in files["observer.acl"].split(), may)
-
     def test_an_apps_pod_reads_no_secret_that_holds_the_voters(self) -> None:
         objects = render(EVERYTHING)
         [patch] = parse(objects["ConfigMap-observer"]["data"]["patch"])

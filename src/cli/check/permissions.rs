@@ -18,6 +18,7 @@ const OTHER_NEEDS: &[(&[&str], &[&str])] = &[
         &["+client|setname"],
         &["CLIENT", "SETNAME", "standfast-check"],
     ),
+    (&["+client|kill"], &["CLIENT", "KILL", "TYPE", "no-type"]),
     (&["+command"], &["COMMAND"]),
     (&["+script|load"], &["SCRIPT", "LOAD", "not a script"]),
     (&["+wait"], &["WAIT", "0", "0"]),

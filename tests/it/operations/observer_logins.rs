@@ -78,6 +78,15 @@ fn an_observer_with_its_own_logins_follows_a_switchover_and_a_failover() {
 }
 
 #[test]
+fn check_names_a_right_that_an_observer_lacks() {
+    let cluster = site();
+    let denial = "ACL SETUSER observer -client +client|setname";
+    assert_eq!(cluster.nodes[1].call(denial), "OK");
+    let report = printed(&operate(&cluster.proxies[3], &["check"]), 1);
+    assert!(report.contains("SETUSER observer +client|kill"), "{report}");
+}
+
+#[test]
 fn an_observers_logins_cannot_fail_over_vote_or_change_a_role() {
     let mut cluster = site();
     let master = cluster.nodes[0].address;
@@ -103,7 +112,6 @@ fn an_observers_logins_cannot_fail_over_vote_or_change_a_role() {
         "REPLICAOF NO ONE",
         "FAILOVER",
         "CLIENT PAUSE 1",
-        "CLIENT KILL TYPE master",
         "CONFIG GET masterauth",
         "REPLCONF listening-port 1",
         "GET k",

@@ -20,9 +20,6 @@ tls-key-file /etc/standfast/tls/tls.key
 {{/* Every file that the pods mount, by name. */}}
 {{- define "standfast.podFiles" -}}
 {{- $files := (.Files.Glob "files/redis/*").AsConfig | fromYaml -}}
-{{- if eq (.Values.standfast.master.in_doubt | default "") "resolve" -}}
-  {{- $_ := set $files "observer.acl" (printf "%s +client|kill\n" (get $files "observer.acl" | trim)) -}}
-{{- end -}}
 {{- $_ := set $files "redis.conf" (printf "%s\n" (include "standfast.redisConf" .)) -}}
 {{- $_ := set $files "proxy.toml" (printf "%s\n" (include "standfast.proxyToml" (list . "voter"))) -}}
 {{- toYaml $files -}}
