@@ -35,6 +35,11 @@ pub(super) const UNREAD_BYTES_MAX: usize = 256 * MIB;
 /// How long a client at the output limit may hold up its connection before it is closed.
 pub(super) const OUTPUT_PATIENCE: Duration = Duration::from_secs(2);
 
+/// How long a client may hold up a shutdown by idling in a transaction, a request or a `WAIT`.
+pub(crate) const SHUTDOWN_GRACE: Duration = Duration::from_millis(500);
+/// How long a client that an operator has closed stays open for the outcome of its pop.
+pub(super) const KILL_GRACE: Duration = Duration::from_secs(5);
+
 /// A larger transaction runs as usual, but is aborted if its connection is lost.
 pub(super) const TRANSACTION_BYTES_MAX: usize = 8 * MIB;
 /// Bounds the resends of a request that itself makes Redis drop the connection.

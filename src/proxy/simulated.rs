@@ -4,6 +4,7 @@ pub(crate) use super::backend::{BackendId, ClientId, Connect};
 pub(crate) use super::buffer::{Inbox, Outbox};
 pub(crate) use super::command::CommandTable;
 pub(crate) use super::durability::{Confirmation, Continuity, History};
+pub(crate) use super::limits::SHUTDOWN_GRACE;
 pub(crate) use super::multiplexer::{
     ClientIo, HandshakeOrder, Multiplexer, Next, Read, ReplyReader, Task, Wake,
 };

@@ -81,6 +81,7 @@ pub(crate) struct Link {
     marks: Marks,
     /// Where in the stream the newest batch ends.
     claimed: u64,
+    connection_id: Option<u64>,
 }
 
 impl Link {
@@ -94,6 +95,7 @@ impl Link {
             labels: Labels::default(),
             marks: Marks::new(name),
             claimed: 0,
+            connection_id: None,
         }
     }
 
@@ -259,6 +261,7 @@ impl Link {
         LinkView {
             phase: self.phase,
             is_shared: self.is_shared(),
+            connection_id: self.connection_id,
             labels: &self.labels,
             outbox: &mut self.outbox,
             marks: &mut self.marks,
@@ -321,6 +324,10 @@ impl Link {
             batch.replies_left == 0
         };
         self.batches.pop_front_if(is_answered).is_some()
+    }
+
+    pub fn set_connection_id(&mut self, id: u64) {
+        self.connection_id = Some(id);
     }
 
     pub fn set_labels(&mut self, labels: &Labels) {

@@ -72,7 +72,8 @@ pub(super) async fn turn_away(incoming: Incoming) {
 }
 
 struct Handshake {
-    backend: BackendId,
+    /// The node that must be serving for it to go on, if that matters.
+    gate: Option<BackendId>,
     answer: Pin<Box<dyn Future<Output = Result<Bytes, Failure>>>>,
 }
 
@@ -128,20 +129,21 @@ impl ClientTask {
         self.handshake = match order {
             HandshakeOrder::Start(backend, request) => {
                 let handshaker = self.upstream.handshaker(backend);
+                let gate = (!request.is_intervention).then_some(backend);
                 let answer = Box::pin(async move { handshaker.answer(&request).await });
-                Some(Handshake { backend, answer })
+                Some(Handshake { gate, answer })
             }
             HandshakeOrder::Cancel => None,
         };
         self.poll_handshake(cx)
     }
 
-    /// Returns whether the session was given an answer. Nothing is sent to a node that is held.
+    /// Returns whether the session was given an answer. No client's command is sent to a held node.
     #[inline]
     fn poll_handshake(&mut self, cx: &mut Context<'_>) -> bool {
         let handle = self.upstream.handle();
-        if let Some(Handshake { backend, answer }) = &mut self.handshake
-            && handle.with(|multiplexer| multiplexer.nodes().is_serving(*backend))
+        if let Some(Handshake { gate, answer }) = &mut self.handshake
+            && gate.is_none_or(|node| handle.with(|it| it.nodes().is_serving(node)))
             && let Poll::Ready(answer) = answer.as_mut().poll(cx)
         {
             self.handshake = None;

@@ -14,7 +14,8 @@ use crate::proxy::buffer::{Inbox, Outbox};
 use crate::proxy::counters::Counters;
 use crate::proxy::limits::OUTPUT_BYTES_PAUSE;
 use crate::proxy::session::{
-    Action, Context, Failure, HandshakeRequest, LinkId, LinkLoss, Pressure, Role, Session, Time,
+    Action, Context, Failure, HandshakeRequest, Intake, LinkId, LinkLoss, Pressure, Role, Session,
+    Time,
 };
 
 /// Boxed, because the table never shrinks.
@@ -60,6 +61,10 @@ impl Client {
 
     pub fn link(&self) -> Option<LinkId> {
         self.session.link()
+    }
+
+    pub fn awaits_last_pop(&self) -> bool {
+        self.session.awaits_last_pop()
     }
 
     pub fn assignment(&self) -> &Assignment {
@@ -138,12 +143,17 @@ impl Client {
         }
         self.publish(|| io.now(), &mut resources.environment);
 
-        let next = match self.session.is_finished() && self.outbox.is_flushed() {
+        let next = match self.is_done() {
             true => Next::Close,
             false if is_relieved => Next::Again,
             false => Next::Wait(self.session.poll_timeout()),
         };
         Turn { next, handshake }
+    }
+
+    #[inline]
+    fn is_done(&self) -> bool {
+        self.session.is_finished() && (self.outbox.is_flushed() || self.session.abandons_output())
     }
 
     /// Gives up the client's link, and takes it out of the gauges.
@@ -196,7 +206,8 @@ impl Client {
         if !session.has_room(&cx) {
             return false;
         }
-        match io.read(inbox, session.awaited_bytes()) {
+        let read = io.read(inbox, session.awaited_bytes());
+        match read {
             Read::Bytes => {
                 session.handle_requests(&mut inbox.bytes, &cx);
                 if session.unsent_bytes() > 0 && cx.counters.note_read() {
@@ -204,11 +215,15 @@ impl Client {
                     cx.counters.start_sample(io.now());
                 }
             }
-            Read::Nothing if cx.settings.shutting_down && inbox.bytes.is_empty() => {
-                session.handle_shutdown()
-            }
             Read::Nothing => {}
             Read::End => session.handle_end_of_input(),
+        }
+        if cx.settings.shutting_down && read != Read::End {
+            let intake = Intake {
+                has_brought_bytes: read == Read::Bytes,
+                is_amid_request: !inbox.bytes.is_empty(),
+            };
+            session.handle_intake(intake, io.now());
         }
         session.has_input_ended() || session.has_room(&cx)
     }
@@ -267,6 +282,11 @@ impl Client {
                     }
                 }
                 Action::HalfClose(link) => links.half_close(link),
+                Action::NoteConnectionId(link, id) => {
+                    if let Some(link) = links.get_mut(link) {
+                        link.set_connection_id(id);
+                    }
+                }
                 Action::StopFraming(link) => links.stop_framing(link, self.id),
                 Action::CheckIdentity => self
                     .assignment

@@ -121,6 +121,7 @@ mod tests {
 
     fn lookup(login: Login, changes: u64, milliseconds: u64) -> Option<Lookup> {
         let request = HandshakeRequest {
+            is_intervention: false,
             login,
             commands: vec!["PING".into()],
             has_effect: false,

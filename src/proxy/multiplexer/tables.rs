@@ -180,6 +180,13 @@ impl Multiplexer {
     /// Each client is closed as soon as it has nothing under way.
     pub fn begin_shutdown(&mut self) {
         self.resources.environment.settings.shutting_down = true;
+        for client in self.clients.values_mut() {
+            client.session().handle_shutdown();
+            // Its link may be held, and now be read for the sake of a pop.
+            if let Some(link) = client.link() {
+                self.resources.links.wake(link);
+            }
+        }
         self.wake_clients();
     }
 
@@ -242,8 +249,11 @@ impl Multiplexer {
         let metrics = &self.resources.environment.shared.metrics;
         metrics.accepted.inc();
         metrics.clients.inc();
-        self.clients
-            .insert_with_key(|id| Box::new(Client::new(id, port, arrival)))
+        let id = (self.clients).insert_with_key(|id| Box::new(Client::new(id, port, arrival)));
+        if self.resources.environment.settings.shutting_down {
+            self.clients[id].session().handle_shutdown();
+        }
+        id
     }
 
     pub fn remove_client(&mut self, id: ClientId) {
@@ -330,7 +340,15 @@ impl Multiplexer {
     pub fn is_link_held(&self, id: LinkId) -> bool {
         let link = self.resources.links.get(id);
         let backend = link.and_then(|link| self.resources.nodes.get(link.backend()));
-        backend.is_some_and(Backend::is_muted)
+        backend.is_some_and(Backend::is_muted) && !link.is_some_and(|it| self.brings_last_pop(it))
+    }
+
+    /// A client that is being closed cannot wait for the end of a hold. If the node proves to have
+    /// been replaced, the item that it gives here may come again, which is better than losing it.
+    #[cold]
+    fn brings_last_pop(&self, link: &Link) -> bool {
+        let owner = link.owner().and_then(|owner| self.clients.get(owner));
+        link.unwritten() == 0 && owner.is_some_and(|owner| owner.awaits_last_pop())
     }
 
     /// The client that is next in line on the link, and what its unread output asks of the link.

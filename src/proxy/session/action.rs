@@ -31,6 +31,8 @@ pub(crate) enum Action {
     Close(LinkId),
     /// Pass the end of the client's input on to Redis.
     HalfClose(LinkId),
+    /// Remember the id by which Redis knows the link.
+    NoteConnectionId(LinkId, u64),
     /// From now on, give whatever arrives on the link to `handle_reply_bytes`.
     StopFraming(LinkId),
     /// The client's user, database or protocol may have changed, and with it its pool.
@@ -100,6 +102,8 @@ pub(crate) struct HandshakeRequest {
     pub commands: Vec<Bytes>,
     /// They act on the server, so no earlier answer can stand for them.
     pub has_effect: bool,
+    /// They end what the node is doing for the client, so they go even to a node that is held.
+    pub is_intervention: bool,
 }
 
 /// Commands for the link on which many clients listen. Each has one reply, and the answer is the

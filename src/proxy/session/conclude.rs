@@ -10,7 +10,7 @@ use super::machine::Session;
 use super::request::{Form, Purpose, Request};
 use crate::metrics::proxy::{Closure, Limit};
 use crate::proxy::command::Kind;
-use crate::resp::view;
+use crate::resp::{parse_integer, view};
 
 impl Session {
     pub(super) fn conclude_hidden(
@@ -31,6 +31,16 @@ impl Session {
             }
             Purpose::Verdict => self.conclude_inquiry(reply, cx),
             Purpose::Mark(marker) => self.binding.note_marker(marker, !is_error),
+            Purpose::ConnectionId => {
+                let mut fields = view::elements(reply).map(view::text);
+                let id = fields
+                    .find(|field| *field == Some(b"id"))
+                    .and_then(|_| fields.next()?);
+                let id = id.and_then(parse_integer).and_then(|id| id.try_into().ok());
+                let found = self.binding.link().zip(id);
+                self.actions
+                    .extend(found.map(|(link, id)| Action::NoteConnectionId(link, id)));
+            }
             Purpose::NewestId(position) if !is_error => {
                 let newest = view::elements(reply)
                     .flat_map(view::elements)

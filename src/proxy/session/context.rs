@@ -157,6 +157,8 @@ pub(crate) enum LinkPhase {
 pub(crate) struct LinkView<'a> {
     pub phase: LinkPhase,
     pub is_shared: bool,
+    /// The id by which Redis knows it, once a pop has needed that.
+    pub connection_id: Option<u64>,
     /// What its previous user left on it.
     pub labels: &'a Labels,
     pub outbox: &'a mut Outbox,

@@ -21,8 +21,8 @@ pub(super) enum Question {
     Admission,
     /// The client's request itself.
     Request,
-    /// To close the connection of a lost attempt.
-    Kill,
+    /// To close or unblock a connection that has carried the client's requests.
+    Intervention,
 }
 
 #[derive(Default)]
@@ -46,6 +46,7 @@ impl Handshake {
                 login,
                 commands,
                 has_effect: false,
+                is_intervention: false,
             };
         }
         *self = Self::Asked(Question::Request);
@@ -63,17 +64,29 @@ impl Handshake {
             login,
             commands,
             has_effect: request.kind == Kind::Rescue,
+            is_intervention: false,
         }
     }
 
     pub fn ask_to_kill(&mut self, connection: u64) -> HandshakeRequest {
+        let id = connection.to_string();
+        self.intervene(&["CLIENT", "KILL", "ID", &id], Login::Proxy)
+    }
+
+    /// Without `ERROR`, Redis 7 crashes if a pause of writes is what holds the connection.
+    pub fn ask_to_unblock(&mut self, connection: u64, login: Login) -> HandshakeRequest {
+        let id = connection.to_string();
+        self.intervene(&["CLIENT", "UNBLOCK", &id, "ERROR"], login)
+    }
+
+    fn intervene(&mut self, command: &[&str], login: Login) -> HandshakeRequest {
         debug_assert!(matches!(self, Self::None));
-        *self = Self::Asked(Question::Kill);
-        let kill = codec::command(&["CLIENT", "KILL", "ID", &connection.to_string()]);
+        *self = Self::Asked(Question::Intervention);
         HandshakeRequest {
-            login: Login::Proxy,
-            commands: vec![kill],
+            login,
+            commands: vec![codec::command(command)],
             has_effect: true,
+            is_intervention: true,
         }
     }
 
@@ -83,7 +96,7 @@ impl Handshake {
         match self {
             Self::None => false,
             Self::Asked(question) | Self::Answered(question, _) => {
-                !matches!(question, Question::Kill)
+                !matches!(question, Question::Intervention)
             }
         }
     }

@@ -17,6 +17,8 @@ enum Phase {
     Halted,
     /// The client has closed its side, or is treated as if it had.
     Ended,
+    /// The proxy is shutting down and reads no more. The client still awaits its replies.
+    Stopped,
 }
 
 /// Enough for a command's name and its subcommand.
@@ -50,6 +52,11 @@ impl Input {
 
     #[inline]
     pub fn has_ended(&self) -> bool {
+        matches!(self.phase, Phase::Ended | Phase::Stopped)
+    }
+
+    #[inline]
+    pub fn has_client_left(&self) -> bool {
         self.phase == Phase::Ended
     }
 
@@ -83,10 +90,15 @@ impl Input {
         self.phase = Phase::Ended;
     }
 
+    pub fn stop(&mut self) {
+        self.phase = Phase::Stopped;
+    }
+
     /// The malformed request is to be framed again, under wider limits.
     pub fn resume(&mut self) {
-        debug_assert!(self.is_halted());
-        self.phase = Phase::Open;
+        if self.is_halted() {
+            self.phase = Phase::Open;
+        }
     }
 
     /// Takes the next request or piece from `input`. Bad input becomes a request too, so that its

@@ -9,6 +9,7 @@ use super::attachment::Attachment;
 use super::binding::Binding;
 use super::client_state::ClientState;
 use super::context::{Context, Failure, LinkId, LinkView, Pressure, Time};
+use super::departure::{Cause, Departure, Intake};
 use super::doubts::{Doubts, Marking};
 use super::handshake::Handshake;
 use super::hold::Hold;
@@ -50,6 +51,8 @@ pub(crate) struct Session {
     pub(super) output: Output,
     pub(super) marking: Marking,
     pub(super) doubts: Doubts,
+    /// Set once the proxy has decided to close the client.
+    pub(super) departure: Option<Box<Departure>>,
     /// Redis's reply to the next request, while the driver finds the apps to add to it.
     pub(super) unamended: Option<Bytes>,
     pub(super) actions: VecDeque<Action>,
@@ -99,6 +102,16 @@ impl Session {
             && self.pipeline.is_empty()
             && self.pipeline.mode() != Mode::Relayed;
         (self.is_closing() || is_served) && !self.output.is_withholding()
+    }
+
+    /// Whether a finished client is closed even with output that it has not read.
+    pub fn abandons_output(&self) -> bool {
+        (self.departure.as_ref()).is_some_and(|it| it.abandons_output(&self.state))
+    }
+
+    /// Whether the client is being closed, and only the outcome of its pop is still to come.
+    pub fn awaits_last_pop(&self) -> bool {
+        self.departure.is_some() && self.pipeline.sole_block().is_some_and(Request::takes_item)
     }
 
     #[inline]
@@ -229,13 +242,21 @@ impl Session {
         self.input.end();
     }
 
-    /// The proxy is shutting down, and the client has sent nothing more. Unless that would cut a
-    /// request or a transaction short, it is treated as having closed its side.
+    /// The proxy is shutting down. From now on, follow each read with `handle_intake`.
     pub fn handle_shutdown(&mut self) {
+        self.departure
+            .get_or_insert_with(|| Box::new(Departure::new(Cause::Shutdown)));
+    }
+
+    pub fn handle_intake(&mut self, mut intake: Intake, now: Time) {
+        self.hold.set_now(now);
+        intake.is_amid_request |= self.input.is_streaming();
         let is_in_transaction =
             self.state.transaction().is_under_way() || self.pipeline.mode() == Mode::Transaction;
-        if !self.input.is_streaming() && !is_in_transaction {
-            self.input.end();
+        if let Some(departure) = &mut self.departure
+            && departure.ends_input(intake, is_in_transaction, &mut self.hold)
+        {
+            self.input.stop();
         }
     }
 
@@ -253,13 +274,23 @@ impl Session {
 
     /// An operator has asked for it. Replies that it has not read must not keep it open.
     pub fn handle_kill(&mut self, cx: &mut Context) {
-        self.close(Closure::Killed, cx);
-        self.output.drop_withheld();
-        self.output.discard(cx.output);
+        let is_popping = self.pipeline.is_blocked()
+            && self.pipeline.sent().any(Request::takes_item)
+            && !self.is_closing();
+        if self.departure.as_ref().map(|it| it.cause()) == Some(Cause::Kill) {
+            // It has been counted, and has only the rest of its grace.
+        } else if is_popping {
+            cx.metrics.closed(Closure::Killed).inc();
+            self.departure = Some(Box::new(Departure::new(Cause::Kill)));
+        } else {
+            self.close(Closure::Killed, cx);
+            self.output.discard(cx.output);
+        }
     }
 
     /// The socket is being closed. One more turn gives up the link.
     pub fn handle_close(&mut self) {
+        self.departure = None;
         self.close_quietly();
     }
 

@@ -19,6 +19,7 @@ mod request;
 mod attachment;
 mod binding;
 mod client_state;
+mod departure;
 mod doubts;
 mod earlier_writes;
 mod handshake;
@@ -63,4 +64,5 @@ pub(crate) use context::{
     Alternative, Context, Failure, LinkId, LinkLoss, LinkPhase, LinkView, NodeView, PoolView,
     Pressure, Role, Settings, Status, Time,
 };
+pub(crate) use departure::Intake;
 pub(crate) use machine::Session;

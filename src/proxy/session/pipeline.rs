@@ -189,6 +189,15 @@ impl Pipeline {
             && self.sent().any(|request| request.kind.blocks())
     }
 
+    /// The blocking command in flight, if the client has nothing else in flight.
+    pub fn sole_block(&self) -> Option<&Request> {
+        let mut own = self.sent().filter(|request| !request.is_hidden());
+        let oldest = own
+            .next()
+            .filter(|_| self.forgotten == 0 && self.is_blocked());
+        oldest.filter(|_| own.next().is_none())
+    }
+
     /// Whether the unsent requests wait for a blocking command, which may itself wait for a master.
     pub fn waits_behind_block(&self) -> bool {
         let ahead = self.requests.get(self.sent.saturating_sub(1));

@@ -40,6 +40,8 @@ impl Session {
                 // Redis could not read a request that was still streaming, and hangs up next.
                 self.close(Closure::Protocol, cx);
             }
+        } else if (self.departure.as_ref()).is_some_and(|it| it.is_cancellation(&frame)) {
+            self.close_quietly();
         } else if self.marking.is_exec() {
             self.take_marked_reply(frame, cx);
         } else if self.awaits_merged_result() {

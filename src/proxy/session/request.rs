@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::context::Time;
 use crate::proxy::command::{Kind, Marker};
-use crate::resp::ProtocolError;
+use crate::resp::{Arguments, ProtocolError};
 
 /// The reply to a request that may have reached Redis, and so must not be sent again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +22,8 @@ pub(super) enum Purpose {
     BestEffort,
     /// Looks up what the `$` at this position of the following XREAD stands for.
     NewestId(u32),
+    /// Asks for the link's id, by which the pop that follows can be cancelled.
+    ConnectionId,
     Mark(Marker),
     /// Part of the mark in the client's own transaction.
     Receipt,
@@ -93,6 +95,16 @@ impl Request {
 
     pub fn is_hidden(&self) -> bool {
         matches!(self.form, Form::Hidden(_))
+    }
+
+    /// Whether it is a blocking command whose reply may be the only copy of what it has taken.
+    pub fn takes_item(&self) -> bool {
+        matches!(self.kind, Kind::Blocking | Kind::OpaqueBlocking) && !self.is_named("xread")
+    }
+
+    fn is_named(&self, name: &str) -> bool {
+        let first = Arguments::new(&self.bytes).next();
+        first.is_some_and(|word| word.eq_ignore_ascii_case(name.as_bytes()))
     }
 
     /// Whether it was refused only for being larger than a client may send before it has logged in.

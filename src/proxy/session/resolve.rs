@@ -161,7 +161,9 @@ impl Session {
                 self.handshake = asked;
                 return Step::Wait;
             }
-            (Handshake::Answered(Question::Kill, Ok(reply)), _) if reply.starts_with(b":") => {
+            (Handshake::Answered(Question::Intervention, Ok(reply)), _)
+                if reply.starts_with(b":") =>
+            {
                 self.doubts.note_closed(receipt);
             }
             _ => _ = self.give_up_doubt(cx),

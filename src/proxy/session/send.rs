@@ -81,7 +81,7 @@ impl Session {
                 Step::Continue
             }
             _ if !is_ready && !is_idle => Step::Rest,
-            _ if !is_ready || is_idle && self.has_left_while_held(cx) => Step::Wait,
+            _ if !is_ready || is_idle && self.has_left_while_held() => Step::Wait,
             _ if self.hold.is_backing_off() => match self.hold.may_retry() {
                 None => Step::Ask(Action::TellTime),
                 Some(false) => Step::Wait,
@@ -108,7 +108,7 @@ impl Session {
     /// decides how much of it runs.
     #[inline]
     fn is_paused(&self) -> bool {
-        self.pipeline.is_paused() && !(self.input.has_ended() && self.pipeline.is_blocked())
+        self.pipeline.is_paused() && !(self.input.has_client_left() && self.pipeline.is_blocked())
     }
 
     #[inline]
@@ -147,9 +147,8 @@ impl Session {
     /// A client that gave up waiting may have sent the same write again on another connection, so
     /// its held requests must not run.
     #[inline]
-    pub(super) fn has_left_while_held(&self, cx: &Context) -> bool {
-        let has_closed = self.input.has_ended() && !cx.settings.shutting_down;
-        self.hold.is_held() && (has_closed || self.output.is_discarding())
+    pub(super) fn has_left_while_held(&self) -> bool {
+        self.hold.is_held() && (self.input.has_client_left() || self.output.is_discarding())
     }
 
     #[inline]
@@ -177,7 +176,7 @@ impl Session {
         let form = request.form;
         self.end_wait();
         match (question, answer, form) {
-            (Question::Kill, ..) => {}
+            (Question::Intervention, ..) => {}
             (_, Err(failure), _) => self.accept_failure(&failure, cx),
             (Question::Admission, Ok(reply), _) if !reply.starts_with(b"-NOAUTH") => self.admit(),
             (_, Ok(_), Form::Malformed(error)) => {
@@ -248,8 +247,12 @@ impl Session {
             let Some(now) = self.hold.now() else {
                 return Step::Ask(Action::TellTime);
             };
+            self.identify_link_for_pop(link);
             self.send_blocking(now, link);
         } else {
+            if kind == Kind::OpaqueBlocking && self.pipeline.mode() == Mode::Plain {
+                self.identify_link_for_pop(link);
+            }
             let next = self.pipeline.next_unsent();
             let untagged = next.and_then(|next| untag(kind, &next.bytes, cx.node.process));
             self.send_paired(untagged, link);
@@ -383,6 +386,18 @@ impl Session {
         self.pipeline.mark_sent(end);
         self.pipeline
             .advance_mode(kind, self.binding.is_multi_allowed());
+    }
+
+    /// A pop is cancelled by the id of its link. Unlike `CLIENT ID`, `HELLO` needs no permission.
+    fn identify_link_for_pop(&mut self, link: &mut LinkView) {
+        let next = self.pipeline.next_unsent();
+        if link.connection_id.is_none() && next.is_some_and(Request::takes_item) {
+            let hello = codec::command(&["HELLO"]);
+            self.send_hidden(
+                Request::hidden(hello, Kind::Read, Purpose::ConnectionId),
+                link,
+            );
+        }
     }
 
     /// Sends a blocking command with what is left of its timeout. Ahead of an XREAD goes a look-up

@@ -2,6 +2,7 @@
 
 use super::action::{Action, Step};
 use super::context::{Alternative, Context, LinkPhase, LinkView, Time};
+use super::departure::{Move, Standing};
 use super::machine::Session;
 use super::pipeline::Mode;
 use crate::metrics::proxy::Closure;
@@ -40,6 +41,11 @@ impl Session {
 
     #[inline]
     fn step(&mut self, cx: &mut Context) -> Step {
+        if self.departure.is_some()
+            && let Some(step) = self.depart(cx)
+        {
+            return step;
+        }
         if self.unamended.is_some() && !self.is_closing() {
             return Step::Rest;
         }
@@ -72,6 +78,35 @@ impl Session {
         self.follow_feed(cx).unwrap_or_else(|| self.send_next(cx))
     }
 
+    #[cold]
+    fn depart(&mut self, cx: &Context) -> Option<Step> {
+        if self.hold.now().is_none() {
+            return Some(Step::Ask(Action::TellTime));
+        }
+        let is_closing = self.is_closing();
+        let departure = self.departure.as_mut()?;
+        departure.note_time(&mut self.hold);
+        if is_closing {
+            return None;
+        }
+        let standing = Standing {
+            pipeline: &self.pipeline,
+            state: &self.state,
+            link: cx.link.as_ref(),
+            is_block_ending: self.input.has_client_left() || !self.progress.is_between_answers(),
+        };
+        match departure.plan(&standing, &mut self.handshake, &mut self.hold)? {
+            Move::Close => self.close_quietly(),
+            Move::HangUp => self.input.end(),
+            Move::Unblock(request) => {
+                // Were the link to return to the pool, the UNBLOCK could hit another client's pop.
+                self.binding.pin();
+                return Some(Step::Ask(Action::Handshake(request)));
+            }
+        }
+        Some(Step::Continue)
+    }
+
     #[inline]
     fn wants_other_node(&self, cx: &Context) -> bool {
         match cx.node.alternative {
@@ -100,7 +135,7 @@ impl Session {
         // Only Redis knows whether the command is really blocked, and it drops a client that is.
         let is_all_relayed = || self.pipeline.mode() == Mode::Relayed && self.pipeline.is_empty();
         if self.input.has_ended()
-            && (self.pipeline.is_blocked() || is_all_relayed())
+            && (self.input.has_client_left() && self.pipeline.is_blocked() || is_all_relayed())
             && cx
                 .link
                 .as_ref()
@@ -119,7 +154,7 @@ impl Session {
         let since = self
             .hold
             .blocked_since()
-            .filter(|_| cx.node.held_since().is_some())?;
+            .filter(|_| cx.node.held_since().is_some() && self.departure.is_none())?;
         let newest = self.pipeline.sent().next_back();
         let blocked = newest.filter(|request| request.kind == Kind::Blocking)?;
         let deadline = deadline_of(&blocked.bytes, since)?;
@@ -153,7 +188,7 @@ impl Session {
         };
         let held_since = self.pipeline.mark_held(since, now);
         let deadline = own_deadline.unwrap_or(Some(held_since + cx.settings.hold_timeout));
-        if !self.has_left_while_held(cx)
+        if !self.has_left_while_held()
             && deadline.is_none_or(|deadline| !self.hold.has_passed(deadline))
         {
             return Step::Wait;
@@ -167,7 +202,7 @@ impl Session {
             // What was pipelined behind it only begins to wait now. If the client has left, that
             // is held from the start, so that it never runs.
             self.end_wait();
-            if self.input.has_ended() {
+            if self.input.has_client_left() {
                 self.hold.wait(now, true, cx.settings.hold_timeout);
             }
         } else {

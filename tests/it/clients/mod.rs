@@ -6,6 +6,7 @@ mod bounds;
 mod carried;
 mod credentials;
 mod cursors;
+mod departures;
 mod differential;
 mod handshakes;
 mod holds;

@@ -81,6 +81,8 @@ pub(super) struct App {
     has_wrong_identity: bool,
     /// It closed its side with a pop unanswered. Redis, too, drops such a client.
     has_left_blocked: bool,
+    /// Its latest reply was to a pop.
+    has_popped: bool,
 }
 
 impl App {
@@ -100,6 +102,7 @@ impl App {
             probed: 0,
             has_wrong_identity: false,
             has_left_blocked: false,
+            has_popped: false,
         }
     }
 
@@ -156,6 +159,21 @@ impl App {
         writes
     }
 
+    /// A worker that is stopping has closed the socket. Returns whether that was with everything
+    /// answered, or at a pop. What is behind that pop must never run.
+    pub fn accept_dismissal(&self, ledger: &mut Ledger) -> bool {
+        let is_popping = matches!(self.oldest_unanswered(), Some(Command::Pop(..)));
+        let is_at_pop = (is_popping || self.has_popped) && self.transaction.is_none();
+        // What an app has pipelined behind its pop is sent on once it has closed its side.
+        if is_at_pop && !self.socket.has_ended {
+            let behind = self.unanswered.iter().skip(usize::from(is_popping));
+            for tag in behind.filter_map(|(command, _)| command.tag()) {
+                ledger.note_refused(tag, b"the proxy's shutdown");
+            }
+        }
+        is_at_pop || self.unanswered.is_empty()
+    }
+
     /// The proxy has closed the socket, which it may do only for the reasons that it documents.
     pub fn check_closure(&self, closes_in_doubt: bool) {
         let is_all_answered = self.unanswered.is_empty();
@@ -189,6 +207,7 @@ impl App {
             panic!("{} answers no request", reply.escape_ascii());
         };
         self.has_wrong_identity = false;
+        self.has_popped = matches!(command, Command::Pop(..));
         let is_error = view::is_error(reply) && !reply.starts_with(b"-FAILED ");
         let fits = match command {
             Command::Exec => self.check_exec(reply, ledger, writes),

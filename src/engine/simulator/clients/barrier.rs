@@ -253,6 +253,7 @@ impl World {
         let history = asked.history.get_or_insert_default();
         if count == 1 && confirmation.note_first_report(reply, history) == Continuity::Lost {
             let worker = self.traffic.workers[asked.proxy].as_mut().expect("it runs");
+            worker.stop.iter_mut().for_each(|stop| stop.is_upset = true);
             worker.with(|multiplexer| multiplexer.handle_history_lost(asked.backend));
         }
         let outcome =

@@ -75,6 +75,9 @@ pub(super) enum Command {
     Subscribe(Channels),
     Unsubscribe(Channels),
 
+    /// Cancels the pop on this wire.
+    Unblock(usize),
+
     // Only receipts need these.
     ClientId,
     Kill(usize),
@@ -206,6 +209,7 @@ impl Command {
         match words[..] {
             ["CLIENT", "ID"] => Self::ClientId,
             ["CLIENT", "KILL", "ID", id] => Self::Kill(number(id)),
+            ["CLIENT", "UNBLOCK", id, "ERROR"] => Self::Unblock(number(id)),
             ["SET", _, "", "XX"] => Self::Guard,
             ["EVAL", MARK_SCRIPT, "1", name, _, _, mark] => {
                 Self::Mark(key(name), number(mark) as u64)

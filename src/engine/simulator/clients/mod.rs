@@ -10,6 +10,7 @@ mod command;
 mod ledger;
 mod marks;
 mod server;
+mod stopping;
 mod wire;
 mod worker;
 mod workload;
@@ -44,6 +45,7 @@ pub(super) enum Event {
     Hint { proxy: usize },
     Routed { proxy: usize },
     WorkerTimeout { proxy: usize },
+    Stopping { proxy: usize },
     AppTimeout { app: usize },
     Handshake { app: usize },
     Dial { wire: usize },
@@ -171,6 +173,7 @@ impl World {
             Event::Hint { proxy } => self.hint(proxy),
             Event::Routed { proxy } => self.update_barriers(proxy),
             Event::WorkerTimeout { proxy } => self.time_out_worker(proxy),
+            Event::Stopping { proxy } => self.continue_stop(proxy),
             Event::AppTimeout { app } => self.wake_app(app),
             Event::Handshake { app } => self.answer_handshake(app),
             Event::Dial { wire } => self.dial(wire),
@@ -216,6 +219,9 @@ impl World {
         self.plan(pause, Event::NextRequests);
         self.cut_some_wire();
         let proxy = self.random.usize(..self.proxies.len());
+        if self.is_disturbed(0.2) {
+            self.begin_stop(proxy);
+        }
         let (seat, habit) = match self.random.bool() {
             true => (0, Habit::Plain),
             false => (

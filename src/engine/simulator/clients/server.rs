@@ -22,6 +22,7 @@ const OOM: &str = "OOM command not allowed when used memory > 'maxmemory'.";
 const SUBSCRIBED: &str = "ERR only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET";
 const UNBLOCKED: &str = "-UNBLOCKED force unblock from blocking operation, \
     instance state changed (master -> replica?)\r\n";
+const CANCELLED: &str = "-UNBLOCKED client unblocked via CLIENT UNBLOCK\r\n";
 
 #[derive(Default)]
 struct Transaction {
@@ -52,6 +53,8 @@ pub(super) struct Client {
     blocked: Option<Blocked>,
     /// When it will next be served without new input.
     resume_at: Time,
+    /// Its latest command was a blocking pop that took an item.
+    pub has_popped: bool,
 }
 
 impl World {
@@ -139,6 +142,7 @@ impl World {
                 break Some(self.now + ms(5));
             }
             client.backlog.pop_front();
+            client.has_popped = false;
             self.handle(node, &mut client, command, &mut output);
         };
         let is_sooner = |at: &Time| client.resume_at <= self.now || *at < client.resume_at;
@@ -164,6 +168,7 @@ impl World {
                 return Some(self.now + ms(5));
             }
             Blocked::Pop { pop: Some(pop), .. } => {
+                client.has_popped = true;
                 self.run(node, client.state, pop, false, None, out)
             }
             Blocked::Wait {
@@ -240,9 +245,10 @@ impl World {
             }
             (Command::Hello(is_resp3), _) => {
                 let is_resp3 = is_resp3.unwrap_or(client.state.is_resp3);
-                let header = if is_resp3 { "%1" } else { "*2" };
+                let header = if is_resp3 { "%2" } else { "*4" };
                 let role = ["replica", "master"][usize::from(self.nodes[node].is_master())];
-                write!(out, "{header}\r\n+role\r\n+{role}\r\n").unwrap();
+                let id = client.id;
+                write!(out, "{header}\r\n+role\r\n+{role}\r\n+id\r\n:{id}\r\n").unwrap();
             }
             (Command::ClientId, _) => write!(out, ":{}\r\n", client.id).unwrap(),
             (Command::Kill(wire), _) => {
@@ -250,6 +256,14 @@ impl World {
                     self.drop_client(wire);
                 }
                 out.push_str(":1\r\n");
+            }
+            (Command::Unblock(wire), _) => {
+                let is_found = self.clients_of(node, Client::is_popping).contains(&wire);
+                if is_found {
+                    self.traffic.wires[wire].client.blocked = None;
+                    self.transmit(wire, Direction::ToClient, CANCELLED.into());
+                }
+                write!(out, ":{}\r\n", u8::from(is_found)).unwrap();
             }
             (Command::Info, _) => self.report_replication(node, out),
             (Command::GetName, _) => write!(out, "+{}\r\n", client.state.name).unwrap(),
@@ -416,6 +430,10 @@ impl World {
 }
 
 impl Client {
+    pub fn is_popping(&self) -> bool {
+        matches!(self.blocked, Some(Blocked::Pop { .. }))
+    }
+
     /// Whether `CLIENT PAUSE WRITE` holds the command back.
     fn may_replicate(&self, command: Command) -> bool {
         let replicates = |command: &Command| command.has_effect() || *command == Command::Guard;

@@ -9,7 +9,7 @@ use super::server::Client;
 use crate::engine::Time;
 use crate::engine::simulator::World;
 use crate::engine::simulator::network::Direction;
-use crate::proxy::simulated::{Connect, LinkId, ReplyReader};
+use crate::proxy::simulated::{BackendId, Connect, LinkId, ReplyReader};
 
 /// Who has the proxy's end.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,6 +34,10 @@ pub(super) struct Wire {
     pub proxy: usize,
     pub node: usize,
     pub owner: Owner,
+    /// Set for a link.
+    pub backend: Option<BackendId>,
+    /// A worker that was stopping has closed it while nothing was wrong with it.
+    pub is_dismissed: bool,
     /// What the link is to be connected as, until it is.
     pub order: Option<Connect>,
     /// What has reached the proxy, whether any of it is new, and whether that is all.
@@ -46,12 +50,26 @@ pub(super) struct Wire {
     streams: [Stream; 2],
 }
 
+impl Wire {
+    /// Whether neither direction has been cut or closed.
+    pub fn is_intact(&self) -> bool {
+        self.streams.iter().all(|stream| !stream.has_ended)
+    }
+
+    pub fn has_replies_under_way(&self) -> bool {
+        let stream = &self.streams[Direction::ToClient as usize];
+        !stream.segments.is_empty() || !self.inbox.is_empty()
+    }
+}
+
 impl World {
     pub(super) fn add_wire(&mut self, proxy: usize, node: usize, owner: Owner) -> usize {
         self.traffic.wires.push(Wire {
             proxy,
             node,
             owner,
+            backend: None,
+            is_dismissed: false,
             order: None,
             inbox: BytesMut::new(),
             has_news: false,
@@ -147,7 +165,10 @@ impl World {
         let entry = &mut self.traffic.wires[wire];
         match (direction, segment) {
             (Direction::ToServer, Segment::Bytes(bytes)) => self.receive_requests(wire, &bytes),
-            (Direction::ToServer, Segment::End) => self.drop_client(wire),
+            (Direction::ToServer, Segment::End) => {
+                self.check_no_pop_is_dropped(wire);
+                self.drop_client(wire);
+            }
             (Direction::ToClient, Segment::Bytes(bytes)) => {
                 entry.inbox.extend_from_slice(&bytes);
                 entry.has_news = true;

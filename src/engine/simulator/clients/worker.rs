@@ -8,6 +8,7 @@ use prometheus::Registry;
 
 use super::app::App;
 use super::command::COMMAND_REPLY;
+use super::stopping::Stop;
 use super::wire::Owner;
 use super::workload::Habit;
 use super::{APPS_PER_PROXY, Event, Traffic};
@@ -37,8 +38,9 @@ pub(super) struct Worker {
     pub config: MasterConfig,
     /// The barrier of each node that has been its master.
     pub barriers: BTreeMap<BackendId, usize>,
+    pub stop: Option<Stop>,
     shared: Arc<SharedState>,
-    seats: [Option<usize>; APPS_PER_PROXY],
+    pub seats: [Option<usize>; APPS_PER_PROXY],
     wires: BTreeMap<LinkId, usize>,
     due: Vec<Wake>,
     /// The multiplexer has been called since it was last asked for tasks.
@@ -74,6 +76,7 @@ impl World {
             multiplexer: Multiplexer::new(&config, Arc::clone(&shared), seed),
             config,
             barriers: BTreeMap::new(),
+            stop: None,
             shared,
             seats: Default::default(),
             wires: BTreeMap::new(),
@@ -190,7 +193,7 @@ impl World {
     /// The app in this seat. If there is none, one with `habit` connects.
     pub(super) fn app_at(&mut self, proxy: usize, seat: usize, habit: Habit) -> Option<usize> {
         let Traffic { workers, apps, .. } = &mut self.traffic;
-        let worker = workers[proxy].as_mut()?;
+        let worker = workers[proxy].as_mut().filter(|it| it.stop.is_none())?;
         if worker.seats[seat].is_none_or(|app| !apps[app].is_connected()) {
             let port = match habit {
                 Habit::Reader => Role::Reader,
@@ -230,6 +233,7 @@ impl World {
             worker.wake(Wake::Client(client));
         }
         let closes_in_doubt = worker.config.in_doubt == InDoubt::Close;
+        let is_stopping = worker.stop.is_some();
         match turn.next {
             Next::Again => worker.wake(Wake::Client(client)),
             Next::Wait(Some(at)) if app.timeout.replace(at) != Some(at) || at <= self.now => {
@@ -254,7 +258,9 @@ impl World {
         if turn.next == Next::Close {
             self.trace(format_args!("app {index} is closed"));
             let app = &mut self.traffic.apps[index];
-            app.check_closure(closes_in_doubt);
+            if !(is_stopping && app.accept_dismissal(&mut self.traffic.ledger)) {
+                app.check_closure(closes_in_doubt);
+            }
             (app.client, app.handshake) = (None, None);
         }
     }
@@ -273,14 +279,15 @@ impl World {
         let App {
             proxy,
             client: Some(client),
-            handshake: Some((backend, _)),
+            handshake: Some((backend, ref request)),
             ..
         } = self.traffic.apps[app]
         else {
             return;
         };
-        let is_serving = self.worker(proxy).multiplexer.nodes().is_serving(backend);
-        let Some(node) = is_serving.then(|| self.verify(proxy, backend)).flatten() else {
+        let may_go =
+            request.is_intervention || self.worker(proxy).multiplexer.nodes().is_serving(backend);
+        let Some(node) = may_go.then(|| self.verify(proxy, backend)).flatten() else {
             return self.plan(RECONNECT_PAUSE, Event::Handshake { app });
         };
         let (_, request) = self.traffic.apps[app].handshake.take().expect("just seen");
@@ -302,6 +309,7 @@ impl World {
         };
         let wire = self.add_wire(proxy, node, Owner::Link(order.link));
         self.worker(proxy).wires.insert(order.link, wire);
+        self.traffic.wires[wire].backend = Some(order.backend);
         self.traffic.wires[wire].order = Some(order);
         let delay = self.transit_time() * 4;
         self.plan(delay, Event::Dial { wire });
@@ -383,6 +391,7 @@ impl World {
         let wire = &mut wires[index];
         if worker.multiplexer.link(link).is_none() {
             worker.wires.remove(&link);
+            self.note_closing_of(index);
             return self.abandon_wire(index);
         } else if wire.order.is_some() || worker.multiplexer.is_link_held(link) {
             return;
@@ -433,6 +442,7 @@ impl World {
             self.transmit(wire, Direction::ToServer, bytes.expect("just seen"));
         }
         if is_half_closed && taken == waiting {
+            self.note_closing_of(wire);
             self.end_stream(wire, Direction::ToServer);
         }
     }
