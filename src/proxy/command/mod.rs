@@ -10,7 +10,6 @@ mod table;
 mod topic;
 
 pub(crate) use blocking::BlockingCall;
-pub(crate) use cost::is_costly;
 pub(crate) use cursor::CursorTag;
 pub(crate) use kind::{Channels, Kind};
 pub(crate) use marker::Marker;

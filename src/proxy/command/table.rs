@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::blocking::BlockingCall;
+use super::cost;
 use super::kind::{Channels, Kind};
 use crate::resp::{Arguments, view};
 
@@ -77,6 +78,8 @@ const OVERRIDES: &[(Kind, &str)] = &[
 #[derive(Debug)]
 struct Entry {
     kind: Kind,
+    /// The server flags the command itself `fast`.
+    is_fast: bool,
     subcommands: FxHashMap<Box<[u8]>, Kind>,
 }
 
@@ -127,6 +130,12 @@ impl CommandTable {
         }
     }
 
+    /// Whether the request cannot be what keeps a server from answering.
+    pub fn is_quick(&self, request: &[u8]) -> bool {
+        let entry = look_up(&self.commands, Arguments::new(request).next());
+        cost::is_quick(request, entry.is_some_and(|entry| entry.is_fast))
+    }
+
     /// As Redis names the command in `CLIENT LIST`. An unlisted word may be a mistyped password.
     pub fn name_of(&self, request: &[u8]) -> Option<String> {
         let mut words = Arguments::new(request);
@@ -156,6 +165,9 @@ impl CommandTable {
             _ => Kind::Maintenance,
         };
         self.insert(&name, kind);
+        if let Some(entry) = self.commands.get_mut(&name[..]) {
+            entry.is_fast = flagged(b"fast");
+        }
     }
 
     fn insert(&mut self, name: &[u8], kind: Kind) {
@@ -166,6 +178,7 @@ impl CommandTable {
             .entry(command.into())
             .or_insert_with(|| Entry {
                 kind: Kind::Unknown,
+                is_fast: false,
                 subcommands: FxHashMap::default(),
             });
         match parts.next() {

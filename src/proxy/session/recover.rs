@@ -151,7 +151,7 @@ impl Session {
         let transaction = self.state.transaction();
         // A node that crashes closes its connections before the route gives it up.
         let has_stalled = matches!(cx.node.status, Some(Status::Gone | Status::Held { .. }));
-        if has_stalled && note_stall(requests, transaction.has_effect()) {
+        if has_stalled && note_stall(requests, transaction, &cx.commands.load()) {
             return settle_all(requests, transaction.has_effect());
         }
         let may_repeat = receipt.is_some()

@@ -6,7 +6,8 @@
 //! nothing but the lost connection.
 
 use super::request::{Form, Request, Settlement};
-use crate::proxy::command::{Kind, is_costly};
+use super::transaction::Transaction;
+use crate::proxy::command::{CommandTable, Kind};
 use crate::proxy::limits::STALLS_MAX;
 
 /// Whether any of the requests can have had an effect. `open` is as for `settle`.
@@ -36,19 +37,32 @@ pub(super) fn settle(requests: &mut [Request], open: Option<bool>) {
 }
 
 /// Counts a master that fell silent against each request that it may have been running. Returns
-/// whether one of them must not get the chance to stall the next master too.
-pub(super) fn note_stall(requests: &mut [Request], open: Option<bool>) -> bool {
-    let places = places(requests, open);
-    let mut is_suspect = false;
+/// whether one of them must not get the chance to stall the next master too. A master that is
+/// busy looks the same as one that is frozen, so only a request that is known to be quick may.
+pub(super) fn note_stall(
+    requests: &mut [Request],
+    open: &Transaction,
+    commands: &CommandTable,
+) -> bool {
+    let places = places(requests, open.has_effect());
+    let commits_open = open.is_open() && {
+        let mut ends = requests
+            .iter()
+            .filter(|it| !it.is_hidden())
+            .map(|it| it.kind);
+        ends.find(|kind| matches!(kind, Kind::Exec | Kind::Discard | Kind::Reset))
+            == Some(Kind::Exec)
+    };
+    let mut is_suspect = commits_open && !open.log().iter().all(|(_, it)| commands.is_quick(it));
     for (request, place) in requests.iter_mut().zip(places) {
         let may_have_run = match place {
-            Place::Alone => request.kind.is_markable(),
+            Place::Alone => touches_data(request.kind),
             Place::Queued | Place::Commits { .. } => true,
             Place::Opens | Place::Uncommitted => false,
         };
         if may_have_run && !request.is_hidden() {
             request.stalls += 1;
-            is_suspect |= request.stalls > STALLS_MAX || is_costly(&request.bytes);
+            is_suspect |= request.stalls > STALLS_MAX || !commands.is_quick(&request.bytes);
         }
     }
     is_suspect
@@ -62,16 +76,19 @@ pub(super) fn settle_all(requests: &mut [Request], open: Option<bool>) {
         .zip(places)
         .filter(|(request, _)| !request.is_hidden())
     {
-        let touches_data = request.kind.is_markable()
-            || request.kind.has_effect() && request.kind != Kind::Blocking;
         request.form = Form::Settled(match place {
             Place::Opens => Settlement::Ok,
             Place::Queued => Settlement::Queued,
             Place::Commits { .. } => Settlement::InDoubt,
-            Place::Alone if touches_data => Settlement::InDoubt,
+            Place::Alone if touches_data(request.kind) => Settlement::InDoubt,
             Place::Alone | Place::Uncommitted => continue,
         });
     }
+}
+
+/// Blocking pops are left out, because they are always sent again.
+fn touches_data(kind: Kind) -> bool {
+    kind.is_markable() || kind.has_effect() && kind != Kind::Blocking
 }
 
 /// Where a request stands in relation to transactions.

@@ -43,26 +43,18 @@ fn writes_that_the_new_master_lacks_are_sent_again() {
             .set("master.in_doubt", "resolve")
             .set("master.connections", connections)
             .start();
-        let mut clients = [(); 5].map(|()| cluster.client());
+        let mut clients = [(); 4].map(|()| cluster.client());
         for (database, client) in clients.iter_mut().enumerate() {
             client.call(&format!("SELECT {database}"));
         }
-        let [plain, pinned, scripted, queued, watching] = &mut clients;
+        let [plain, pinned, queued, watching] = &mut clients;
         pinned.call("CLIENT ID");
-        assert_eq!(
-            [
-                plain.call("INCR n"),
-                pinned.call("INCR n"),
-                scripted.call(INCR)
-            ],
-            [1, 1, 1]
-        );
+        assert_eq!([plain.call("INCR n"), pinned.call("INCR n"),], [1, 1]);
         queued.pipeline(&["MULTI", "INCR n"]);
         watching.pipeline(&["WATCH n", "MULTI", "INCR n"]);
         lose_with_master(&mut cluster, || {
             send_all(plain, &["GET n", "INCR n", "GET n"]);
             pinned.send("INCR n");
-            scripted.send(INCR);
             queued.send("EXEC");
             watching.send("EXEC");
         });
@@ -70,12 +62,27 @@ fn writes_that_the_new_master_lacks_are_sent_again() {
             Reply::Array(vec![plain.read(), plain.read(), plain.read()]).texts(),
             ["1", "2", "2"]
         );
-        assert_eq!([pinned.read(), scripted.read()], [2, 2]);
+        assert_eq!(pinned.read(), 2);
         assert_eq!(queued.read().texts(), ["1"]);
         assert_eq!(watching.read_raw(), b"*-1\r\n");
         assert_eq!(plain.call("DBSIZE"), 1);
-        assert_eq!(outcomes(&cluster.proxies[0], "resent"), 5.0);
+        assert_eq!(outcomes(&cluster.proxies[0], "resent"), 4.0);
     }
+}
+
+#[test]
+fn a_script_is_sent_again_if_only_its_connection_was_lost() {
+    let setup = resolving();
+    let mut client = setup.client();
+    let transaction = ["MULTI", "INCR a", INCR, "EXEC"];
+    assert_eq!(client.call(INCR), 1);
+    lose_requests(&setup, &mut client, &[INCR]);
+    assert_eq!(client.read(), 2);
+
+    assert_eq!(client.pipeline(&transaction)[3].texts(), ["1", "3"]);
+    lose_requests(&setup, &mut client, &transaction);
+    assert_eq!([(); 3].map(|()| client.read()), ["OK", "QUEUED", "QUEUED"]);
+    assert_eq!(client.read().texts(), ["2", "4"]);
 }
 
 #[test]

@@ -209,33 +209,50 @@ fn the_proxy_adds_no_command_to_a_transaction_behind_a_refused_script() {
 }
 
 #[test]
-fn a_read_that_stalls_the_master_does_not_follow_it_around() {
-    let mut cluster = Cluster::of(3, 1).start();
-    let [mut costly, mut cheap] = [(); 2].map(|()| cluster.client());
-    cheap.call("SET k v");
-    costly.call("PING");
-    cluster.wait_for_replicas();
-    // From outside, a master that a command has stalled looks the same.
-    cluster.nodes[0].freeze();
-    costly.send("KEYS *");
-    cheap.send("GET k");
-    assert_error(&costly.read(), "INDOUBT");
-    assert_eq!(cheap.read(), "v");
-    assert_eq!(calls(cluster.master(), "keys"), 0);
+fn a_request_that_can_stall_a_master_does_not_follow_it_around() {
+    let script = "EVAL \"return redis.call('INCR', 'n')\" 0";
+    for in_doubt in ["error", "resolve", "resend"] {
+        let mut cluster = Cluster::of(2, 1).set("master.in_doubt", in_doubt).start();
+        let slow = ["KEYS *", "LRANGE l 0 -1", "DEL l", "SPOP s 50000", script];
+        let mut suspects = slow.map(|_| cluster.client());
+        let [mut queued, mut quick] = [(); 2].map(|()| cluster.client());
+        // With a connection each, every request is sure to reach the master.
+        for client in suspects.iter_mut().chain([&mut queued, &mut quick]) {
+            client.pipeline(&["CLIENT ID", "SET k v"]);
+        }
+        queued.pipeline(&["MULTI", "SMEMBERS s"]);
+        // From outside, a master that a command has stalled looks the same.
+        lose_with_master(&mut cluster, || {
+            for (client, request) in suspects.iter_mut().zip(slow) {
+                client.send(request);
+            }
+            queued.send("EXEC");
+            quick.send("GET k");
+        });
+        for client in suspects.iter_mut().chain([&mut queued]) {
+            assert_error(&client.read(), "INDOUBT");
+        }
+        assert_eq!(quick.read(), "v");
+        for command in ["keys", "lrange", "spop", "smembers"] {
+            assert_eq!(calls(cluster.master(), command), 0, "{command}");
+        }
+        assert_eq!(quick.call("EXISTS n"), 0);
+    }
 }
 
 #[test]
-fn a_write_that_stalls_the_master_is_sent_again_only_once() {
-    let cluster = Cluster::of(4, 1)
-        .set("master.in_doubt", "resend")
-        .set("master.hold_timeout", "20s")
-        .redis("lua-time-limit 100000")
-        .start();
-    let mut client = cluster.client();
-    assert_error(&client.call("EVAL 'while true do end' 0"), "INDOUBT");
-    assert_eq!(client.call("PING"), "PONG");
-    let log = cluster.proxies[0].log();
-    assert_eq!(log.matches("+switch-master").count(), 2);
+fn a_script_that_stalls_the_master_costs_one_failover() {
+    for in_doubt in ["resolve", "resend"] {
+        let cluster = Cluster::of(3, 1)
+            .set("master.in_doubt", in_doubt)
+            .redis("lua-time-limit 100000")
+            .start();
+        let mut client = cluster.client();
+        assert_error(&client.call("EVAL 'while true do end' 0"), "INDOUBT");
+        assert_eq!(client.call("PING"), "PONG");
+        let log = cluster.proxies[0].log();
+        assert_eq!(log.matches("+switch-master").count(), 1);
+    }
 }
 
 #[test]

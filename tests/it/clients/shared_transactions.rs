@@ -90,11 +90,10 @@ fn one_whose_replies_are_lost_is_in_doubt_and_has_run_once() {
 }
 
 #[test]
-fn one_that_the_new_master_lacks_is_sent_again_even_with_a_script() {
+fn one_that_the_new_master_lacks_is_sent_again() {
     let mut cluster = Cluster::of(2, 1).set("master.in_doubt", "resolve").start();
     let mut client = warm(cluster.client());
-    let script = "EVAL \"return redis.call('INCR', 'b')\" 0";
-    let transaction = ["MULTI", "INCR a", script, "EXEC"];
+    let transaction = ["MULTI", "INCR a", "INCR b", "EXEC"];
     assert_eq!(client.pipeline(&transaction)[3].texts(), ["1", "1"]);
     lose_with_master(&mut cluster, || send_all(&mut client, &transaction));
     assert_eq!([(); 3].map(|()| client.read()), ["OK", "QUEUED", "QUEUED"]);

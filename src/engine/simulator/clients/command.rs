@@ -22,8 +22,8 @@ const UNUSED_CHANNEL: Channels = 1 << (Channels::BITS - 1);
 
 /// As much of the reply to `COMMAND` as the proxy has no table of its own for.
 pub(super) const COMMAND_REPLY: &[u8] = b"*3\r\n\
-    *3\r\n+get\r\n:2\r\n*1\r\n+readonly\r\n\
-    *3\r\n+incr\r\n:2\r\n*1\r\n+write\r\n\
+    *3\r\n+get\r\n:2\r\n*2\r\n+readonly\r\n+fast\r\n\
+    *3\r\n+incr\r\n:2\r\n*2\r\n+write\r\n+fast\r\n\
     *3\r\n+client|no-evict\r\n:3\r\n*0\r\n";
 
 /// The user whose password no node accepts.

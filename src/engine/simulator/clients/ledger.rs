@@ -1,7 +1,7 @@
 //! What nodes have run, beside what apps were told. Either can come first, since a partition can
 //! hold a request back until long after its app has had an error.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::command::{Command, ReceiptKey, State, Tag};
 use crate::config::{Connections, InDoubt};
@@ -12,6 +12,7 @@ pub(super) struct Run {
     pub tag: Tag,
     /// That of the connection on which it ran.
     pub state: State,
+    pub wire: usize,
     pub write: Option<usize>,
     pub mark: Option<(ReceiptKey, u64)>,
 }
@@ -44,6 +45,8 @@ pub(super) struct Ledger {
     shares_subscriptions: bool,
     /// For each receipt's key, the lowest number that a master has reported.
     marks_read: BTreeMap<ReceiptKey, u64>,
+    /// The wires that a proxy has closed because it gave their node up.
+    given_up: BTreeSet<usize>,
 }
 
 impl Ledger {
@@ -63,6 +66,10 @@ impl Ledger {
     pub fn note_mark_read(&mut self, key: ReceiptKey, number: u64) {
         let lowest = self.marks_read.entry(key).or_insert(number);
         *lowest = number.min(*lowest);
+    }
+
+    pub fn note_given_up(&mut self, wire: usize) {
+        self.given_up.insert(wire);
     }
 
     pub fn new_tag(&mut self, is_queued: bool) -> Tag {
@@ -131,6 +138,12 @@ impl Ledger {
             assert!(
                 may_repeat || request.runs.iter().all(is_undone),
                 "{command:?} runs twice"
+            );
+            let is_script = matches!(command, Command::Eval(_) | Command::EvalFailing(_));
+            let was_given_up = |earlier: &usize| self.given_up.contains(&self.runs[*earlier].wire);
+            assert!(
+                !(is_script && request.runs.iter().any(was_given_up)),
+                "{command:?} may have stalled a master, and runs again"
             );
             request.runs.push(number);
             self.check_promise(run.tag);

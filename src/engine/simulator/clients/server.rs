@@ -169,7 +169,7 @@ impl World {
             }
             Blocked::Pop { pop: Some(pop), .. } => {
                 client.has_popped = true;
-                self.run(node, client.state, pop, false, None, out)
+                self.run(node, client, pop, false, None, out)
             }
             Blocked::Wait {
                 until,
@@ -268,7 +268,7 @@ impl World {
             (Command::Info, _) => self.report_replication(node, out),
             (Command::GetName, _) => write!(out, "+{}\r\n", client.state.name).unwrap(),
             (Command::Reset, _) => out.push_str("+RESET\r\n"),
-            _ if command.tag().is_some() => self.run(node, client.state, command, false, None, out),
+            _ if command.tag().is_some() => self.run(node, client, command, false, None, out),
             _ => out.push_str("+OK\r\n"),
         }
         client.state.apply(command);
@@ -342,7 +342,7 @@ impl World {
                         let is_merged = command
                             .tag()
                             .is_some_and(|tag| self.traffic.ledger.is_queued(tag));
-                        self.run(node, client.state, command, is_apps || is_merged, mark, out)
+                        self.run(node, client, command, is_apps || is_merged, mark, out)
                     }
                 }
             }
@@ -352,13 +352,15 @@ impl World {
     fn run(
         &mut self,
         node: usize,
-        state: State,
+        client: &Client,
         command: Command,
         is_queued: bool,
         mark: Option<(ReceiptKey, u64)>,
         out: &mut String,
     ) {
+        let state = client.state;
         let run = Run {
+            wire: client.id,
             tag: command.tag().expect("only an app's request runs"),
             state,
             write: command.writes().then(|| self.store_write(node)),

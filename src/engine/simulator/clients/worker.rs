@@ -19,7 +19,7 @@ use crate::engine::simulator::{NAME, World, ms};
 use crate::metrics::proxy::ProxyFamilies;
 use crate::proxy::simulated::{
     BackendId, CommandTable, Connect, Failure, HandshakeOrder, LinkId, LinkPhase, Login,
-    Multiplexer, Next, Role, SharedState, Task, Wake,
+    Multiplexer, Next, Role, SharedState, Status, Task, Wake,
 };
 
 /// How long the driver pauses before it connects again.
@@ -391,6 +391,13 @@ impl World {
         let wire = &mut wires[index];
         if worker.multiplexer.link(link).is_none() {
             worker.wires.remove(&link);
+            let backend = wire
+                .backend
+                .and_then(|it| worker.multiplexer.nodes().get(it));
+            let is_given_up = backend.is_some_and(|it| it.status() == Status::Gone);
+            if is_given_up && wire.is_intact() {
+                self.traffic.ledger.note_given_up(index);
+            }
             self.note_closing_of(index);
             return self.abandon_wire(index);
         } else if wire.order.is_some() || worker.multiplexer.is_link_held(link) {
