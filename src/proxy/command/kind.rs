@@ -14,6 +14,8 @@ pub(crate) enum Kind {
     Read,
     /// A read whose cursor means something only to one Redis process.
     Scan,
+    /// A module's command that writes no key, but may change the module's own state.
+    ModuleRead,
     /// The server flags it as a write, so all that it does is replicated.
     Write,
     /// Any other command that is not known to be a read, such as `BGSAVE`.
@@ -86,6 +88,7 @@ impl Kind {
             self,
             Self::Read
                 | Self::Scan
+                | Self::ModuleRead
                 | Self::Write
                 | Self::Maintenance
                 | Self::ConfigSet
@@ -137,7 +140,11 @@ impl Kind {
 
     /// Running it twice would show.
     pub fn has_effect(self) -> bool {
-        self.writes() || matches!(self, Self::Publish | Self::Admin | Self::Clients)
+        self.writes()
+            || matches!(
+                self,
+                Self::ModuleRead | Self::Publish | Self::Admin | Self::Clients
+            )
     }
 
     /// May run for ever, and its error text is not the server's alone.
@@ -161,7 +168,7 @@ impl Kind {
     #[inline]
     pub fn class(self) -> Class {
         match self {
-            Self::Read | Self::Scan => Class::Read,
+            Self::Read | Self::Scan | Self::ModuleRead => Class::Read,
             Self::Write | Self::Maintenance | Self::ConfigSet => Class::Write,
             Self::Script | Self::Eval | Self::ReadScript | Self::ScriptLoad | Self::ScriptFlush => {
                 Class::Script

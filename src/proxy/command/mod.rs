@@ -6,6 +6,7 @@ mod cost;
 mod cursor;
 mod kind;
 mod marker;
+mod modules;
 mod table;
 mod topic;
 

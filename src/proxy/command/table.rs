@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use super::blocking::BlockingCall;
 use super::cost;
 use super::kind::{Channels, Kind};
+use super::modules;
 use crate::resp::{Arguments, view};
 
 /// A longer name is treated as unlisted.
@@ -154,12 +155,17 @@ impl CommandTable {
         let name = name.to_ascii_lowercase();
         let flagged =
             |flag: &[u8]| view::elements(flags).any(|found| view::text(found) == Some(flag));
+        // Redis 6.2 has no flag for this, but by custom only a module's commands have a dot.
+        let is_from_module = flagged(b"module") || name.contains(&b'.');
         let kind = match &name[..] {
             // Redis 6.2 has no such flag.
             b"xread" | b"xreadgroup" => Kind::OpaqueBlocking,
             _ if flagged(b"blocking") => Kind::OpaqueBlocking,
             _ if name.starts_with(b"client|") => Kind::Setting,
             _ if name.starts_with(b"command|") || name.starts_with(b"pubsub|") => Kind::Read,
+            _ if flagged(b"readonly") && is_from_module && !modules::is_repeatable(&name) => {
+                Kind::ModuleRead
+            }
             _ if flagged(b"readonly") => Kind::Read,
             _ if flagged(b"write") => Kind::Write,
             _ => Kind::Maintenance,
@@ -227,6 +233,12 @@ mod tests {
     fn kinds_come_from_flags_overrides_and_arguments() {
         let commands = [
             describe("JSON.GET", "readonly", &[]),
+            describe(
+                "ft.cursor",
+                "",
+                &[describe("ft.cursor|read", "readonly", &[])],
+            ),
+            describe("other.get", "readonly", &[]),
             describe("json.set", "write", &[]),
             describe("module.pop", "blocking", &[]),
             describe("evalsha", "noscript", &[]),
@@ -234,9 +246,11 @@ mod tests {
             describe("object", "", &[describe("object|freq", "readonly", &[])]),
             describe("client", "", &[describe("client|no-touch", "", &[])]),
         ];
-        let table = CommandTable::from_reply(format!("*7\r\n{}", commands.concat()).as_bytes());
+        let table = CommandTable::from_reply(format!("*9\r\n{}", commands.concat()).as_bytes());
         for (line, kind) in [
             ("json.get k", Kind::Read),
+            ("FT.CURSOR READ index 1", Kind::ModuleRead),
+            ("other.get k", Kind::ModuleRead),
             ("Json.Set k", Kind::Write),
             ("module.pop k", Kind::OpaqueBlocking),
             ("EVALSHA 0 0", Kind::Script),

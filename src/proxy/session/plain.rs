@@ -89,6 +89,6 @@ impl Session {
 fn is_plain(request: &Request) -> bool {
     matches!(
         (request.kind, request.form),
-        (Kind::Read | Kind::Write, Form::Whole)
+        (Kind::Read | Kind::Write | Kind::ModuleRead, Form::Whole)
     )
 }

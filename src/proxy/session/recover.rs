@@ -9,7 +9,7 @@ use super::machine::Session;
 use super::pipeline::{Mode, Upload};
 use super::refusal::{Duty, Evidence, Refusal};
 use super::request::{Form, Purpose, Request, Settlement};
-use super::resend::{is_repeatable, may_have_effect, note_stall, settle, settle_all};
+use super::resend::{are_repeatable, may_have_effect, note_stall, settle, settle_all};
 use crate::metrics::proxy::Closure;
 use crate::proxy::command::Kind;
 use crate::proxy::limits::ATTEMPTS_MAX;
@@ -155,9 +155,7 @@ impl Session {
             return settle_all(requests, transaction.has_effect());
         }
         let may_repeat = receipt.is_some()
-            || cx.settings.resends_in_doubt
-                && transaction.is_movable()
-                && requests.iter().all(is_repeatable);
+            || cx.settings.resends_in_doubt && are_repeatable(requests, transaction);
         if !may_repeat {
             return settle(requests, transaction.has_effect());
         }

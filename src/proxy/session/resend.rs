@@ -22,10 +22,18 @@ pub(super) fn may_have_effect(requests: &[Request], open: Option<bool>) -> bool 
     })
 }
 
-/// Whether `in_doubt = "resend"` covers it. A `SHUTDOWN` must not follow the master around.
-pub(super) fn is_repeatable(request: &Request) -> bool {
-    request.form != Form::LastPiece
-        && !matches!(request.kind, Kind::Admin | Kind::Clients | Kind::Unknown)
+/// Whether `in_doubt = "resend"` covers them. A `SHUTDOWN` must not follow the master around, and
+/// a module's cursor would skip a page.
+pub(super) fn are_repeatable(requests: &[Request], open: &Transaction) -> bool {
+    let is_covered = |kind| {
+        !matches!(
+            kind,
+            Kind::ModuleRead | Kind::Admin | Kind::Clients | Kind::Unknown
+        )
+    };
+    open.is_movable()
+        && open.log().iter().all(|(kind, _)| is_covered(*kind))
+        && (requests.iter()).all(|it| it.form != Form::LastPiece && is_covered(it.kind))
 }
 
 /// Marks those of the requests that reached Redis which must not be sent again. `open` is `Some`

@@ -65,6 +65,7 @@ impl Body {
         let has_room = self.stateful_bytes + bytes.len() <= TRANSACTION_BYTES_MAX;
         match kind {
             Kind::Read
+            | Kind::ModuleRead
             | Kind::Write
             | Kind::Maintenance
             | Kind::Publish

@@ -12,6 +12,7 @@ mod handshakes;
 mod holds;
 mod listing;
 mod memory;
+mod modules;
 mod receipts;
 mod replica_port;
 mod resends;
@@ -61,7 +62,10 @@ struct Relayed {
 
 impl Relayed {
     fn start(adjust: impl FnOnce(ProxyConfig) -> ProxyConfig) -> Self {
-        let node = Redis::start(&[]);
+        Self::over(Redis::start(&[]), adjust)
+    }
+
+    fn over(node: Redis, adjust: impl FnOnce(ProxyConfig) -> ProxyConfig) -> Self {
         let relay = Relay::start(node.address);
         let proxy = adjust(ProxyConfig::new(relay.address).set("master.down_after", "20s")).start();
         Self { proxy, relay, node }
