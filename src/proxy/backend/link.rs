@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 
+use bytes::Bytes;
 use slotmap::Key;
 
 use super::ids::{BackendId, ClientId, PoolId};
@@ -19,6 +20,10 @@ use crate::proxy::shared::SharedState;
 
 /// How many batches an idle link keeps room for.
 const IDLE_BATCHES: usize = 64;
+
+const PING: Bytes = Bytes::from_static(b"*1\r\n$4\r\nPING\r\n");
+/// After a stall, the answer to the first can overtake replies that were due on other links.
+const PROBE_ROUNDS: u8 = 2;
 
 struct Batch {
     /// `None` for a transaction of the link's own. The batches inside it come next.
@@ -82,6 +87,8 @@ pub(crate) struct Link {
     /// Where in the stream the newest batch ends.
     claimed: u64,
     connection_id: Option<u64>,
+    /// How many more answers it takes to show that the node is running.
+    probe_rounds: u8,
 }
 
 impl Link {
@@ -96,6 +103,7 @@ impl Link {
             marks: Marks::new(name),
             claimed: 0,
             connection_id: None,
+            probe_rounds: 0,
         }
     }
 
@@ -189,6 +197,41 @@ impl Link {
             } else {
                 Sharing::Open
             };
+        }
+    }
+
+    /// Begins to find out whether the node answers. Call `advance_probe` after each input.
+    pub(super) fn start_probe(&mut self) {
+        if std::mem::replace(&mut self.probe_rounds, PROBE_ROUNDS) == 0 {
+            self.ping();
+        }
+    }
+
+    /// Returns whether the node has now shown that it is running.
+    #[inline]
+    pub fn advance_probe(&mut self) -> bool {
+        if self.probe_rounds == 0 {
+            return false;
+        }
+        self.probe_rounds -= 1;
+        if self.probe_rounds > 0 && self.is_shared() {
+            self.ping();
+        }
+        self.probe_rounds == 0
+    }
+
+    /// The reply goes to nobody.
+    #[cold]
+    fn ping(&mut self) {
+        self.marks.end_batch(&mut self.outbox);
+        self.outbox.push(&PING);
+        self.expect(ClientId::null(), 1);
+    }
+
+    pub fn pool(&self) -> Option<PoolId> {
+        match self.usage {
+            Usage::Shared(pool, _) => Some(pool),
+            _ => None,
         }
     }
 

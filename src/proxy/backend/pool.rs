@@ -79,6 +79,29 @@ impl Pools {
         self.table[id].shared_link(id, traffic, links)
     }
 
+    /// The shared links that get no replies, and may be waiting at a write.
+    pub fn stuck_links(&self, id: PoolId, links: &Links) -> Vec<LinkId> {
+        let shared = self.table.get(id).into_iter().flat_map(|pool| &pool.shared);
+        let with_writes = shared.filter(|(traffic, _)| traffic.takes_writes());
+        let is_stuck = |link: &LinkId| links.get(*link).is_some_and(Link::is_stuck);
+        with_writes
+            .map(|(_, link)| *link)
+            .filter(is_stuck)
+            .collect()
+    }
+
+    /// Until the next sweep, the pool's reads take links that carry no writes.
+    pub fn set_reads_apart(&mut self, id: PoolId) {
+        self.table[id].view.sets_reads_apart = true;
+    }
+
+    /// Asks on the pool's link for reads whether the node is running.
+    pub fn probe(&mut self, id: PoolId, links: &mut Links) {
+        let link = self.shared_link(id, Traffic::Reads, links);
+        links.get_mut(link).into_iter().for_each(Link::start_probe);
+        links.wake(link);
+    }
+
     /// A link that nobody else uses. It may still be connecting.
     pub fn lease(&mut self, id: PoolId, links: &mut Links) -> LinkId {
         self.table[id].lease(links)
@@ -141,6 +164,7 @@ impl Pools {
     ) {
         self.table.retain(|id, pool| {
             let has_clients = in_use.contains(&id) && !pool.view.is_refused;
+            pool.view.sets_reads_apart = false;
             pool.close_stale(now, links);
             pool.unshare_surplus(usize::from(has_clients), links, metrics);
             // Redis closes a deleted user's connections. Trying again is how idle clients find out.

@@ -217,21 +217,26 @@ impl LinkTask {
             }
             _ => {}
         }
-        self.silence.watch(link, cx);
+        if self.silence.watch(link, cx) {
+            multiplexer.handle_link_stuck(self.id);
+        }
         Ok(())
     }
 }
 
 impl SilenceWatch {
+    /// Returns whether the link has now become stuck.
     #[inline]
-    fn watch(&mut self, link: &mut Link, cx: &mut Context<'_>) {
+    fn watch(&mut self, link: &Link, cx: &mut Context<'_>) -> bool {
         let is_busy = link.batches() > 0;
         if let Some(deadline) = self.next_look {
             if !self.timer.has_passed(deadline, cx) {
-                return;
+                return false;
             }
             self.next_look = None;
-            link.set_stuck(!self.heard && is_busy);
+            if !self.heard && is_busy {
+                return true;
+            }
         }
         if is_busy && !link.is_stuck() {
             let deadline = Instant::now() + self.period;
@@ -239,5 +244,6 @@ impl SilenceWatch {
             self.next_look = Some(deadline);
             self.timer.has_passed(deadline, cx);
         }
+        false
     }
 }

@@ -8,6 +8,7 @@
 #![deny(clippy::disallowed_types)]
 
 mod assignment;
+mod bypass;
 mod client;
 mod delivery;
 mod fanout;

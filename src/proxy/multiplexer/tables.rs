@@ -1,10 +1,11 @@
 //! The multiplexer's interface: events in, wakes and tasks out.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes, BytesMut};
 
+use super::bypass::Bypass;
 use super::client::{Client, Clients};
 use super::delivery::{Broken, ReplyReader};
 use super::fanout::Fanout;
@@ -175,6 +176,9 @@ impl Multiplexer {
         feeds.sweep(links);
         handshakes.sweep(now, environment.settings.handshake_cache);
         links.trim();
+        for pool in pools_in_use.into_iter().collect::<BTreeSet<_>>() {
+            self.bypass().handle_stuck(pool);
+        }
     }
 
     /// Each client is closed as soon as it has nothing under way.
@@ -197,6 +201,15 @@ impl Multiplexer {
 
     fn wake_clients(&mut self) {
         self.woken.extend(self.clients.keys());
+    }
+
+    #[cold]
+    fn bypass(&mut self) -> Bypass<'_> {
+        Bypass {
+            clients: &mut self.clients,
+            resources: &mut self.resources,
+            woken: &mut self.woken,
+        }
     }
 
     fn fanout(&mut self, feed: LinkId) -> Fanout<'_> {
@@ -356,38 +369,23 @@ impl Multiplexer {
     pub fn link_pressure(&mut self, id: LinkId) -> Option<(ClientId, Pressure)> {
         let client = self.resources.links.get(id)?.recipient()?.client()?;
         let mut pressure = self.clients.get_mut(client)?.pressure(&self.resources);
-        if matches!(pressure, Pressure::Tolerated | Pressure::Overflow) && self.make_way(id, client)
+        if matches!(pressure, Pressure::Tolerated | Pressure::Overflow)
+            && self.bypass().make_way(id, client)
         {
             pressure = self.clients.get_mut(client)?.pressure(&self.resources);
         }
         Some((client, pressure))
     }
 
-    /// Takes other clients off a shared link on which `slow` is next in line, so that it can be
-    /// paused. Those with a write in flight have to stay. Returns whether there were any others.
+    /// The link has requests out, and no reply has come for a while.
     #[cold]
-    fn make_way(&mut self, id: LinkId, slow: ClientId) -> bool {
-        let Resources { pools, links, .. } = &mut self.resources;
-        let mut others = links.get(id).map(Link::clients).unwrap_or_default();
-        others.retain(|other| *other != slow);
-        if others.is_empty() {
-            return false;
-        }
-        pools.retire_link(id, links);
-        self.clients[slow].session().handle_slow_reading();
-        for other in others {
-            let client = self
-                .clients
-                .get_mut(other)
-                .filter(|client| client.link() == Some(id));
-            if client.is_none_or(|client| client.session().handle_link_held_up())
-                && let Some(link) = links.get_mut(id)
-            {
-                link.drop_replies_to(other);
-                self.woken.push_back(other);
+    pub fn handle_link_stuck(&mut self, id: LinkId) {
+        if let Some(link) = self.link(id) {
+            link.set_stuck(true);
+            if let Some(pool) = link.pool() {
+                self.bypass().handle_stuck(pool);
             }
         }
-        true
     }
 
     /// The connection leads to the routed node, and acts as the identity that was asked for.
@@ -460,10 +458,14 @@ impl Multiplexer {
                 session.handle_reply_bytes(&input.split().freeze(), &mut cx);
             }
         }
+        let probed = link.advance_probe().then(|| link.pool()).flatten();
         if link.is_spent() {
             links.close(id, Failure::Lost);
         } else if has_opened {
             links.note_ready(id);
+        }
+        if let Some(pool) = probed {
+            self.bypass().handle_running(pool);
         }
         Ok(())
     }

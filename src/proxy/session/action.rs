@@ -89,11 +89,26 @@ pub(crate) enum LinkRequest {
 }
 
 /// Scripts have shared connections of their own. Behind a script that never ends, an ordinary
-/// request would wait for ever instead of getting BUSY.
+/// request would wait for ever instead of getting BUSY. Reads have their own only while a write is
+/// held up, because one connection with large batches costs Redis the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Traffic {
     Commands,
     Scripts,
+    Reads,
+    ReadScripts,
+}
+
+impl Traffic {
+    #[inline]
+    pub fn takes_scripts(self) -> bool {
+        matches!(self, Self::Scripts | Self::ReadScripts)
+    }
+
+    #[inline]
+    pub fn takes_writes(self) -> bool {
+        matches!(self, Self::Commands | Self::Scripts)
+    }
 }
 
 /// Commands that are safe to repeat. The reply to the last is the answer.

@@ -144,6 +144,8 @@ pub(crate) struct PoolView {
     /// It has run a transaction. Until then, MULTI may be forbidden, or EXEC may have another name
     /// and leave a shared connection inside the transaction.
     pub allows_transactions: bool,
+    /// One of its shared links is stuck at a write, so reads keep away from writes.
+    pub sets_reads_apart: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

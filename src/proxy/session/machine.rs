@@ -200,6 +200,24 @@ impl Session {
             && self.pipeline.in_flight() > 0
     }
 
+    /// Whether all that is in flight on its shared link could be taken back and run elsewhere.
+    pub fn has_only_reads_in_flight(&self) -> bool {
+        let is_read = |it: &Request| it.passes_pause() && !it.kind.has_effect() && !it.is_hidden();
+        self.progress.is_between_answers()
+            && !self.state.transaction().is_open()
+            && self.pipeline.sent().all(is_read)
+    }
+
+    /// Whether a pause of writes would hold up the request whose reply is next.
+    pub fn awaits_write(&self) -> bool {
+        let mut due = self.pipeline.sent().skip_while(|it| it.kind == Kind::Multi);
+        match self.state.transaction().has_effect() {
+            // Redis may hold a transaction's write when it is queued, or only at EXEC.
+            Some(true) => true,
+            _ => due.next().is_some_and(|it| !it.passes_pause()),
+        }
+    }
+
     /// When the next turn is due, if nothing happens before.
     #[inline]
     pub fn poll_timeout(&self) -> Option<Time> {
@@ -312,12 +330,7 @@ impl Session {
     /// The shared link is held up by another client. If only reads are in flight, takes them back
     /// for another link and returns true. Their replies must then be dropped.
     pub fn handle_link_held_up(&mut self) -> bool {
-        let is_read = |request: &Request| {
-            matches!(request.kind, Kind::Read | Kind::Scan) && !request.is_hidden()
-        };
-        let may_leave = self.marking == Marking::None
-            && self.progress.is_between_answers()
-            && self.pipeline.sent().all(is_read);
+        let may_leave = self.has_only_reads_in_flight();
         if may_leave {
             let requests = self.recall();
             self.pipeline.requeue(requests);

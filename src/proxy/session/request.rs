@@ -102,6 +102,16 @@ impl Request {
         matches!(self.kind, Kind::Blocking | Kind::OpaqueBlocking) && !self.is_named("xread")
     }
 
+    /// Whether Redis runs it during `CLIENT PAUSE WRITE`. A transaction goes by its commands.
+    /// `PFCOUNT` is flagged as a read, but may replicate the count that it caches.
+    pub fn passes_pause(&self) -> bool {
+        use Kind::{Exec, ModuleRead, Multi, Read, ReadScript, Scan};
+        matches!(
+            self.kind,
+            Read | Scan | ModuleRead | ReadScript | Multi | Exec
+        ) && !self.is_named("pfcount")
+    }
+
     fn is_named(&self, name: &str) -> bool {
         let first = Arguments::new(&self.bytes).next();
         first.is_some_and(|word| word.eq_ignore_ascii_case(name.as_bytes()))

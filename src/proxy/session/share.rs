@@ -6,7 +6,9 @@ use super::context::{Context, LinkView};
 use super::cursors::untag;
 use super::doubts::Marking;
 use super::machine::Session;
+use super::pipeline::Pipeline;
 use super::placement::next_shared;
+use super::request::Request;
 use super::unit::Unit;
 use crate::proxy::command::Kind;
 use crate::proxy::limits::SHARED_REQUEST_BYTES_MAX;
@@ -16,25 +18,20 @@ impl Session {
     #[inline]
     pub(super) fn send_shared(&mut self, cx: &mut Context) -> Step {
         let Some(traffic) = self.binding.shared_traffic() else {
-            let has_script = self
-                .pipeline
-                .unsent()
-                .any(|request| request.kind.is_script());
-            let traffic = if has_script {
-                Traffic::Scripts
-            } else {
-                Traffic::Commands
-            };
+            let traffic = choose_traffic(&self.pipeline, cx);
             return Step::Ask(Action::Acquire(LinkRequest::Shared(traffic)));
         };
-        let (mx, role, process) = (self.mark_context(cx), cx.node.role, cx.node.process);
+        // A mark is a write.
+        let mx = self.mark_context(cx).filter(|_| traffic.takes_writes());
+        let (role, process) = (cx.node.role, cx.node.process);
         let allows_transactions = cx.pool.is_some_and(|pool| pool.allows_transactions);
         let Some(link) = cx.link.as_mut().filter(|link| link.is_connected()) else {
             return Step::Wait;
         };
         debug_assert!(link.is_shared && self.state.is_admitted() && !self.keeps_link());
         while let Some(unit) = next_shared(&self.pipeline, allows_transactions)
-            && (traffic == Traffic::Scripts || !unit.has_script)
+            && (traffic.takes_scripts() || !unit.has_script)
+            && (traffic.takes_writes() || passes_pause(&self.pipeline, unit))
             && self.pipeline.sent_weight() + unit.bytes <= SHARED_REQUEST_BYTES_MAX
             && self.foreign_cursor(role, process).is_none()
         {
@@ -82,4 +79,24 @@ impl Session {
         let untagged = untag(request.kind, &request.bytes, process);
         self.transmit(untagged.as_ref().unwrap_or(&request.bytes), link)
     }
+}
+
+#[inline]
+fn choose_traffic(pipeline: &Pipeline, cx: &Context) -> Traffic {
+    let has_script = pipeline.unsent().any(|request| request.kind.is_script());
+    let is_read_apart = cx.pool.is_some_and(|pool| pool.sets_reads_apart)
+        && Unit::next_shareable(pipeline).is_some_and(|unit| passes_pause(pipeline, unit));
+    match (is_read_apart, has_script) {
+        (false, false) => Traffic::Commands,
+        (false, true) => Traffic::Scripts,
+        (true, false) => Traffic::Reads,
+        (true, true) => Traffic::ReadScripts,
+    }
+}
+
+/// `unit` is the next that is to be sent.
+#[cold]
+fn passes_pause(pipeline: &Pipeline, unit: Unit) -> bool {
+    let mut requests = pipeline.unsent().take(unit.requests);
+    requests.all(Request::passes_pause)
 }

@@ -13,6 +13,7 @@ mod holds;
 mod listing;
 mod memory;
 mod modules;
+mod pauses;
 mod receipts;
 mod replica_port;
 mod resends;

@@ -82,22 +82,6 @@ fn a_runaway_script_can_be_killed_from_any_database() {
 }
 
 #[test]
-fn reads_pass_a_shared_connection_that_is_stuck_on_a_paused_write() {
-    let cluster = Cluster::of(1, 1).set("master.down_after", "60s").start();
-    let (mut writer, mut admin) = (cluster.client(), cluster.client());
-    writer.call("SET k old");
-    admin.call("CLIENT PAUSE 60000 WRITE");
-    writer.send("SET k new");
-    eventually("a read gets through", || {
-        let mut reader = cluster.client();
-        reader.set_timeout(QUIET);
-        reader.try_call("GET k").is_ok_and(|reply| reply == "old")
-    });
-    assert_eq!(admin.call("CLIENT UNPAUSE"), "OK");
-    assert_eq!(writer.read(), "OK");
-}
-
-#[test]
 fn a_client_that_leaves_mid_transaction_or_mid_request_leaves_nothing_behind() {
     let cluster = lone_node();
     cluster

@@ -15,6 +15,9 @@ use crate::engine::simulator::replication::Feed;
 use crate::engine::simulator::{World, ms};
 use crate::resp::{RequestLimits, RequestScanner};
 
+/// Shorter than the driver's, so that even a switchover's pause makes links stuck.
+const SILENCE: Time = ms(2);
+
 const READONLY: &str = "READONLY You can't write against a read only replica.";
 const LOADING: &str = "LOADING Redis is loading the dataset in memory";
 const BUSY: &str = "BUSY Redis is busy running a script.";
@@ -53,6 +56,8 @@ pub(super) struct Client {
     blocked: Option<Blocked>,
     /// When it will next be served without new input.
     resume_at: Time,
+    /// A pause of writes holds back its next command.
+    pub is_paused: bool,
     /// Its latest command was a blocking pop that took an item.
     pub has_popped: bool,
 }
@@ -139,8 +144,12 @@ impl World {
                 break None;
             };
             if self.now < self.nodes[node].paused_until && client.may_replicate(command) {
+                if !std::mem::replace(&mut client.is_paused, true) {
+                    self.plan(SILENCE, Event::Silence { wire });
+                }
                 break Some(self.now + ms(5));
             }
+            client.is_paused = false;
             client.backlog.pop_front();
             client.has_popped = false;
             self.handle(node, &mut client, command, &mut output);

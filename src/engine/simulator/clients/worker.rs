@@ -378,6 +378,13 @@ impl World {
         is_fit.then_some(index)
     }
 
+    pub(super) fn notice_silence(&mut self, wire: usize) {
+        let wire = &self.traffic.wires[wire];
+        if let (Owner::Link(link), true) = (wire.owner, wire.client.is_paused) {
+            (self.worker(wire.proxy)).with(|multiplexer| multiplexer.handle_link_stuck(link));
+        }
+    }
+
     pub(super) fn wake_link(&mut self, proxy: usize, link: LinkId) {
         self.worker(proxy).wake(Wake::Link(link));
     }
@@ -437,7 +444,7 @@ impl World {
             }
             let bytes = self.worker(proxy).with(|multiplexer| {
                 if is_stuck {
-                    multiplexer.link(id)?.set_stuck(true);
+                    multiplexer.handle_link_stuck(id);
                 }
                 multiplexer.write_link(id, |outbox| {
                     let bytes = outbox.pieces().flatten().take(taken).copied().collect();
