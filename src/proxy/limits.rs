@@ -44,7 +44,7 @@ pub(super) const KILL_GRACE: Duration = Duration::from_secs(5);
 pub(super) const TRANSACTION_BYTES_MAX: usize = 8 * MIB;
 /// Bounds the resends of a request that itself makes Redis drop the connection.
 pub(super) const ATTEMPTS_MAX: u8 = 8;
-/// The same after a master fell silent, for a request that counts as quick. Any other is not resent.
+/// The same after its master fell silent or died. After a silence, only a quick request is resent.
 pub(super) const STALLS_MAX: u8 = 1;
 
 /// The requests under one mark. They are also no larger in all than a shared request may be.

@@ -141,6 +141,7 @@ impl Links {
             failure,
             written: link.outbox().written(),
             voids_receipts: link.marks().is_void(),
+            was_stuck: link.is_stuck(),
             phase: link.phase(),
         };
         self.events

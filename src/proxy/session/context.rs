@@ -226,6 +226,8 @@ pub(crate) struct LinkLoss {
     pub written: u64,
     /// A write is known to have run on it without its mark.
     pub voids_receipts: bool,
+    /// It was shared, and its replies were overdue.
+    pub was_stuck: bool,
     pub phase: LinkPhase,
 }
 

@@ -8,7 +8,7 @@ use super::action::{Action, LinkRequest};
 use super::attachment::Attachment;
 use super::binding::Binding;
 use super::client_state::ClientState;
-use super::context::{Context, Failure, LinkId, LinkView, Pressure, Time};
+use super::context::{Context, Failure, LinkId, LinkView, Pressure, Status, Time};
 use super::departure::{Cause, Departure, Intake};
 use super::doubts::{Doubts, Marking};
 use super::handshake::Handshake;
@@ -19,6 +19,7 @@ use super::pipeline::{Mode, Pipeline, Upload};
 use super::placement::keeps_link;
 use super::progress::Progress;
 use super::request::Request;
+use super::resend::note_death;
 use crate::metrics::proxy::{Closure, Limit};
 use crate::proxy::command::Kind;
 use crate::proxy::identity::{Identity, Labels, Protocol};
@@ -348,6 +349,13 @@ impl Session {
         self.lose_link(cx);
         self.leave_feed();
         self.cancel_question();
+        let broken_off = self.pipeline.broken_off();
+        if cx.node.status == Some(Status::Gone)
+            && note_death(broken_off, self.state.transaction(), &cx.commands.load())
+        {
+            self.binding.note_write();
+        }
+        broken_off.iter_mut().for_each(|it| it.broken = None);
         if cx.node.status.is_some() {
             self.binding.leave_node();
             self.hold.note_new_node();

@@ -106,6 +106,13 @@ impl Pipeline {
         (0..count).filter_map(|_| self.take_next_unsent()).collect()
     }
 
+    /// The unsent requests that were in flight when a link to the present node broke.
+    pub fn broken_off(&mut self) -> &mut [Request] {
+        let unsent = &mut self.requests.make_contiguous()[self.sent..];
+        let mut runs = unsent.split_mut(|request| request.broken.is_none());
+        runs.find(|run| !run.is_empty()).unwrap_or_default()
+    }
+
     pub fn drop_inquiry(&mut self) {
         if self.next_unsent().map(|next| next.form) == Some(Form::Inquiry) {
             self.take_next_unsent();

@@ -8,7 +8,7 @@ use super::local::OK;
 use super::machine::Session;
 use super::pipeline::{Mode, Upload};
 use super::refusal::{Duty, Evidence, Refusal};
-use super::request::{Form, Purpose, Request, Settlement};
+use super::request::{Break, Form, Purpose, Request, Settlement};
 use super::resend::{are_repeatable, may_have_effect, note_stall, settle, settle_all};
 use crate::metrics::proxy::Closure;
 use crate::proxy::command::Kind;
@@ -49,7 +49,7 @@ impl Session {
         let mut requests = self.recall();
         if !nothing_ran {
             let written = requests.partition_point(was_written);
-            self.doubt(&mut requests, written, receipt, cx);
+            self.doubt(&mut requests, written, receipt, loss.was_stuck, cx);
         }
         self.requeue(requests, cx);
     }
@@ -144,6 +144,7 @@ impl Session {
         requests: &mut [Request],
         written: usize,
         receipt: Option<Receipt>,
+        was_stuck: bool,
         cx: &Context,
     ) {
         let has_earlier = (requests.iter().chain(self.pipeline.unsent())).any(|it| it.is_doubted);
@@ -151,8 +152,15 @@ impl Session {
         let transaction = self.state.transaction();
         // A node that crashes closes its connections before the route gives it up.
         let has_stalled = matches!(cx.node.status, Some(Status::Gone | Status::Held { .. }));
-        if has_stalled && note_stall(requests, transaction, &cx.commands.load()) {
+        if has_stalled && note_stall(requests, transaction, |it| cx.commands.load().is_quick(it)) {
             return settle_all(requests, transaction.has_effect());
+        }
+        let how = match was_stuck {
+            true => Break::AfterSilence,
+            false => Break::Abrupt,
+        };
+        for request in requests.iter_mut().filter(|_| !has_stalled) {
+            request.broken = request.broken.max(Some(how));
         }
         let may_repeat = receipt.is_some()
             || cx.settings.resends_in_doubt && are_repeatable(requests, transaction);

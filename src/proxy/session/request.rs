@@ -46,14 +46,23 @@ pub(super) enum Form {
     Inquiry,
 }
 
+/// How a link broke with a request unanswered, while the node still seemed well.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Break {
+    Abrupt,
+    AfterSilence,
+}
+
 #[derive(Debug)]
 pub(super) struct Request {
     pub bytes: Bytes,
     pub kind: Kind,
     pub form: Form,
     pub attempts: u8,
-    /// How many masters have fallen silent with it unanswered.
+    /// How many masters have fallen silent or died with it unanswered.
     pub stalls: u8,
+    /// It counts against the request if the node turns out to have died.
+    pub broken: Option<Break>,
     /// Its latency is being sampled.
     pub timed: bool,
     /// It may have run on a link that was lost, so it must not be said to have failed.
@@ -76,6 +85,7 @@ impl Request {
             form,
             attempts: 0,
             stalls: 0,
+            broken: None,
             timed: false,
             is_doubted: false,
             is_unmarked: false,

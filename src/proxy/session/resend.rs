@@ -5,7 +5,7 @@
 //! that the client sent after it. Still sent again are blocking pops, and commands that change
 //! nothing but the lost connection.
 
-use super::request::{Form, Request, Settlement};
+use super::request::{Break, Form, Request, Settlement};
 use super::transaction::Transaction;
 use crate::proxy::command::{CommandTable, Kind};
 use crate::proxy::limits::STALLS_MAX;
@@ -50,7 +50,7 @@ pub(super) fn settle(requests: &mut [Request], open: Option<bool>) {
 pub(super) fn note_stall(
     requests: &mut [Request],
     open: &Transaction,
-    commands: &CommandTable,
+    is_quick: impl Fn(&[u8]) -> bool,
 ) -> bool {
     let places = places(requests, open.has_effect());
     let commits_open = open.is_open() && {
@@ -61,7 +61,7 @@ pub(super) fn note_stall(
         ends.find(|kind| matches!(kind, Kind::Exec | Kind::Discard | Kind::Reset))
             == Some(Kind::Exec)
     };
-    let mut is_suspect = commits_open && !open.log().iter().all(|(_, it)| commands.is_quick(it));
+    let mut is_suspect = commits_open && !open.log().iter().all(|(_, it)| is_quick(it));
     for (request, place) in requests.iter_mut().zip(places) {
         let may_have_run = match place {
             Place::Alone => touches_data(request.kind),
@@ -70,7 +70,26 @@ pub(super) fn note_stall(
         };
         if may_have_run && !request.is_hidden() {
             request.stalls += 1;
-            is_suspect |= request.stalls > STALLS_MAX || !commands.is_quick(&request.bytes);
+            is_suspect |= request.stalls > STALLS_MAX || !is_quick(&request.bytes);
+        }
+    }
+    is_suspect
+}
+
+/// Judges the requests whose link broke, now that their node proves to have died. One of them may
+/// have used up its memory. A node that was answering until the end was more likely killed from
+/// outside, so then all of them get one more chance. Returns whether they are now in doubt.
+pub(super) fn note_death(
+    requests: &mut [Request],
+    open: &Transaction,
+    commands: &CommandTable,
+) -> bool {
+    let was_silent = (requests.iter()).any(|it| it.broken == Some(Break::AfterSilence));
+    let is_suspect = note_stall(requests, open, |it| !was_silent || commands.is_quick(it));
+    if is_suspect {
+        settle_all(requests, open.has_effect());
+        for request in requests {
+            request.is_doubted &= request.form == Form::Whole;
         }
     }
     is_suspect

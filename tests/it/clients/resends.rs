@@ -241,6 +241,24 @@ fn a_request_that_can_stall_a_master_does_not_follow_it_around() {
 }
 
 #[test]
+fn a_read_over_which_a_master_dies_does_not_reach_the_next() {
+    let mut cluster = Cluster::of(2, 1).set("master.down_after", "60s").start();
+    let [mut slow, mut quick] = [(); 2].map(|()| cluster.client());
+    quick.call("SET k v");
+    slow.call("PING");
+    cluster.wait_for_replicas();
+    // So it looks when a read builds a reply until the kernel ends the process.
+    cluster.nodes[0].freeze();
+    slow.send("HGETALL h");
+    quick.send("GET k");
+    assert!(slow.is_silent_for(QUIET * 10));
+    cluster.nodes[0].kill();
+    assert_error(&slow.read(), "INDOUBT");
+    assert_eq!(quick.read(), "v");
+    assert_eq!(calls(&cluster.nodes[1], "hgetall"), 0);
+}
+
+#[test]
 fn a_script_that_stalls_the_master_costs_one_failover() {
     for in_doubt in ["resolve", "resend"] {
         let cluster = Cluster::of(3, 1)
