@@ -46,7 +46,7 @@ pub(crate) enum Command {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Sections {
     Replication,
-    ReplicationAndKeyspace,
+    ReplicationAndContents,
     /// This adds the run id.
     All,
 }

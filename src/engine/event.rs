@@ -279,7 +279,9 @@ impl Instance {
 impl MasterFault {
     fn describe(self) -> &'static str {
         match self {
-            Self::Stopped => "it is stopping or has exited, and a replica has all its writes",
+            Self::Stopped => {
+                "it is stopping or has exited, and a replica has all that it was last seen with"
+            }
             Self::Silent => "it gives no valid reply",
             Self::DiskFails => "it answers MISCONF, because it cannot write to its disk",
             Self::Stranger => "another deployment's node has taken its address",

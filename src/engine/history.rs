@@ -239,7 +239,8 @@ mod tests {
             current: segment(current),
             previous: previous.map(segment),
             replicas: Vec::new(),
-            keys: None,
+            backlog_from: 0,
+            contents: None,
         }
     }
 

@@ -21,6 +21,9 @@ pub(crate) struct Sighting {
     pub run_id: Id,
     pub held: Segment,
     pub keys: u64,
+    /// Those of its keys that Valkey may leave out, uncounted, when it loads a snapshot.
+    #[serde(default)]
+    pub volatile_hashes: u64,
     pub behind: bool,
     /// Where the master was when `behind` was last judged. Voters share no clock, so this is also
     /// what tells the newer of two sightings.

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::context::Id;
 use super::hello::{parse_address, parse_id};
 use super::history::Segment;
@@ -10,7 +12,15 @@ use super::limits::NODES_MAX;
 use crate::config::Address;
 use crate::resp::InfoFields;
 
-const KEYS_DROPPED: [&str; 3] = ["expired_keys", "evicted_keys", "rdb_last_load_keys_expired"];
+/// A hash goes with its last field, and only the fields are counted: as `expired_subkeys` by Redis,
+/// and as `expired_fields` by Valkey.
+const KEYS_DROPPED: [&str; 5] = [
+    "expired_keys",
+    "evicted_keys",
+    "rdb_last_load_keys_expired",
+    "expired_subkeys",
+    "expired_fields",
+];
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Info {
@@ -23,19 +33,39 @@ pub(crate) struct Info {
     /// The stream that `current` branched from, up to the branch.
     pub previous: Option<Segment>,
     pub replicas: Vec<ListedReplica>,
-    /// Over all databases, if the keyspace section was asked for.
-    pub keys: Option<u64>,
+    /// The lowest offset from which a replica can go on without a full copy.
+    pub backlog_from: u64,
+    /// Only if the sections on persistence and on the keyspace were asked for.
+    pub contents: Option<Contents>,
+}
+
+/// What a node holds, over all databases.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Contents {
+    pub keys: u64,
+    /// Valkey's count of hashes with a field that will expire.
+    pub volatile_hashes: u64,
+    pub writes: WriteCount,
+    pub is_loading: bool,
+}
+
+/// Changes with every write, and never goes back to an earlier value while the process runs. An
+/// offset would not do, since hellos, pings and expiries move it too. A snapshot changes it as well.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct WriteCount {
+    pub saves: u64,
+    pub since_last_save: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Process {
     pub run_id: Id,
-    pub loading: bool,
-    pub uptime: Duration,
     pub has_aof: bool,
     pub has_config_file: bool,
-    /// Keys that it has expired or evicted since it started, also while it loaded.
+    /// At most so many keys has it expired or evicted since it started, also while it loaded.
     pub keys_dropped: u64,
+    /// How many keys its last snapshot gave it. Redis tells since 7.0.
+    pub keys_loaded: Option<u64>,
     /// How many full copies it has begun for its replicas.
     pub full_copies: u64,
     pub text: Arc<str>,
@@ -111,11 +141,10 @@ impl Info {
         Some(Self {
             process: id(&fields, "run_id").map(|run_id| Process {
                 run_id,
-                loading: fields.text("loading") == Some("1"),
-                uptime: seconds(&fields, "uptime_in_seconds").unwrap_or_default(),
                 has_aof: fields.text("aof_enabled") == Some("1"),
                 has_config_file: fields.text("config_file") != Some(""),
                 keys_dropped: sum(KEYS_DROPPED.map(|name| fields.number(name))),
+                keys_loaded: fields.number("rdb_last_load_keys_loaded"),
                 full_copies: fields.number("sync_full").unwrap_or(0),
                 text: text.as_ref().into(),
             }),
@@ -128,11 +157,14 @@ impl Info {
             replicas: (fields.numbered("slave").filter_map(ListedReplica::parse))
                 .take(NODES_MAX)
                 .collect(),
-            keys: text.contains("# Keyspace").then(|| {
-                let databases = fields.numbered("db");
-                sum(databases.map(|database| database.number("keys")))
-            }),
+            backlog_from: (fields.number::<u64>("repl_backlog_first_byte_offset"))
+                .map_or(0, |first| first.saturating_sub(1)),
+            contents: text.contains("# Keyspace").then(|| contents(&fields)),
         })
+    }
+
+    pub fn keys(&self) -> Option<u64> {
+        Some(self.contents.as_ref()?.keys)
     }
 
     pub fn is_master(&self) -> bool {
@@ -179,6 +211,14 @@ impl Info {
         self.current.end
     }
 
+    /// Whether this node could follow `master` without a full copy.
+    pub fn can_resume_from(&self, master: &Self) -> bool {
+        let mut streams = master.segments();
+        !self.is_rewound()
+            && self.offset() >= master.backlog_from
+            && streams.any(|stream| stream.id == self.current.id && self.offset() <= stream.end)
+    }
+
     /// Newest first.
     pub fn segments(&self) -> impl Iterator<Item = &Segment> {
         std::iter::once(&self.current).chain(&self.previous)
@@ -198,6 +238,21 @@ impl ListedReplica {
             offset: fields.number("offset")?,
             silent_for: seconds(&fields, "lag")?,
         })
+    }
+}
+
+fn contents(fields: &InfoFields) -> Contents {
+    let total = |name| sum(fields.numbered("db").map(|database| database.number(name)));
+    // Redis 6.2 does not count its saves, and the time of the last one changes as often.
+    let saves = (fields.number("rdb_saves")).or(fields.number("rdb_last_save_time"));
+    Contents {
+        keys: total("keys"),
+        volatile_hashes: total("keys_with_volatile_items"),
+        writes: WriteCount {
+            saves: saves.unwrap_or(0),
+            since_last_save: fields.number("rdb_changes_since_last_save").unwrap_or(0),
+        },
+        is_loading: fields.text("loading") == Some("1"),
     }
 }
 
@@ -252,7 +307,7 @@ mod tests {
     #[test]
     fn a_master_lists_the_replicas_that_can_be_reached() {
         let info = Info::parse(MASTER.as_bytes()).unwrap();
-        assert_eq!((info.is_master(), info.keys), (true, Some(21)));
+        assert_eq!((info.is_master(), info.keys()), (true, Some(21)));
         let ends: Vec<_> = info.segments().map(|part| (&*part.id, part.end)).collect();
         assert_eq!(ends, [("new", 100), ("old", 40)]);
         let listed: Vec<_> = info
@@ -261,6 +316,14 @@ mod tests {
             .map(|r| r.address.to_string())
             .collect();
         assert_eq!(listed, ["[::1]:7001"]);
+    }
+
+    #[test]
+    fn every_way_of_dropping_keys_on_purpose_is_counted() {
+        let counts = "expired_keys:1\r\nevicted_keys:20\r\nrdb_last_load_keys_expired:300\r\n\
+            expired_subkeys:4000\r\nexpired_fields:50000\r\n";
+        let info = Info::parse(format!("{counts}{MASTER}").as_bytes()).unwrap();
+        assert_eq!(info.process.unwrap().keys_dropped, 54321);
     }
 
     #[test]

@@ -69,6 +69,7 @@ kinds! {
     ReplicaLags = "replica_lags", Problem;
     ReplicaStrays = "replica_strays", Problem;
     ChainedReplica = "chained_replica", Problem;
+    UnknownReplica = "unknown_replica", Warning;
     WritableReplica = "writable_replica", Problem;
     LoginRefused = "login_refused", Problem;
     PermissionMissing = "permission_missing", Problem;

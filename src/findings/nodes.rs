@@ -17,6 +17,15 @@ pub(crate) fn down(node: &Address, name: &str) -> Finding {
     Finding::new(Kind::NodeDown, message, remedy).about(node)
 }
 
+pub(crate) fn unknown_replica(address: &Address) -> Finding {
+    let message = format!(
+        "the master lists {address} as a replica, but no node has ever answered there, so it does not count"
+    );
+    let remedy = "If it is a sync tool, nothing is wrong. If it is a replica, correct its \
+                  replica-announce-ip and replica-announce-port.";
+    Finding::new(Kind::UnknownReplica, message, remedy).about(address)
+}
+
 pub(crate) fn disk_fails(node: &Address) -> Finding {
     let message = format!(
         "node {node} answers MISCONF and refuses writes, because it cannot write to its disk"

@@ -17,8 +17,9 @@ pub(super) fn encode(command: &Command, output: &mut Vec<Bytes>) -> usize {
         Command::Info(Sections::All) => say(&["INFO"]),
         Command::Info(Sections::Replication) => say(&["INFO", "replication"]),
         // Redis 6.2 takes one section at a time.
-        Command::Info(Sections::ReplicationAndKeyspace) => {
+        Command::Info(Sections::ReplicationAndContents) => {
             say(&["INFO", "replication"]);
+            say(&["INFO", "persistence"]);
             say(&["INFO", "keyspace"]);
         }
         Command::Pulse => {

@@ -1,7 +1,8 @@
-//! Tells when a master that is stopping can be replaced at once, with nothing lost.
+//! Tells when a master that is stopping can be replaced at once.
 //!
 //! A master may be back in a moment with all its data, so it is given up early only if the replicas
-//! show that they have that data too. Otherwise `crash_after` and `down_after` apply.
+//! have all that it was last seen with. Otherwise `crash_after` and `down_after` apply. One that was
+//! killed may have had more: what it had yet to send is unknown to anyone.
 
 use super::view::View;
 use crate::engine::context::{Context, Time};
@@ -35,8 +36,8 @@ impl<'a> Stop<'a> {
         self.seen_at
     }
 
-    /// Whether a replica can take over, and whichever is chosen has the master's last write.
-    pub fn is_lossless(&self, context: &mut Context, view: &View) -> bool {
+    /// Whether a replica can take over, and whichever is chosen has the master's last known write.
+    pub fn is_covered(&self, context: &mut Context, view: &View) -> bool {
         let mut heirs = Vec::new();
         for node in view.nodes.replicas().filter(|node| is_level(view, node)) {
             match node.info_since(if self.has_exited {
@@ -55,8 +56,8 @@ impl<'a> Stop<'a> {
         heirs.iter().all(|(_, info)| has_all(info)) && heirs.iter().any(|(node, _)| may_lead(node))
     }
 
-    /// A master that exits may have written more since its last pulse. A replica has read all of
-    /// that if its link was up at that pulse, and has ended since: the end comes after the data.
+    /// A master that exits may have written more since its last pulse. A replica has read all that
+    /// was sent if its link was up at that pulse, and has ended since: the end comes after the data.
     fn is_reached_by(&self, replica: &Info) -> bool {
         let held = &self.pulse.held;
         let has_read_to_the_end = self.pulse.has_replicas && !replica.link_up();

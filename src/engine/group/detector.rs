@@ -78,7 +78,7 @@ impl Detector {
     }
 
     pub fn advance(&mut self, context: &mut Context, view: &mut View) {
-        if Stop::of_master(view).is_some_and(|stop| stop.is_lossless(context, view)) {
+        if Stop::of_master(view).is_some_and(|stop| stop.is_covered(context, view)) {
             view.nodes.master_mut().connection.give_up();
         }
         for id in view.nodes.ids() {

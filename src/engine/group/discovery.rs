@@ -20,16 +20,19 @@ pub(super) fn add_configured_nodes(context: &mut Context, view: &mut View) {
 pub(super) fn add_nodes_known_to_voters(context: &mut Context, view: &mut View, since: Time) {
     let reports = view.voters.reports_since(since);
     let replicas = reports.flat_map(|report| report.voter_state.iter().flat_map(|it| &it.replicas));
-    let unlisted = replicas.filter_map(|(address, run_id)| {
-        match view.nodes.meant_by(address, run_id.as_ref()) {
-            Some(known) => (!known.saved().listed).then(|| known.address().clone()),
-            None => Some(address.clone()),
-        }
+    let unenrolled = replicas.filter_map(|(address, run_id)| {
+        let address = match view.nodes.meant_by(address, run_id.as_ref()) {
+            Some(known) => (!known.is_enrolled()).then(|| known.address())?,
+            None => address,
+        };
+        Some((address.clone(), run_id.clone()))
     });
-    let wanted = unlisted.filter(|address| !view.nodes.is_dismissed(context.now, address));
-    for address in wanted.collect::<Vec<_>>() {
-        view.nodes
-            .add_listed(context, view.setup.settings(), &address);
+    let wanted = unenrolled.filter(|(address, _)| !view.nodes.is_dismissed(context.now, address));
+    for (address, run_id) in wanted.collect::<Vec<_>>() {
+        let added = (view.nodes).add_listed(context, view.setup.settings(), &address);
+        if let Some((id, run_id)) = added.zip(run_id) {
+            view.nodes.vouch_for(context, id, &run_id);
+        }
     }
 }
 
@@ -146,8 +149,8 @@ fn review_replica(context: &mut Context, view: &mut View, id: NodeId) -> Option<
     if followed.is_some_and(|address| node.mark_followed(address)) {
         context.record();
     }
-    if belongs && node.mark_member() {
-        context.record();
+    if belongs {
+        view.nodes.mark_member(context, id);
     }
     upstream
 }

@@ -167,14 +167,37 @@ impl Nodes {
     }
 
     /// The same for a node that a master has listed as its replica.
-    pub fn add_listed(&mut self, context: &mut Context, settings: &Settings, address: &Address) {
-        if let Some(id) = self.add(context, settings, address)
-            && self[id].mark_listed()
-        {
+    pub fn add_listed(
+        &mut self,
+        context: &mut Context,
+        settings: &Settings,
+        address: &Address,
+    ) -> Option<NodeId> {
+        let id = self.add(context, settings, address)?;
+        if self[id].mark_listed() {
             self.revision = context.record();
             if !self.is_master(id) {
                 context.emit(self.subject(), Event::ReplicaFound(self.instance(id)));
             }
+        }
+        Some(id)
+    }
+
+    /// Notes that the process which answers there belongs to this deployment.
+    pub fn mark_member(&mut self, context: &mut Context, id: NodeId) {
+        let node = &self[id];
+        if let Some(run_id) = node.run_id().filter(|_| !node.is_member()).cloned() {
+            self.vouch_for(context, id, &run_id);
+            self[id].set_member(run_id);
+            context.record();
+        }
+    }
+
+    /// Takes another voter's word that a process of ours has answered there.
+    pub fn vouch_for(&mut self, context: &mut Context, id: NodeId, run_id: &Id) {
+        if self[id].saved().member.is_none() {
+            self[id].set_member(run_id.clone());
+            self.revision = context.record();
         }
     }
 

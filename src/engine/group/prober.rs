@@ -8,6 +8,7 @@ use crate::config::Address;
 use crate::engine::command::Command;
 use crate::engine::context::{Context, LinkId, Time};
 use crate::engine::hello::Hello;
+use crate::engine::info::Info;
 use crate::engine::limits::PATIENCE;
 use crate::engine::link::Upkeep;
 use crate::engine::node::{FULL_INFO_PERIOD, Node, Periods};
@@ -83,7 +84,7 @@ impl Prober {
         for id in view.nodes.ids() {
             let (link_upkeep, periods) = match view.nodes.is_master(id) {
                 true => for_master(context, view, upkeep, period),
-                false => (upkeep, usual_periods(view, period)),
+                false => (upkeep, for_replica(view, &view.nodes[id], period)),
             };
             view.nodes[id].probe(context, link_upkeep, periods);
             view.nodes[id].exchange_hellos(context, upkeep, hello);
@@ -132,6 +133,15 @@ fn usual_periods(view: &View, info: Duration) -> Periods {
         full_info: FULL_INFO_PERIOD,
         pulse: None,
     }
+}
+
+fn for_replica(view: &View, node: &Node, info_period: Duration) -> Periods {
+    let mut periods = usual_periods(view, info_period);
+    if node.info().is_some_and(Info::is_master) {
+        // It expires keys by itself, so its count of them is judged with its count of expired ones.
+        periods.full_info = Duration::ZERO;
+    }
+    periods
 }
 
 fn for_master<'a>(

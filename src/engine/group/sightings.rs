@@ -122,14 +122,13 @@ pub(super) fn merge(
     // Two voters that both watch would only take turns to overwrite each other.
     let is_watching = !detector.is_sdown() && view.config.master_seen_at().is_some();
     let history = view.config.history();
-    // A replica that restarted and was promoted while we were away would look like a stranger.
-    for node in view.nodes.iter_mut() {
-        let mut members = from
-            .replicas
-            .iter()
-            .filter_map(|(_, run_id)| run_id.as_ref());
-        if members.any(|run_id| node.run_id() == Some(run_id)) && node.mark_member() {
-            context.record();
+    for (address, run_id) in &from.replicas {
+        let Some(run_id) = run_id else { continue };
+        // A replica that restarted and was promoted while we were away would look like a stranger.
+        if let Some(id) = view.nodes.running(run_id).map(Node::id) {
+            view.nodes.mark_member(context, id);
+        } else if let Some(id) = view.nodes.at(address).map(Node::id) {
+            view.nodes.vouch_for(context, id, run_id);
         }
     }
     for record in &from.nodes {
@@ -196,6 +195,7 @@ fn note_holdings(context: &mut Context, view: &mut View, id: NodeId) {
             run_id: run_id.clone(),
             held: held.clone(),
             keys: node.observed.keys(),
+            volatile_hashes: node.observed.volatile_hashes(),
             behind,
             judged_at: judged_at.clone(),
         };

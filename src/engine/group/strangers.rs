@@ -32,7 +32,7 @@ pub(super) fn looks_foreign(view: &View, node: &Node, info: &Info) -> bool {
             let was_detached_or_promoted = info.has_been_fed() || info.previous.is_some();
             let mut replicas = info.replicas.iter();
             node.is_foreign() && was_detached_or_promoted
-                || info.is_master() && (has_own_data || node.observed.predates_predecessor())
+                || info.is_master() && (has_own_data || node.observed.has_moved_in())
                 || replicas.any(|replica| view.nodes.at(&replica.address).is_none())
         }
     }
@@ -47,7 +47,7 @@ pub(super) fn has_stranger_for_master(view: &View) -> bool {
     // Where no replica of ours answers, its unknown replicas may be ours at new addresses.
     let mut replicas = view.nodes.replicas();
     let has_heir = replicas.any(|node| node.is_counted() && node.connection.is_identified());
-    let only_replicas_tell = info.is_master() && !master.observed.predates_predecessor();
+    let only_replicas_tell = info.is_master() && !master.observed.has_moved_in();
     looks_foreign(view, master, info) && (has_heir || master.is_foreign() || !only_replicas_tell)
 }
 

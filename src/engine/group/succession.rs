@@ -128,7 +128,8 @@ pub(super) fn follow_history(context: &mut Context, view: &mut View, detector: &
     let master = view.nodes.master_mut();
     if master.mark_intact() | master.mark_was_master() {
         master.mark_listed();
-        master.mark_member();
+        let id = master.id();
+        view.nodes.mark_member(context, id);
         context.record();
     }
 }

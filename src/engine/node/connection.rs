@@ -185,7 +185,7 @@ impl Connection {
             // There may be thousands of observers, and they choose no master.
             Some(_) if context.membership.observer => Sections::Replication,
             Some(at) if context.now > at + full_info_period => Sections::All,
-            Some(_) => Sections::ReplicationAndKeyspace,
+            Some(_) => Sections::ReplicationAndContents,
         }
     }
 

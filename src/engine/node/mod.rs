@@ -36,6 +36,8 @@ pub(super) struct Node {
     saved: SavedNode,
     /// The IP address that its name last led to.
     resolved: Option<Address>,
+    /// Its name has led to another IP address since it last answered.
+    has_moved: bool,
     /// Other addresses at which this very process has been met.
     aliases: Vec<Address>,
     /// It belongs to another deployment, and is left alone.
@@ -61,6 +63,7 @@ impl Node {
             id,
             saved,
             resolved: None,
+            has_moved: false,
             aliases: Vec::new(),
             foreign: false,
             stranded: false,
@@ -108,9 +111,15 @@ impl Node {
         self.is_at(address) || run_id.is_some() && run_id == own
     }
 
+    /// A master has listed it, and it has answered a voter as one of our nodes. Whatever may run
+    /// `PSYNC` is listed, such as a sync tool, and so is an address that a replica announces wrongly.
+    pub fn is_enrolled(&self) -> bool {
+        self.saved.listed && self.saved.member.is_some()
+    }
+
     /// It replicates or has replicated this master, so it could hold data or be promoted.
     pub fn is_counted(&self) -> bool {
-        self.saved.listed && !self.is_surely_foreign()
+        self.is_enrolled() && !self.is_surely_foreign()
     }
 
     /// Whether its present process has been seen to belong to this deployment.
@@ -179,10 +188,8 @@ impl Node {
         !std::mem::replace(&mut self.saved.was_master, true)
     }
 
-    pub fn mark_member(&mut self) -> bool {
-        let is_news = !self.is_member();
-        self.saved.member = self.run_id().cloned();
-        is_news
+    pub fn set_member(&mut self, run_id: Id) {
+        self.saved.member = Some(run_id);
     }
 
     pub fn mark_intact(&mut self) -> bool {
@@ -290,7 +297,7 @@ impl Node {
             Input::Opened { local, remote } => {
                 self.connection.handle_opened(context.now, local);
                 self.hellos.retry_soon();
-                self.resolved = Some(remote);
+                self.has_moved = self.resolved.replace(remote) != self.resolved;
                 None
             }
             Input::Closed(loss) => {
@@ -348,7 +355,8 @@ impl Node {
             self.saved.priority = upstream.priority;
         }
         self.connection.handle_info(now, info.process.is_some());
-        self.observed.handle_info(now, asked_at, info);
+        let saw_start = self.connection.has_exited() && !self.has_moved;
+        self.observed.handle_info(now, asked_at, info, saw_start);
         has_restarted
     }
 
@@ -356,7 +364,7 @@ impl Node {
     pub fn is_flushed_in(&self, info: &Info, history: &History) -> bool {
         self.info().is_some_and(|before| {
             let has_stood_still = history.position(before) == history.position(info);
-            let has_lost_keys = self.observed.keys() > 0 && info.keys == Some(0);
+            let has_lost_keys = self.observed.keys() > 0 && info.keys() == Some(0);
             !before.is_master() && has_lost_keys && has_stood_still
         })
     }

@@ -1,13 +1,9 @@
 //! What a node has said of itself, in `INFO` and in its answers to `PING`.
 
-use std::time::Duration;
-
 use crate::engine::context::{Id, Time};
-use crate::engine::history::History;
-use crate::engine::info::{Info, Process};
-
-/// Redis counts its uptime in whole seconds, on a clock that is not ours.
-const UPTIME_SLACK: Duration = Duration::from_secs(2);
+use crate::engine::history::{History, Segment};
+use crate::engine::info::{Contents, Info, Process, WriteCount};
+use crate::engine::limits::LEASE;
 
 #[derive(Default)]
 pub(in crate::engine) struct Observation {
@@ -16,15 +12,17 @@ pub(in crate::engine) struct Observation {
     /// From the latest full INFO.
     process: Option<Process>,
     /// From the latest INFO that had them.
-    keys: u64,
+    contents: Contents,
     /// When this process was first seen.
     met_at: Time,
     role_since: Time,
     loading_since: Option<Time>,
-    /// This process was running while an earlier one still answered at this address.
-    predates_predecessor: bool,
-    /// It has begun a full copy and not finished one since, so its offset describes no data.
-    copy_failed: bool,
+    /// Its count of writes when it started, or last became a master.
+    writes_before_leading: WriteCount,
+    /// This process was in use somewhere else before it turned up at this address.
+    has_moved_in: bool,
+    /// Where it stood when a full copy flushed it. Until one succeeds, its offset describes no data.
+    flushed_at: Option<Segment>,
 }
 
 impl Observation {
@@ -46,7 +44,20 @@ impl Observation {
     }
 
     pub fn keys(&self) -> u64 {
-        self.keys
+        self.contents.keys
+    }
+
+    pub fn volatile_hashes(&self) -> u64 {
+        self.contents.volatile_hashes
+    }
+
+    pub fn writes(&self) -> WriteCount {
+        self.contents.writes
+    }
+
+    /// Whether it may have taken a write since it became a master.
+    pub fn has_taken_writes(&self) -> bool {
+        self.writes() != self.writes_before_leading
     }
 
     pub fn met_at(&self) -> Time {
@@ -65,12 +76,12 @@ impl Observation {
         self.loading_since.is_some()
     }
 
-    pub fn predates_predecessor(&self) -> bool {
-        self.predates_predecessor
+    pub fn has_moved_in(&self) -> bool {
+        self.has_moved_in
     }
 
     pub fn has_failed_copy(&self) -> bool {
-        self.copy_failed
+        self.flushed_at.is_some()
     }
 
     /// A failed copy flushes the keys and leaves the old id and offset. A promotion would hide the
@@ -82,42 +93,76 @@ impl Observation {
         let is_flushed =
             has_lost_keys || info.is_rewound() || info.is_copying() && self.is_loading();
         let is_served = info.is_master() && self.run_id() == history.run_id.as_ref();
-        self.copy_failed =
-            (self.copy_failed || is_flushed && is_placed) && !info.link_up() && !is_served;
+        if info.link_up() || is_served {
+            self.flushed_at = None;
+        } else if is_flushed && is_placed {
+            self.flushed_at = Some(info.current.clone());
+        }
     }
 
     /// Whatever the node holds is now the master's data.
     pub fn forget_failed_copy(&mut self) {
-        self.copy_failed = false;
+        self.flushed_at = None;
     }
 
-    /// Whether a later copy has succeeded, though we may never have seen the link up.
+    /// Whether it has a whole set of keys again, though we may never have seen its link up.
     fn is_refilled_in(&self, info: &Info) -> bool {
+        let has_keys = (info.contents.as_ref()).is_some_and(|it| it.keys > 0 && !it.is_loading);
+        // With `repl-diskless-load swapdb`, a copy that fails gives it its old keys back.
+        let has_kept_them = self.flushed_at.as_ref() == Some(&info.current);
         // A promotion would also move its offset, but leaves the former stream's id behind.
-        let is_as_copied = !info.is_master() && !info.is_rewound() && info.previous.is_none();
         let has_moved_on = self.info().is_some_and(|it| it.offset() < info.offset());
-        is_as_copied && info.keys > Some(0) && (self.keys == 0 || has_moved_on)
+        let has_copied = info.previous.is_none() && (self.keys() == 0 || has_moved_on);
+        !info.is_master() && !info.is_rewound() && has_keys && (has_kept_them || has_copied)
     }
 
     pub(super) fn set_loading(&mut self, now: Time, is_loading: bool) {
         self.loading_since = is_loading.then(|| self.loading_since.unwrap_or(now));
     }
 
-    pub(super) fn handle_info(&mut self, now: Time, asked_at: Time, mut info: Info) {
+    /// `saw_start` is true if this address has refused a connection since it last answered.
+    pub(super) fn handle_info(
+        &mut self,
+        now: Time,
+        asked_at: Time,
+        mut info: Info,
+        saw_start: bool,
+    ) {
+        let was_replica = self.info().is_some_and(|before| !before.is_master());
+        if was_replica && info.is_master() {
+            // Replicated writes count too, so the count is taken anew if we saw the change at once.
+            let is_prompt = asked_at < self.asked_at + 2 * LEASE;
+            let contents = info.contents.as_ref().filter(|_| is_prompt);
+            self.writes_before_leading = contents.unwrap_or(&self.contents).writes;
+        }
         if let Some(process) = info.process.take() {
             if self.run_id() != Some(&process.run_id) {
-                let unseen_for = now - self.asked_at + UPTIME_SLACK;
-                self.predates_predecessor = self.process.is_some() && process.uptime > unseen_for;
-                (self.met_at, self.copy_failed) = (now, false);
+                self.has_moved_in =
+                    self.process.is_some() && !saw_start && has_unloaded_keys(&process, &info);
+                (self.met_at, self.flushed_at) = (now, None);
+                self.writes_before_leading = WriteCount::default();
             }
-            self.loading_since = self.loading_since.or(process.loading.then_some(now));
+            let is_loading = info.contents.as_ref().is_some_and(|it| it.is_loading);
+            self.loading_since = self.loading_since.or(is_loading.then_some(now));
             self.process = Some(process);
         }
-        self.copy_failed &= !self.is_refilled_in(&info);
-        self.keys = info.keys.unwrap_or(self.keys);
+        if self.is_refilled_in(&info) {
+            self.flushed_at = None;
+        }
+        if let Some(contents) = &info.contents {
+            self.contents = contents.clone();
+        }
         if self.info.as_ref().map(Info::is_master) != Some(info.is_master()) {
             self.role_since = now;
         }
         (self.info, self.asked_at) = (Some(info), asked_at);
     }
+}
+
+/// Whether clients have given a master keys that its disk did not. Its uptime would tell more of
+/// where it has been, but that follows its wall clock, which is often set after a reboot.
+fn has_unloaded_keys(process: &Process, info: &Info) -> bool {
+    let is_settled = info.contents.as_ref().is_some_and(|it| !it.is_loading);
+    let loaded = process.keys_loaded.filter(|_| !process.has_aof);
+    info.is_master() && is_settled && loaded.is_some() && info.keys() > loaded
 }

@@ -20,7 +20,7 @@ pub(in crate::engine) struct Evidence {
     /// It has lost no write that it acknowledged: it has neither started from a snapshot nor begun
     /// a full copy since it last caught up.
     pub unbroken: bool,
-    /// A master has listed it, so it may have acknowledged writes.
+    /// A master has listed it and it has answered as a node, so it may have acknowledged writes.
     pub listed: bool,
     /// It has held the master's data at some time.
     pub has_synced: bool,

@@ -122,6 +122,14 @@ pub(super) fn choose_without_failover(
     }
 }
 
+/// The replica to which a running master hands over, out of `followers`. It will have everything by
+/// then, so what counts is whether it keeps up now.
+pub(super) fn choose_successor(table: &[Evidence], followers: &[usize]) -> Option<usize> {
+    let ranking = Ranking::new(table);
+    let merit = |&row: &usize| ranking.merit(row, !table[row].behind);
+    followers.iter().copied().max_by_key(merit)
+}
+
 /// The nodes that answer, the one with the most data first.
 pub(super) fn by_data(table: &[Evidence]) -> Vec<usize> {
     Ranking::new(table).ready()
@@ -213,7 +221,7 @@ impl Selection<'_> {
             let could_replace = node.has_synced || node.keys > 0 || !will_do(row);
             node.is_ready() && node.promotable && could_replace
         });
-        let best = candidates.max_by_key(|&row| (will_do(row), self.preference(row, will_do(row))));
+        let best = candidates.max_by_key(|&row| self.ranking.merit(row, will_do(row)));
         let donor = Some(source);
         match best {
             Some(target) if will_do(target) => Ok(Choice::of(target)),
@@ -236,18 +244,6 @@ impl Selection<'_> {
             (Some(_), Data::Nothing) => self.table[source].keys == 0,
             (Some(_), _) => false,
         }
-    }
-
-    /// Sentinel's order: the lowest priority, the highest offset, the smallest run id. A node that
-    /// is a master already comes first, since it may have taken writes.
-    fn preference(&self, row: usize, will_do: bool) -> impl Ord + use<> {
-        let node = &self.table[row];
-        (
-            will_do && node.role != Role::Replica && node.is_live(),
-            Reverse(node.priority),
-            self.ranking.of(row),
-            Reverse(node.run_id.as_deref().map(str::to_ascii_lowercase)),
-        )
     }
 
     fn check_nobody_is_loading(&self, best: usize) -> Result<(), NoMaster> {

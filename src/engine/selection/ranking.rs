@@ -6,7 +6,7 @@
 
 use std::cmp::Reverse;
 
-use super::evidence::{Data, Evidence, Presence};
+use super::evidence::{Data, Evidence, Presence, Role};
 use crate::engine::history::Position;
 
 /// The greater holds more.
@@ -60,6 +60,20 @@ impl<'a> Ranking<'a> {
         let mut rows: Vec<_> = rows.filter(|&row| self.table[row].is_ready()).collect();
         rows.sort_by_key(|&row| Reverse(self.ranks[row]));
         rows
+    }
+
+    /// The order of candidates: those whose data will do, and then Sentinel's, which is the lowest
+    /// priority, the highest offset and the smallest run id. A node that is a master already comes
+    /// before the priorities, since it may have taken writes.
+    pub fn merit(&self, row: usize, will_do: bool) -> impl Ord + use<> {
+        let node = &self.table[row];
+        (
+            will_do,
+            will_do && node.role != Role::Replica && node.is_live(),
+            Reverse(node.priority),
+            self.of(row),
+            Reverse(node.run_id.as_deref().map(str::to_ascii_lowercase)),
+        )
     }
 
     /// Whether `ahead` is known, and not merely likely, to have had writes that `other` lacks.

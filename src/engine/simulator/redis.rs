@@ -9,7 +9,7 @@ use super::{World, node_address};
 use crate::config::Address;
 use crate::engine::context::Id;
 use crate::engine::history::Segment;
-use crate::engine::info::{ListedReplica, Process, Upstream};
+use crate::engine::info::{Contents, ListedReplica, Process, Upstream, WriteCount};
 use crate::engine::{Command, Info, Input, Order, Pulse, Reply, Sections, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,7 +55,8 @@ pub(in crate::engine) struct Redis {
     /// Writes that this data had, and that a disk dropped without a sign, as its policy allows.
     pub(super) unsynced: Vec<usize>,
     pub(super) awake_since: Time,
-    started_at: Time,
+    /// Like Redis's, it counts replicated writes and those of an AOF that is loaded.
+    pub(super) writes: WriteCount,
     pub(super) has_backlog: bool,
     /// The lowest offset from which a replica can resume.
     pub(super) backlog_from: u64,
@@ -101,7 +102,7 @@ impl Redis {
             has_been_broken: false,
             unsynced: Vec::new(),
             awake_since: Time::ZERO,
-            started_at: Time::ZERO,
+            writes: WriteCount::default(),
             has_backlog: false,
             backlog_from: 0,
             life: 0,
@@ -181,7 +182,10 @@ impl World {
         let position = node.disk.position(node.is_master());
         (node.replication.can_resume, node.has_backlog) = (position.is_some(), position.is_some());
         (node.current, node.previous) = (position.unwrap_or(fresh), None);
-        (node.backlog_from, node.started_at) = (node.current.end, self.now);
+        (node.backlog_from, node.writes) = (node.current.end, WriteCount::default());
+        if matches!(node.disk.persistence, Persistence::Aof(_)) {
+            node.writes.since_last_save = node.data.len() as u64;
+        }
         match node.role {
             Role::Master if node.replication.can_resume => self.branch(index),
             Role::Master => {}
@@ -352,11 +356,10 @@ impl World {
         Info {
             process: (sections == Sections::All).then(|| Process {
                 run_id: node.run_id.clone(),
-                loading: is_loading,
-                uptime: self.now - node.started_at,
                 has_aof: matches!(node.disk.persistence, Persistence::Aof(_)) && !is_loading,
                 has_config_file: node.has_config_file,
                 keys_dropped: 0,
+                keys_loaded: None,
                 full_copies: 0,
                 text: Arc::default(),
             }),
@@ -387,10 +390,16 @@ impl World {
                 node.current.clone()
             },
             previous: node.previous.clone().filter(|_| !is_loading),
-            keys: (sections != Sections::Replication).then_some(if is_loading {
-                0
-            } else {
-                node.data.len() as u64
+            backlog_from: node.backlog_from,
+            contents: (sections != Sections::Replication).then(|| Contents {
+                keys: if is_loading {
+                    0
+                } else {
+                    node.data.len() as u64
+                },
+                volatile_hashes: 0,
+                writes: node.writes,
+                is_loading,
             }),
             replicas: listed
                 .map(|replica| ListedReplica {

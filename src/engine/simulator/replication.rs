@@ -214,6 +214,7 @@ impl World {
         let arrived = master.data[position(held.min(offset))..position(offset)].to_vec();
         let node = &mut self.nodes[replica];
         node.data.extend(&arrived);
+        node.writes.since_last_save += arrived.len() as u64;
         node.current.end = held.max(offset);
         node.replication.heard_at = self.now;
         if !arrived.is_empty() {

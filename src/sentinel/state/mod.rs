@@ -14,9 +14,9 @@ use crate::config::Inherited;
 use crate::engine::{SavedMaster, SavedNode, SavedState};
 use crate::status::Vote;
 
-/// Format 2 adds each node's sighting and the history's earlier lineages. A file of format 1 is
-/// read as having none, and is rewritten at once.
-const VERSION: u32 = 2;
+/// Each format only adds fields. A file of an earlier one is read with their defaults, and is
+/// rewritten at once.
+const VERSION: u32 = 3;
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<State> {

@@ -54,7 +54,7 @@ impl<'a> Eligibility<'a> {
             Some(_) if node.is_foreign() => "it belongs to another deployment",
             Some(_) if node.observed.is_loading() => "it is loading its data",
             Some(_) if is_replica && node.saved().priority == 0 => "its priority is 0",
-            Some(info) if self.is_outdated(info) => {
+            Some(info) if self.is_outdated(node, info) => {
                 "its link to the master has been down for too long"
             }
             Some(_) => {
@@ -66,13 +66,16 @@ impl<'a> Eligibility<'a> {
     }
 
     /// Sentinel's rule, except for a replica that is known to have missed nothing.
-    fn is_outdated(self, info: &Info) -> bool {
+    fn is_outdated(self, node: &Node, info: &Info) -> bool {
         let (history, settings) = (self.view.history(), self.view.settings());
         let master_down_since = self.detector.sdown_since().unwrap_or(self.now);
         let limit = settings.down_after * 10 + self.now.saturating_sub(master_down_since);
         let down_for = info.upstream.as_ref().and_then(|it| it.down_for);
-        settings.min_acks == 0
-            && down_for > Some(limit)
-            && history.position(info) < history.head_position()
+        // The replica measures that on its wall clock, so what we have seen ourselves comes first.
+        let is_long = match node.following.followed_at() {
+            Some(at) => down_for.is_some() && self.now > at + limit,
+            None => down_for > Some(limit),
+        };
+        settings.min_acks == 0 && is_long && history.position(info) < history.head_position()
     }
 }

@@ -45,7 +45,7 @@ pub(super) fn on(
         keys_dropped: info.map_or(0, |_| keys_dropped(node)),
         behind: !is_master && sighting.is_some_and(|seen| seen.is_behind(view.history())),
         unbroken: holder.is_some() && holder == saved.intact.as_ref(),
-        listed: saved.listed,
+        listed: node.is_enrolled(),
         has_synced: sighting.is_some() || data.position().is_some(),
         role: role_of(view, node, data),
         promotable: match is_master {
@@ -124,7 +124,14 @@ fn data_without_id(view: &View, node: &Node, info: &Info) -> Data {
 }
 
 fn keys_dropped(node: &Node) -> u64 {
-    node.observed.process().map_or(0, |it| it.keys_dropped)
+    let Some(process) = node.observed.process() else {
+        return 0;
+    };
+    // Valkey skips a hash in a snapshot whose fields have all expired, and only logs that.
+    let sighting = node.saved().sighting.as_ref().filter(|_| !process.has_aof);
+    let volatile = sighting.map_or(0, |seen| seen.volatile_hashes);
+    let skipped = volatile.saturating_sub(node.observed.volatile_hashes());
+    process.keys_dropped.saturating_add(skipped)
 }
 
 /// Where a voter last saw the node. The master had whatever any replica had.

@@ -90,6 +90,22 @@ impl<'a> Survey<'a> {
         choice.map(|choice| self.plan(choice))
     }
 
+    /// The replica to which a master that answers should hand over.
+    pub fn choose_successor(&self, wanted: Option<&Address>) -> Option<&'a Node> {
+        let eligibility = Eligibility::new(self.now, self.view, self.detector);
+        let is_follower = |&row: &usize| {
+            let node = self.node(row);
+            self.table[row].is_ready()
+                && wanted.is_none_or(|address| node.is_at(address))
+                && node.info().is_some_and(|it| self.view.follows_master(it))
+                && eligibility.flaw_of(node).is_none()
+        };
+        let followers: Vec<_> = (LAST_MASTER + 1..self.table.len())
+            .filter(is_follower)
+            .collect();
+        selection::choose_successor(&self.table, &followers).map(|row| self.node(row))
+    }
+
     /// Whether no replica has more of the old history than the restarted master.
     pub fn restart_lost_nothing(&self, ignores_down: bool) -> bool {
         selection::restart_lost_nothing(&self.table, ignores_down)

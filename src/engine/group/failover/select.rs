@@ -204,8 +204,8 @@ fn follow_operator(leader: &mut Leader, id: NodeId) -> Option<Outcome> {
         return Some(Outcome::Abort(abort));
     }
     node.set_foreign(false);
-    node.mark_member();
     let target = node.run_id()?.clone();
+    leader.view.nodes.mark_member(leader.context, id);
     let detail = format!("forced: {}", leader.survey().explain_loss(id));
     let event = Event::Selected(leader.view.nodes.instance(id), Some(detail));
     leader.view.emit(leader.context, event);

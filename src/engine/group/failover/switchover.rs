@@ -1,7 +1,6 @@
 //! A master that answers hands over without loss: it pauses its writes, the target catches up, and
 //! it steps down before the target steps up.
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::leader::Leader;
@@ -10,38 +9,18 @@ use crate::config::Address;
 use crate::engine::command::Order;
 use crate::engine::context::Id;
 use crate::engine::event::{Abort, Event};
-use crate::engine::group::choice::Eligibility;
 use crate::engine::info::Info;
 use crate::engine::limits::{LEASE, PATIENCE};
-use crate::engine::node::Node;
 
 /// How long writes may be paused while the target catches up.
 const CATCH_UP_MAX: Duration = Duration::from_secs(2);
 
-/// Picks the target in Sentinel's order: lowest priority, highest offset, smallest run id.
 pub(super) fn begin(leader: &mut Leader, wanted: Option<&Address>) -> Option<Outcome> {
-    let view = &*leader.view;
-    let eligibility = Eligibility::new(leader.context.now, view, leader.detector);
-    let candidates = view.nodes.replicas().filter_map(|node| {
-        let info = node.info_since(leader.failover.survey_at)?;
-        let is_wanted = wanted.is_none_or(|address| node.is_at(address));
-        let is_fit = view.follows_master(info) && eligibility.flaw_of(node).is_none();
-        (is_wanted && is_fit).then_some((node, info))
-    });
-    let rank = |(node, info): &(&Node, &Info)| {
-        let run_id = node.run_id().map(|run_id| run_id.to_ascii_lowercase());
-        (
-            Reverse(node.saved().priority),
-            info.offset(),
-            Reverse(run_id),
-        )
-    };
-    let Some((node, _)) = candidates.max_by_key(rank) else {
+    let Some(node) = leader.survey().choose_successor(wanted) else {
         return Some(Outcome::Abort(Abort::NoFollower));
     };
-    let event = Event::Selected(view.nodes.instance(node.id()), None);
-    view.emit(leader.context, event);
-    let target = node.run_id()?.clone();
+    let (id, target) = (node.id(), node.run_id()?.clone());
+    leader.emit_for(id, |node| Event::Selected(node, None));
     Some(Outcome::Enter(Step::Pause { target }))
 }
 

@@ -22,7 +22,8 @@ pub(super) fn is_closed(context: &mut Context, view: &View) -> bool {
     let mut confirmed: Vec<_> = confirmations().collect();
     confirmed.sort_unstable();
     let last_safe_at = confirmed.into_iter().rev().nth(spare).unwrap_or_default();
-    view.nodes.replicas().any(|node| {
+    let mut replicas = view.nodes.replicas().filter(|node| node.is_enrolled());
+    replicas.any(|node| {
         let followed_at = node.following.followed_at();
         let follows = followed_at
             .is_some_and(|at| at >= node.observed.asked_at() && !context.reached(at + down_after));

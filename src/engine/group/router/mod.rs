@@ -17,8 +17,6 @@ use crate::findings::Complaint;
 use crate::route::{self, Hold, Route, Target};
 use stopwatch::Stopwatch;
 
-const YOUNG_MASTER: Duration = Duration::from_secs(60);
-
 pub(super) struct Router {
     admission: Admission,
     /// Replies that the last master still owes may be passed on.
@@ -207,13 +205,10 @@ fn seek_admission(context: &mut Context, view: &mut View) -> Admission {
     }
 }
 
-/// A master that has only just started may have lost its data, and its replicas may have copied
-/// that. A process without state cannot tell, so it first gives the voters time to be heard.
+/// The master may have just restarted without its data, and its replicas may have copied that. A
+/// process without state cannot tell, so it first gives the voters time to be heard.
 fn awaits_voters(context: &mut Context, view: &View) -> bool {
-    let process = view.master().observed.process();
-    view.is_newcomer()
-        && process.is_some_and(|process| process.uptime < YOUNG_MASTER)
-        && !view.voters.has_found_everyone(context, &view.nodes)
+    view.is_newcomer() && !view.voters.has_found_everyone(context, &view.nodes)
 }
 
 fn is_followed_by_all(context: &mut Context, view: &View, since: Time) -> bool {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Admission;
 use crate::config::{Address, ReplicaChoice};
-use crate::engine::context::{Context, Time};
+use crate::engine::context::{Context, Id, Time};
 use crate::engine::group::quorum::Quorum;
 use crate::engine::group::view::View;
 use crate::engine::node::Node;
@@ -98,8 +98,10 @@ pub(super) fn acknowledgers(
 fn remembers(report: &Report, node: &Node) -> bool {
     report.voter_state.as_ref().is_none_or(|state| {
         let mut replicas = state.replicas.iter();
-        let knows = replicas.any(|(address, run_id)| node.is_meant_by(address, run_id.as_ref()))
-            || node.is_at(&report.address);
+        let is_it = |(address, run_id): &(Address, Option<Id>)| {
+            run_id.is_some() && node.is_meant_by(address, run_id.as_ref())
+        };
+        let knows = replicas.any(is_it) || node.is_at(&report.address);
         state.voting && state.saved && knows
     })
 }

@@ -31,8 +31,11 @@ pub(super) fn list(context: &Context, view: &View, is_replication_settled: bool)
 }
 
 fn health(view: &View, node: &Node) -> Option<Finding> {
+    let is_only_listed = view.nodes.listing(node).is_some() && !node.is_enrolled();
     if let Some(complaint) = node.health().complaint() {
         Some(complaint.about_node(node.address()))
+    } else if is_only_listed && node.is_down() {
+        Some(nodes::unknown_replica(node.address()))
     } else if node.health().has_failing_disk() {
         Some(nodes::disk_fails(node.address()))
     } else {

@@ -17,6 +17,7 @@ impl World {
         if node.is_master() {
             node.data.push(id);
             node.current.end += 1;
+            node.writes.since_last_save += 1;
         }
         self.writes.push(Write {
             is_stored: node.is_master(),
