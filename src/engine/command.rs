@@ -23,6 +23,8 @@ pub(crate) enum Command {
     HelloWhileSubscribed(Hello),
     KillScript,
     RewriteConfig,
+    /// Holds a new master's writes. That harms nothing, so it needs no authority.
+    Pause(Duration),
     Unpause,
     /// `CONFIG SET replica-read-only`.
     SetReadOnly(bool),

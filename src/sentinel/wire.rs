@@ -35,6 +35,7 @@ pub(super) fn encode(command: &Command, output: &mut Vec<Bytes>) -> usize {
         }
         Command::KillScript => say(&["SCRIPT", "KILL"]),
         Command::RewriteConfig => say(&["CONFIG", "REWRITE"]),
+        Command::Pause(length) => spell_order(&Order::Pause(*length), &mut say),
         Command::Unpause => say(&["CLIENT", "UNPAUSE"]),
         Command::Order(order) => {
             say(&["MULTI"]);

@@ -4,7 +4,7 @@ use super::authority::Authority;
 use super::detector::Detector;
 use super::discovery;
 use super::election::{self, Election};
-use super::failover::{self, Cause, Failover, FailoverRequest, Outcome, Readiness, Step};
+use super::failover::{self, Cause, Failover, FailoverRequest, Outcome, Readiness};
 use super::quorum::Quorum;
 use super::view::View;
 use crate::engine::context::{Context, Id, Time};
@@ -284,7 +284,7 @@ impl Leadership {
         if !view.nodes.is_master(node) {
             view.emit_for(context, node, Event::Promoted);
             view.emit(context, Event::Reconfiguring);
-            own.enter(context, Step::Reconfigure);
+            own.reconfigure(context, view, node);
         } else if own.is_switchover() {
             self.abort(context, view, Abort::RolledBack);
         } else {

@@ -182,9 +182,11 @@ fn is_due(context: &mut Context, view: &View, node: &Node, stray_since: Time) ->
         Some(_) => LEASE,
         None => Duration::ZERO,
     };
-    // A second master is a danger, and waits for no other node's synchronisation.
+    // A second master is a danger, and a node that can resume will soon be unable to. Neither waits
+    // for another node's full copy.
+    let is_urgent = info.is_master() || view.can_resume(node);
     context.reached(stray_since + grace)
-        && (info.is_master() || count_syncs(context, view) < view.settings().parallel_syncs)
+        && (is_urgent || count_syncs(context, view) < view.settings().parallel_syncs)
 }
 
 fn count_syncs(context: &mut Context, view: &View) -> usize {

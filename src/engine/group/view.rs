@@ -154,6 +154,14 @@ impl View {
         info.link_up() && self.aims_at_master(info)
     }
 
+    /// Whether a node could follow the master without a full copy.
+    pub fn can_resume(&self, node: &Node) -> bool {
+        let infos = node.info().zip(self.master().info());
+        !node.observed.has_failed_copy()
+            && !self.nodes.is_copying_master(node)
+            && infos.is_some_and(|(own, master)| own.can_resume_from(master))
+    }
+
     /// Replicas that answer, and have been told to follow the master, and do not.
     pub fn count_unlinked(&self) -> u64 {
         let replicas = self.nodes.replicas();

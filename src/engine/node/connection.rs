@@ -121,7 +121,11 @@ impl Connection {
         self.link.retry_soon();
     }
 
-    /// Ends a switchover's pause of writes. That harms nothing, so it needs no authority.
+    pub fn pause(&mut self, context: &mut Context, length: Duration) {
+        self.send(context, Command::Pause(length));
+    }
+
+    /// Ends a pause of writes. That harms nothing, so it needs no authority.
     pub fn unpause(&mut self, context: &mut Context) {
         self.send(context, Command::Unpause);
     }

@@ -256,6 +256,7 @@ impl World {
                 }
             }
             Command::RewriteConfig if node.has_config_file => node.configured_role = node.role,
+            Command::Pause(length) if !node.is_stopping => node.paused_until = self.now + length,
             Command::Unpause if !node.is_stopping => node.paused_until = Time::ZERO,
             _ => {}
         }

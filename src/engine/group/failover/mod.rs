@@ -235,6 +235,12 @@ impl Failover {
         }
     }
 
+    /// Goes on to point the other nodes at `master`, which is about to be named.
+    pub fn reconfigure(&mut self, context: &mut Context, view: &mut View, master: NodeId) {
+        self.reconfiguration.begin(context, view, master);
+        self.enter(context, Step::Reconfigure);
+    }
+
     pub fn handle_repointed(&mut self, node: NodeId) {
         self.reconfiguration.note_sent(node);
     }
