@@ -41,6 +41,12 @@ pub(crate) enum Command {
         epoch: u64,
         candidate: Option<Id>,
     },
+    /// Asks a voter to lead a switchover, if its master is still `from`.
+    Switchover {
+        master: Arc<str>,
+        from: Address,
+        to: Option<Address>,
+    },
     SubscribeToSwitches,
 }
 

@@ -151,6 +151,8 @@ pub(super) enum Abort {
 
     MasterSilent,
     MasterAnswersOthers,
+    /// This voter was asked to lead, because the master answers it.
+    DelegateFailed(Address),
     MasterWentDown,
     MasterRefusesPause(String),
     MasterRefusesHandOver,
@@ -310,6 +312,7 @@ impl Abort {
             Self::MasterIsBack => "-failover-abort-master-is-back",
             Self::MasterSilent
             | Self::MasterAnswersOthers
+            | Self::DelegateFailed(_)
             | Self::MasterWentDown
             | Self::MasterRefusesPause(_)
             | Self::MasterRefusesHandOver => "-failover-abort-master-timeout",
@@ -338,6 +341,9 @@ impl Abort {
             Self::MasterAnswersOthers => {
                 "the master does not answer this voter, but answers others".into()
             }
+            Self::DelegateFailed(voter) => format!(
+                "the master does not answer this voter, and voter {voter} has not moved it: see its log"
+            ),
             Self::MasterWentDown => "the master went down".into(),
             Self::MasterRefusesPause(reason) => format!("the master cannot be paused: {reason}"),
             Self::MasterRefusesHandOver => "the master did not step down".into(),

@@ -270,6 +270,14 @@ impl Peer {
         }
     }
 
+    /// Has it lead a switchover from the master that it last named.
+    pub fn delegate(&mut self, context: &mut Context, master: &Arc<str>, to: Option<Address>) {
+        if let Some(from) = self.report().map(|report| report.address.clone()) {
+            let master = Arc::clone(master);
+            (self.link).send(context, Command::Switchover { master, from, to });
+        }
+    }
+
     /// Asks the sender of a hello for the report that would bear it out.
     pub fn interview(&mut self, context: &mut Context, upkeep: Upkeep) {
         self.link.dial(context, upkeep, &self.address, Remote::Peer);

@@ -64,6 +64,15 @@ pub(super) fn encode(command: &Command, output: &mut Vec<Bytes>) -> usize {
             &epoch.to_string(),
             candidate.as_deref().unwrap_or("*"),
         ]),
+        Command::Switchover { master, from, to } => {
+            let ports = [Some(from), to.as_ref()].map(|node| node.map(|it| it.port().to_string()));
+            let mut words = vec!["SENTINEL", "FAILOVER", master, "FROM", from.host()];
+            words.extend(ports[0].as_deref());
+            words.push("COORDINATED");
+            words.extend(to.iter().flat_map(|to| ["TO", to.host()]));
+            words.extend(ports[1].as_deref());
+            say(&words);
+        }
         Command::SubscribeToSwitches => {
             for event in ["+switch-master", "+promoted-slave", "+config-reaffirmed"] {
                 say(&["SUBSCRIBE", event]);

@@ -140,5 +140,5 @@ impl Election {
 /// The master's host name may lead this voter alone to another process.
 fn others_reach_named_process(context: &Context, view: &View) -> bool {
     let mut reports = view.voters.reports_since(view.fresh_since(context.now));
-    reports.any(|report| report.reaches_master && report.run_id.as_ref() == view.config.run_id())
+    reports.any(|report| view.is_master_reached_by(report))
 }

@@ -227,16 +227,17 @@ impl Leadership {
     }
 
     fn consider_request(&mut self, context: &mut Context, view: &mut View, detector: &Detector) {
-        let Some(request) = self.request.take().filter(|it| !it.is_overtaken(view)) else {
+        let Some(mut request) = self.request.take().filter(|it| !it.is_overtaken(view)) else {
             return;
         };
-        match request.readiness(context, view, detector, |it| self.is_free(it, view)) {
+        let is_free = self.is_free(context, view);
+        match request.seek_turn(context, view, detector, is_free) {
             Readiness::NotYet => self.request = Some(request),
             Readiness::Now { alone } => {
                 self.campaign(context, view, request.cause(), alone);
                 self.origin = Some(request);
             }
-            Readiness::Expired => view.emit(context, Event::Aborted(Abort::NoElection)),
+            Readiness::Expired(reason) => view.emit(context, Event::Aborted(reason)),
         }
     }
 

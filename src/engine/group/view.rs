@@ -195,6 +195,11 @@ impl View {
         report.is_voting() && self.is_named_by(report) && is_same_process
     }
 
+    /// A voter gets prompt answers from the process that is our master.
+    pub fn is_master_reached_by(&self, report: &Report) -> bool {
+        report.reaches_master && report.run_id.as_ref() == self.config.run_id()
+    }
+
     /// The report names our master, or a rival that a forced failover gave the same epoch. Either
     /// way its voter knows of nothing later than we do, and can vote in our election.
     pub fn may_overrule(&self, report: &Report) -> bool {

@@ -7,8 +7,8 @@ use super::{Happening, NAME, World, ms, proxy_address};
 use crate::config::Address;
 use crate::engine::context::Id;
 use crate::engine::{
-    Action, Answer, Command, Definition, Engine, Input, LinkId, Membership, Notice, Order, Refusal,
-    Reply, Report, Request, SavedState, Time,
+    Action, Answer, Command, Definition, Engine, FailoverMode, Input, LinkId, Membership, Notice,
+    Order, Refusal, Reply, Report, Request, SavedState, Time,
 };
 use crate::route::{Hold, Route, Target};
 use crate::status::MasterStatus;
@@ -423,6 +423,16 @@ impl World {
                         Request::Hello(hello.to_string().into_bytes()),
                         Some(client),
                     );
+                }
+                Command::Switchover { master, from, to } => {
+                    let request = Request::Failover {
+                        master: master.to_string(),
+                        from: Some(from),
+                        to,
+                        mode: FailoverMode::Coordinated,
+                    };
+                    self.connections[client].awaits_answer = true;
+                    return self.submit(index, request, Some(client));
                 }
                 _ => {
                     self.connections[client].is_subscribed = true;

@@ -3,12 +3,14 @@
 use super::{Cause, Failover};
 use crate::config::Address;
 use crate::engine::context::{Context, Time};
+use crate::engine::event::Abort;
 use crate::engine::group::choice::Eligibility;
 use crate::engine::group::detector::Detector;
 use crate::engine::group::quorum::Quorum;
 use crate::engine::group::view::View;
 use crate::engine::limits::{ELECTION_TIMEOUT, LEASE, PATIENCE};
 use crate::engine::node::Node;
+use crate::engine::peer::Peer;
 use crate::engine::report::Activity;
 use crate::engine::request::{FailoverMode, Refusal};
 
@@ -18,6 +20,8 @@ pub(in crate::engine::group) struct FailoverRequest {
     to: Option<Address>,
     mode: FailoverMode,
     made_at: Time,
+    /// The voter that was asked to lead it, because this one has lost sight of the master.
+    delegate: Option<Address>,
 }
 
 pub(in crate::engine::group) enum Readiness {
@@ -26,7 +30,7 @@ pub(in crate::engine::group) enum Readiness {
     Now {
         alone: bool,
     },
-    Expired,
+    Expired(Abort),
 }
 
 impl FailoverRequest {
@@ -51,6 +55,7 @@ impl FailoverRequest {
             to,
             mode,
             made_at,
+            delegate: None,
         }
     }
 
@@ -97,27 +102,70 @@ impl FailoverRequest {
     }
 
     /// `is_free` tells whether this voter could be a candidate now.
-    pub fn readiness(
-        &self,
+    pub fn seek_turn(
+        &mut self,
         context: &mut Context,
-        view: &View,
+        view: &mut View,
         detector: &Detector,
-        is_free: impl FnOnce(&mut Context) -> bool,
+        is_free: bool,
     ) -> Readiness {
+        let is_unreachable = detector.is_master_unreachable(context, view);
+        let is_left_to_others = is_unreachable && self.seek_delegate(context, view);
         // Our own vote would block the repairs that bring the target up to date.
-        let is_tidy = context.reached(self.made_at + LEASE)
-            || detector.is_master_unreachable(context, view)
-            || are_replicas_in_place(view);
+        let is_tidy =
+            context.reached(self.made_at + LEASE) || is_unreachable || are_replicas_in_place(view);
         let has_expired = context.reached(self.made_at + LEASE + ELECTION_TIMEOUT);
         let could_win = Quorum::of(view).could_win(context);
-        let is_turn = self.is_forced() || is_tidy && is_free(context);
+        let is_turn = !is_left_to_others && (self.is_forced() || is_tidy && is_free);
+        let is_under_way = self.delegate.is_some() && view.voters.is_anyone_busy();
         if is_turn && (could_win || self.may_act_alone(context, view, detector)) {
             Readiness::Now { alone: !could_win }
-        } else if has_expired {
-            Readiness::Expired
+        } else if has_expired && !is_under_way {
+            Readiness::Expired(
+                (self.delegate.take()).map_or(Abort::NoElection, Abort::DelegateFailed),
+            )
         } else {
             Readiness::NotYet
         }
+    }
+
+    /// A master that only this voter has lost sight of can still hand over without loss, so a voter
+    /// that sees it is asked to lead. Returns whether one has been, or may yet be.
+    fn seek_delegate(&mut self, context: &mut Context, view: &mut View) -> bool {
+        let target = self.to.as_ref().and_then(|address| view.nodes.at(address));
+        let is_no_follower =
+            |node: &Node| view.holds_only_copy(node) || view.nodes.is_master(node.id());
+        if target.is_some_and(is_no_follower) || !Quorum::of(view).could_win(context) {
+            return false;
+        }
+        view.voters.ask_since(self.made_at);
+        let usable: Vec<_> = (view.voters.iter())
+            .filter(|peer| peer.is_usable(context) && !peer.is_stock())
+            .collect();
+        let sees_master = |peer: &&&Peer| {
+            let report = peer.report_since(self.made_at);
+            report.is_some_and(|report| view.is_master_reached_by(report))
+        };
+        let Some(address) = usable
+            .iter()
+            .find(sees_master)
+            .map(|it| it.address().clone())
+        else {
+            return (usable.iter()).any(|peer| peer.report_since(self.made_at).is_none());
+        };
+        if self.delegate.is_none() {
+            // The request is over once the master has moved.
+            self.from = Some(view.master().address().clone());
+            let mut voters = view.voters.iter_mut();
+            let delegate = voters.find(|peer| *peer.address() == address);
+            (delegate.expect("it was just found")).delegate(
+                context,
+                view.nodes.name(),
+                self.to.clone(),
+            );
+            self.delegate = Some(address);
+        }
+        true
     }
 
     fn check_target(&self, now: Time, view: &View, detector: &Detector) -> Result<(), Refusal> {

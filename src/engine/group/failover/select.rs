@@ -127,7 +127,7 @@ fn give_up_on_master(leader: &mut Leader, mode: FailoverMode) -> Result<(), Opti
     let abort_if = |is_over: bool, abort| Err(is_over.then_some(Outcome::Abort(abort)));
     if mode == FailoverMode::Coordinated {
         abort_if(has_waited || is_down, Abort::MasterSilent)
-    } else if !is_down && reports.any(|report| report.reaches_master) {
+    } else if reports.any(|it| view.is_master_reached_by(it)) && !view.is_demoted() {
         // They may be about to miss it too.
         abort_if(has_waited, Abort::MasterAnswersOthers)
     } else if has_waited || is_down || view.master().health().is_refusing() {
