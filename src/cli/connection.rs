@@ -76,7 +76,7 @@ impl Connection {
     }
 }
 
-async fn in_time<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+pub(super) async fn in_time<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     let late = |_| io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {TIMEOUT:?}"));
     tokio::time::timeout(TIMEOUT, work).await.map_err(late)?
 }

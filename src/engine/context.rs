@@ -28,6 +28,9 @@ pub(crate) struct LinkId {
 pub(crate) enum Remote {
     Node,
     Peer,
+    /// The address in a hello, which any app can publish. It gets the voters' password only if it
+    /// first proves that it has it.
+    Applicant,
 }
 
 /// What the engine wants done, in this order.

@@ -5,7 +5,7 @@ use super::group::Group;
 use super::hello::{Hello, parse_id};
 use super::request::{Answer, Refusal, Request, Setting};
 use super::{Definition, Engine};
-use crate::config::Address;
+use crate::config::{Address, Secret};
 use crate::status::Vote;
 
 const MASTERS_MAX: usize = 1024;
@@ -15,7 +15,9 @@ impl Request {
     pub(super) fn must_be_saved(&self) -> bool {
         match self {
             Self::IsMasterDown { candidate, .. } => candidate.is_some(),
-            Self::Hello(_) | Self::Failover { .. } | Self::Probe | Self::Announce { .. } => false,
+            Self::Hello { .. } | Self::Failover { .. } | Self::Probe | Self::Announce { .. } => {
+                false
+            }
             Self::Monitor { .. }
             | Self::Set { .. }
             | Self::Configure(_)
@@ -39,7 +41,10 @@ impl<Ticket> Engine<Ticket> {
             } => {
                 return self.give_opinion(&address, epoch, candidate.as_deref());
             }
-            Request::Hello(message) => self.take_hello(&message),
+            Request::Hello {
+                message,
+                password_hashes,
+            } => self.take_hello(&message, &password_hashes),
             Request::Failover {
                 master,
                 from,
@@ -100,11 +105,13 @@ impl<Ticket> Engine<Ticket> {
         })
     }
 
-    fn take_hello(&mut self, message: &[u8]) {
+    fn take_hello(&mut self, message: &[u8], password_hashes: &[Secret]) {
+        let login = self.peer_credentials();
+        let has_password = login.is_none_or(|it| password_hashes.contains(&it.password_hash()));
         if let Some(hello) = Hello::parse(message)
             && let Ok(group) = named(&mut self.groups, &hello.master)
         {
-            group.handle_direct_hello(&mut self.context, hello);
+            group.handle_direct_hello(&mut self.context, hello, has_password);
         }
     }
 

@@ -279,8 +279,8 @@ impl Peer {
     }
 
     /// Asks the sender of a hello for the report that would bear it out.
-    pub fn interview(&mut self, context: &mut Context, upkeep: Upkeep) {
-        self.link.dial(context, upkeep, &self.address, Remote::Peer);
+    pub fn interview(&mut self, context: &mut Context, upkeep: Upkeep, remote: Remote) {
+        self.link.dial(context, upkeep, &self.address, remote);
         if self.link.is_open() && self.poll.fire(context, HELLO_PERIOD) {
             let master = Arc::clone(upkeep.master);
             self.link.send(context, Command::Report { master });

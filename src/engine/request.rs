@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::introduction::GlobalSetting;
-use crate::config::Address;
+use crate::config::{Address, Secret};
 use crate::status::Vote;
 
 #[derive(Clone, Debug)]
@@ -18,7 +18,11 @@ pub(crate) enum Request {
         candidate: Option<String>,
     },
     /// The message of a `PUBLISH __sentinel__:hello`.
-    Hello(Vec<u8>),
+    Hello {
+        message: Vec<u8>,
+        /// Those of the user that the sender is logged in as.
+        password_hashes: Vec<Secret>,
+    },
     /// `SENTINEL FAILOVER`: a switchover if the master answers, else a forced failover. It is
     /// answered at once, and ends with `+switch-master` or a `-failover-abort-*` event.
     Failover {

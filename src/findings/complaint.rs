@@ -7,6 +7,9 @@ use rustls::{AlertDescription, CertificateError};
 use super::{Finding, Kind};
 use crate::config::Address;
 
+/// Why the sender of a hello was not given the voters' password.
+pub(crate) const UNPROVEN: &str = "it has not proved that it has the voters' password";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Complaint {
     cause: Cause,
@@ -16,6 +19,7 @@ pub(crate) struct Complaint {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Cause {
     Login,
+    Unproven,
     Permission,
     Full,
     Expired,
@@ -63,6 +67,13 @@ impl Complaint {
         let certificate = |remedy: String| (Kind::CertificateInvalid, remedy);
         let (kind, remedy) = match self.cause {
             Cause::Login => (Kind::LoginRefused, login.into()),
+            Cause::Unproven => (
+                Kind::LoginRefused,
+                "If it is a stock Sentinel, list every voter in peers. If it is standfast, give both \
+                 the same login in [sentinel]. If it is neither, an app is publishing on \
+                 __sentinel__:hello."
+                    .into(),
+            ),
             Cause::Permission => (
                 Kind::PermissionMissing,
                 "Run `standfast check`, which names the ACL rules to add.".into(),
@@ -103,6 +114,7 @@ impl From<String> for Complaint {
         let cause = match text.split(' ').next() {
             Some("NOAUTH" | "WRONGPASS" | "AUTH" | "DENIED") => Cause::Login,
             Some("NOPERM") => Cause::Permission,
+            _ if text == UNPROVEN => Cause::Unproven,
             _ if text.contains("max number of clients") || text.contains("maxclients") => {
                 Cause::Full
             }

@@ -10,7 +10,7 @@ use std::fmt::{self, Display};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use certificates::Validity;
-pub(crate) use complaint::Complaint;
+pub(crate) use complaint::{Complaint, UNPROVEN};
 
 use crate::config::Intended;
 

@@ -208,7 +208,7 @@ impl Driver {
                 self.setup.node_connector(master),
                 [self.engine.credentials(master), None],
             ),
-            Remote::Peer => (
+            Remote::Peer | Remote::Applicant => (
                 self.setup.peer_connector.clone(),
                 [
                     self.engine.peer_credentials(),
@@ -220,6 +220,7 @@ impl Driver {
             connector,
             address,
             logins: logins.into_iter().flatten().collect(),
+            needs_proof: remote == Remote::Applicant,
         }
     }
 

@@ -7,6 +7,7 @@ use std::io::{self, ErrorKind};
 use rustix::io::Errno;
 use tokio::sync::mpsc;
 
+use super::proof;
 use super::wire::{self, Message};
 use crate::config::{Address, Credentials};
 use crate::engine::{Command, Input, LinkId, Loss};
@@ -20,6 +21,8 @@ pub(super) struct Endpoint {
     pub address: Address,
     /// Each is tried if the one before it is refused.
     pub logins: Vec<Credentials>,
+    /// The far end gets only a login that it proves to have.
+    pub needs_proof: bool,
 }
 
 pub(super) struct Connection {
@@ -81,12 +84,16 @@ impl Connection {
         Validity::of(self.exchange.stream().peer_certificates())
     }
 
-    async fn log_in(exchange: Exchange, endpoint: &Endpoint, name: &str) -> io::Result<Self> {
+    async fn log_in(mut exchange: Exchange, endpoint: &Endpoint, name: &str) -> io::Result<Self> {
         exchange.stream().reset_on_close()?;
+        let logins = match endpoint.needs_proof {
+            true => &proof::demand(&mut exchange, &endpoint.address, &endpoint.logins).await?,
+            false => &endpoint.logins,
+        };
         let mut connection = Self { exchange };
         let denied = |reason: String| io::Error::new(ErrorKind::PermissionDenied, reason);
         let mut refusal = None;
-        for login in &endpoint.logins {
+        for login in logins {
             refusal = connection.authenticate(login).await?;
             if refusal.is_none() {
                 break;

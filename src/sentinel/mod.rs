@@ -7,6 +7,7 @@ mod link;
 mod permissions;
 mod port;
 mod process;
+mod proof;
 mod scripts;
 mod setup;
 mod state;
@@ -29,6 +30,7 @@ pub(crate) use port::EVENTS_CHANNEL;
 #[cfg(any(test, fuzzing))]
 pub(crate) use port::offline::converse;
 pub(crate) use process::{Process, ReloadRequest};
+pub(crate) use proof::demand as demand_proof;
 
 use crate::config::{Config, Listen, Role};
 use crate::engine::SavedState;

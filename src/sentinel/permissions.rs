@@ -37,6 +37,7 @@ pub(crate) async fn missing_permissions(
     voter: bool,
 ) -> io::Result<Vec<&'static str>> {
     let endpoint = Endpoint {
+        needs_proof: false,
         connector: connector.clone(),
         address: address.clone(),
         logins: Vec::from_iter(credentials.cloned()),

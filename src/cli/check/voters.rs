@@ -5,10 +5,11 @@ use std::io;
 use std::time::Duration;
 
 use super::report::Report;
-use crate::cli::connection::{Connection, items, record, text};
+use crate::cli::connection::{Connection, in_time, items, record, text};
 use crate::config::{Address, MasterConfig, Role, SentinelConfig};
 use crate::findings::{Complaint, Finding, Kind};
 use crate::net::{Connector, is_on_this_host};
+use crate::sentinel::demand_proof;
 use crate::status::Status;
 
 /// Every voter says hello within two seconds.
@@ -36,6 +37,15 @@ async fn open(config: &SentinelConfig, address: &Address) -> io::Result<Connecti
     Connection::open(&connector, address, logins).await
 }
 
+/// Any app can publish a hello, so the address in one must show that it has our password already.
+async fn demand_proof_of(config: &SentinelConfig, address: &Address) -> io::Result<()> {
+    let connector = Connector::new(config.tls.as_ref().map(|tls| &tls.client))?;
+    let logins = config.credentials.as_slice();
+    let proof =
+        async { demand_proof(&mut connector.connect(address).await?, address, logins).await };
+    in_time(proof).await.map(drop)
+}
+
 /// What the running proxy has found, some of which takes time or a failover to see. Which voters
 /// answer is left out, since that is tried afresh.
 pub(super) async fn known_findings(config: &SentinelConfig, name: &str) -> Option<Vec<Finding>> {
@@ -57,7 +67,7 @@ pub(super) async fn check(
     let is_voter = config.role == Role::Voter;
     // By id, since a voter can have several addresses.
     let mut usable = BTreeSet::new();
-    let mut unusable = 0;
+    let (mut unusable, mut is_tally_open) = (0, false);
     if is_voter {
         usable.insert(
             ask(config, &config.own_address(), &master.name)
@@ -65,8 +75,21 @@ pub(super) async fn check(
                 .unwrap_or_default(),
         );
     }
+    let is_hearsay = config.peers.is_empty() && !running;
     for address in find(config, &master.name, running, node).await {
         if is_voter && is_own(config, &address).await {
+            continue;
+        }
+        if is_hearsay && let Err(error) = demand_proof_of(config, &address).await {
+            // A stock Sentinel proves itself to a voter that runs, by logging in to it.
+            if is_voter && error.kind() == io::ErrorKind::PermissionDenied {
+                let finding = Complaint::of(&error).about_voter(&address);
+                report.warning(&address, finding.message, finding.remedy);
+                is_tally_open = true;
+            } else {
+                report_unusable(&address, &error, report);
+                unusable += 1;
+            }
             continue;
         }
         match ask(config, &address, &master.name).await {
@@ -80,7 +103,9 @@ pub(super) async fn check(
             }
         }
     }
-    judge(master, usable.len(), usable.len() + unusable, report);
+    if !is_tally_open {
+        judge(master, usable.len(), usable.len() + unusable, report);
+    }
 }
 
 async fn is_own(config: &SentinelConfig, address: &Address) -> bool {

@@ -132,6 +132,11 @@ impl User {
         &self.name
     }
 
+    /// None if it needs no password.
+    pub fn password_hashes(&self) -> impl Iterator<Item = &Secret> {
+        self.passwords.hashes()
+    }
+
     /// `command` is in lower case, and a subcommand is written `command|subcommand`.
     pub fn check(&self, command: &str, arguments: &[&str]) -> Result<(), Denial> {
         let mut denial = Denial::Command;

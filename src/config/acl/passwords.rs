@@ -2,7 +2,7 @@
 
 use ring::digest::{SHA256, digest};
 
-use crate::config::Secret;
+use crate::config::{Credentials, Secret};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Passwords {
@@ -79,12 +79,27 @@ impl Passwords {
         *self == Self::NONE
     }
 
+    pub fn hashes(&self) -> impl Iterator<Item = &Secret> {
+        let passwords = match self {
+            Self::Any => &[][..],
+            Self::OneOf(passwords) => passwords,
+        };
+        passwords.iter().map(|password| &password.hash)
+    }
+
     /// The first that was given in the clear.
     pub fn known(&self) -> Option<&Secret> {
         let Self::OneOf(passwords) = self else {
             return None;
         };
         passwords.iter().find_map(|it| it.clear.as_ref())
+    }
+}
+
+impl Credentials {
+    /// As [`User::password_hashes`](super::User::password_hashes) has it.
+    pub fn password_hash(&self) -> Secret {
+        Secret::new(hash(self.password.expose()))
     }
 }
 

@@ -13,6 +13,7 @@
 //! time alone takes the [`Context`] mutably, to have the engine woken then. A method that first asks
 //! the nodes or voters for fresh answers is called `seek_*` or `verify_*`.
 
+mod applicants;
 mod authority;
 mod ballot;
 mod choice;
@@ -41,7 +42,7 @@ mod voters;
 use std::time::Duration;
 
 use super::command::Input;
-use super::context::{Context, Id, LinkId, Time};
+use super::context::{Context, Id, LinkId, Remote, Time};
 use super::event::{Abort, Event};
 use super::hello::Hello;
 use super::history::History;
@@ -197,7 +198,7 @@ impl Group {
             }
             let hello = node.hellos.handle_input(context, input);
             if let Some(hello) = hello.filter(|hello| hello.master == *view.nodes.name()) {
-                view.voters.handle_hello(context, hello);
+                view.voters.handle_hello(context, hello, Remote::Applicant);
             }
         } else if let Some((report, asked_at)) =
             (view.voters).handle_input(context, &view.nodes, is_newcomer, link, input)
@@ -206,13 +207,19 @@ impl Group {
         }
     }
 
-    /// A hello on the Sentinel port. Only a voter knows its password, so the epoch can be believed.
-    pub fn handle_direct_hello(&mut self, context: &mut Context, hello: Hello) {
+    /// A hello on the Sentinel port. Only a voter knows its password, so the epoch can be believed,
+    /// and so can the address. That is how a stock Sentinel proves itself.
+    pub fn handle_direct_hello(&mut self, context: &mut Context, hello: Hello, has_password: bool) {
         let is_known = self.view.voters.with_id(&hello.id).is_some();
         if is_known && context.is_plausible(hello.current_epoch) {
             context.adopt_epoch(hello.current_epoch);
         }
-        self.view.voters.handle_hello(context, hello);
+        let remote = match has_password {
+            true => Remote::Peer,
+            false => Remote::Applicant,
+        };
+        self.touch();
+        self.view.voters.handle_hello(context, hello, remote);
     }
 
     pub fn handle_hint(&mut self) {

@@ -3,10 +3,11 @@
 
 use std::time::Duration;
 
+use super::applicants::Applicants;
 use super::nodes::Nodes;
 use crate::config::Address;
 use crate::engine::command::{Input, Reply};
-use crate::engine::context::{Context, Id, LinkId, Time};
+use crate::engine::context::{Context, Id, LinkId, Remote, Time};
 use crate::engine::event::Event;
 use crate::engine::hello::Hello;
 use crate::engine::limits::{HELLO_PERIOD, PEERS_MAX};
@@ -20,10 +21,7 @@ const DISCOVERY_TIME: Duration = Duration::from_millis(250);
 
 pub(super) struct Voters {
     peers: Vec<Peer>,
-    /// Senders of hellos, until they have confirmed what they claimed.
-    applicants: Vec<Peer>,
-    /// The last applicant that turned us away: when, where and why.
-    rejection: Option<(Time, Address, Complaint)>,
+    applicants: Applicants,
     /// The most voters that a peer knows, which may be more than we have met.
     reported: usize,
     /// Counts from before this moment may include a voter that has been dropped.
@@ -37,8 +35,7 @@ impl Voters {
         let peer = |(id, address)| Peer::new(now, address, Some(id));
         Self {
             peers: saved.into_iter().map(peer).collect(),
-            applicants: Vec::new(),
-            rejection: None,
+            applicants: Applicants::default(),
             reported: 0,
             dropped_at: Time::ZERO,
             listening_since: None,
@@ -90,8 +87,7 @@ impl Voters {
 
     /// The address of a voter that has lately said hello and then turned us away, and its reason.
     pub fn recent_rejection(&self, now: Time) -> Option<(&Address, &Complaint)> {
-        let (at, address, reason) = self.rejection.as_ref()?;
-        (now < *at + 3 * HELLO_PERIOD).then_some((address, reason))
+        self.applicants.recent_rejection(now)
     }
 
     /// Whether every voter that listens on our nodes has had time to make itself known. While the
@@ -104,7 +100,7 @@ impl Voters {
             true => HELLO_PERIOD + DISCOVERY_TIME,
             false => DISCOVERY_TIME,
         };
-        self.applicants.is_empty() && context.lasted(since, wait)
+        self.applicants.count() == 0 && context.lasted(since, wait)
     }
 
     pub fn on_link(&mut self, link: LinkId) -> Option<&mut Peer> {
@@ -151,7 +147,8 @@ impl Voters {
         }
     }
 
-    pub fn handle_hello(&mut self, context: &Context, hello: Hello) {
+    /// `remote` says how far a sender that is not yet known may be trusted.
+    pub fn handle_hello(&mut self, context: &mut Context, hello: Hello, remote: Remote) {
         if hello.id == context.id {
             return;
         }
@@ -164,12 +161,9 @@ impl Voters {
                 peer.handle_hello(context.now, &hello);
             }
         }
-        let mut applicants = self.applicants.iter();
-        let has_applied = applicants.any(|other| *other.address() == hello.address);
-        let has_room = self.peers.len() + self.applicants.len() < PEERS_MAX;
-        if !is_reachable && !has_applied && has_room && context.membership.peers.is_empty() {
-            let applicant = Peer::new(context.now, hello.address, Some(hello.id));
-            self.applicants.push(applicant);
+        let has_room = self.peers.len() + self.applicants.count() < PEERS_MAX;
+        if !is_reachable && has_room && context.membership.peers.is_empty() {
+            self.applicants.add(context, hello, remote);
         }
     }
 
@@ -192,7 +186,15 @@ impl Voters {
         };
         let (reply, asked_at) = match self.on_link(link) {
             Some(peer) => peer.handle_input(context, input)?,
-            None => self.interview(context, link, input, is_colleague)?,
+            None => {
+                let (mut peer, answer) =
+                    (self.applicants).handle_input(context, link, input, is_colleague)?;
+                // It is introduced like any other voter that turns up at a known address.
+                peer.rename(None);
+                peer.ask_soon();
+                self.peers.push(peer);
+                answer
+            }
         };
         let Reply::Report(report) = reply else {
             return None;
@@ -210,39 +212,6 @@ impl Voters {
         let fresh = self.reports_since(fresh_since.max(self.dropped_at));
         let most = fresh.map(|report| report.voters).max();
         self.reported = most.unwrap_or(self.reported);
-    }
-
-    /// An applicant's first report makes it a peer, or ends its application.
-    fn interview(
-        &mut self,
-        context: &mut Context,
-        link: LinkId,
-        input: Input,
-        is_colleague: impl Fn(&Context, &Report) -> bool,
-    ) -> Option<(Reply, Time)> {
-        let mut applicants = self.applicants.iter();
-        let index = applicants.position(|applicant| applicant.link().is(link))?;
-        let is_lost = matches!(input, Input::Closed(_));
-        let answer = self.applicants[index].handle_input(context, input);
-        if !is_lost && answer.is_none() {
-            return None;
-        }
-        let mut applicant = self.applicants.swap_remove(index);
-        if let Some((Reply::Report(report), _)) = &answer
-            && applicant.is_identified()
-            && is_colleague(context, report)
-        {
-            // It is introduced like any other voter that turns up at a known address.
-            applicant.rename(None);
-            applicant.ask_soon();
-            self.peers.push(applicant);
-            return answer;
-        }
-        if let Some(reason) = applicant.health().complaint() {
-            self.rejection = Some((context.now, applicant.address().clone(), reason.clone()));
-        }
-        applicant.close(context);
-        None
     }
 
     /// Settles who has answered on `link`. Returns it, if it is a voter of ours.
@@ -294,11 +263,7 @@ impl Voters {
 
     /// Drops applicants that have not answered in time.
     pub fn review(&mut self, context: &mut Context) {
-        let now = context.now;
-        let is_late = |applicant: &mut Peer| now > applicant.heard_at() + HELLO_PERIOD;
-        for mut late in self.applicants.extract_if(.., is_late) {
-            late.close(context);
-        }
+        self.applicants.review(context);
         // Nobody runs `forget` on a thousand observers, so they go by the voters' own count.
         let living = self.iter().filter(|peer| !peer.health().is_down()).count();
         let has_met_all = (1..=living).contains(&self.reported);
@@ -308,15 +273,12 @@ impl Voters {
     }
 
     pub fn probe_applicants(&mut self, context: &mut Context, upkeep: Upkeep) {
-        for applicant in &mut self.applicants {
-            applicant.interview(context, upkeep);
-        }
+        self.applicants.probe(context, upkeep);
     }
 
     pub fn close(&mut self, context: &mut Context) {
-        for peer in self.peers.iter_mut().chain(&mut self.applicants) {
-            peer.close(context);
-        }
+        self.iter_mut().for_each(|peer| peer.close(context));
+        self.applicants.close(context);
     }
 }
 

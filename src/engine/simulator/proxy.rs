@@ -420,7 +420,10 @@ impl World {
                     self.connections[client].awaits_answer = true;
                     return self.submit(
                         index,
-                        Request::Hello(hello.to_string().into_bytes()),
+                        Request::Hello {
+                            message: hello.to_string().into_bytes(),
+                            password_hashes: Vec::new(),
+                        },
                         Some(client),
                     );
                 }

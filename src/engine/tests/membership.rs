@@ -70,7 +70,11 @@ fn a_forged_hello_changes_nothing() {
         "10.9.9.9,26379,stranger".into(),
     ] {
         let hello = format!("{sender},0,{NAME},10.0.0.2,6379,99");
-        world.ask(0, Request::Hello(hello.into_bytes())).unwrap();
+        let hello = Request::Hello {
+            message: hello.into_bytes(),
+            password_hashes: Vec::new(),
+        };
+        world.ask(0, hello).unwrap();
         world.run_for(ms(3000));
     }
     let status = world.proxies[0].status();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::reply::{Error, Reply};
 use super::session::{Outcome, integer, is};
 use super::{Port, glob};
-use crate::config::Address;
+use crate::config::{Address, User};
 use crate::engine::{Answer, FailoverMode, Password, Refusal, Request, Setting};
 use crate::status::Vote;
 
@@ -29,13 +29,22 @@ fn address([host, port]: [&str; 2]) -> Result<Address, Error> {
     Address::checked(host, port).map_err(|_| Error::new("Invalid IP address or hostname specified"))
 }
 
-pub(super) async fn publish(port: &Port, channel: &str, message: &str) -> Outcome {
+pub(super) async fn publish(
+    port: &Port,
+    user: Option<&User>,
+    channel: &str,
+    message: &str,
+) -> Outcome {
     if channel != HELLO_CHANNEL {
         let message = "Only HELLO messages are accepted by Sentinel instances.";
         return Err(Error::new(message));
     }
     // The reply counts receivers. It does not say whether the hello was believed.
-    port.control.ask(Request::Hello(message.into())).await.ok();
+    let hello = Request::Hello {
+        message: message.into(),
+        password_hashes: (user.into_iter().flat_map(User::password_hashes).cloned()).collect(),
+    };
+    port.control.ask(hello).await.ok();
     Ok(Reply::Integer(1))
 }
 

@@ -66,6 +66,7 @@ const COMMANDS: &[(&str, i64)] = &[
     ("standfast|kill", 3),
     ("standfast|pause", 4),
     ("standfast|probe", 2),
+    ("standfast|prove", 4),
     ("standfast|reload", 2),
     ("standfast|resume", 3),
     ("standfast|status", 2),

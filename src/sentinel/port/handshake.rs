@@ -1,4 +1,4 @@
-//! `AUTH` and `HELLO`.
+//! `AUTH`, `HELLO`, and the proof that a caller may want before either.
 
 use std::sync::Arc;
 
@@ -6,7 +6,8 @@ use super::client;
 use super::info::REDIS_VERSION;
 use super::reply::{Error, Protocol, Reply};
 use super::session::{Outcome, Session, is};
-use crate::config::DEFAULT_USER;
+use crate::config::{Address, DEFAULT_USER};
+use crate::sentinel::proof;
 
 pub(super) fn auth(session: &mut Session, arguments: &[&str]) -> Outcome {
     let config = session.port.config();
@@ -29,6 +30,28 @@ fn log_in(session: &mut Session, username: &str, password: &str) -> Outcome {
     };
     session.seat.profile.user = Some(Arc::clone(user));
     Ok(Reply::ok())
+}
+
+/// `STANDFAST PROVE <user> <challenge>`, for the address that this voter gives in its hellos.
+pub(super) fn prove(session: &Session, arguments: &[&str]) -> Outcome {
+    let ([username, challenge], Some(local)) = (arguments, session.seat.profile.local_address)
+    else {
+        return Err(Error::syntax());
+    };
+    let (config, status) = (session.port.config(), session.port.board.status());
+    let (announced, local) = (&status.introduction, Address::from(local));
+    let address = Address::new(
+        Some(&*announced.host)
+            .filter(|host| !host.is_empty())
+            .unwrap_or(local.host()),
+        Some(announced.port)
+            .filter(|port| *port > 0)
+            .unwrap_or(local.port()),
+    );
+    let user = config.sentinel.users.enabled(username);
+    let hashes = user.iter().flat_map(|user| user.password_hashes());
+    let proofs = hashes.map(|hash| Reply::Bulk(proof::give(hash, challenge, &address)));
+    Ok(Reply::Array(proofs.collect()))
 }
 
 pub(super) fn hello(session: &mut Session, arguments: &[&str]) -> Outcome {

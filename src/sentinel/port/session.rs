@@ -58,6 +58,7 @@ impl Session {
         match command.split_once('|') {
             Some(("client", subcommand)) => client::run(self, subcommand, arguments),
             Some(("sentinel", subcommand)) => sentinel(&self.port, subcommand, arguments).await,
+            Some(("standfast", "prove")) => handshake::prove(self, arguments),
             Some(("standfast", subcommand)) => {
                 standfast::run(&self.port, subcommand, arguments).await
             }
@@ -98,7 +99,9 @@ impl Session {
             ("hello", _) => handshake::hello(self, arguments),
             ("info", _) => Ok(info::report(port, arguments)),
             ("psubscribe", _) => self.subscribe(Kind::Pattern, arguments),
-            ("publish", [channel, message]) => changes::publish(port, channel, message).await,
+            ("publish", [channel, message]) => {
+                changes::publish(port, self.seat.profile.user.as_deref(), channel, message).await
+            }
             ("punsubscribe", _) => Ok(self.subscriptions.remove(Kind::Pattern, arguments)),
             ("quit", _) => Ok(self.quit()),
             ("role", _) => Ok(queries::role(port)),
