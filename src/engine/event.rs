@@ -82,7 +82,7 @@ pub(super) enum Event {
     },
     Elected,
     Selecting,
-    /// With what the choice gives up, if a person made it.
+    /// With what the choice gives up if a person made it, or with its reason if that is unusual.
     Selected(Instance, Option<String>),
     SendingPromotion(Instance),
     AwaitingPromotion(Instance),

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::context::Id;
 use super::info::Info;
+use super::rival::Fork;
 
 /// Redis remembers two replication ids. Keeping more lets a replica that missed several failovers
 /// still be placed.
@@ -61,6 +62,9 @@ pub(crate) struct History {
     /// data answered. `None` if that has not happened, or the older data has been gone back to.
     #[serde(default)]
     lineages_since_empty: Option<usize>,
+    /// The latest in this line of descent. Two voters that differ on it have been on different sides.
+    #[serde(default)]
+    fork: Option<Fork>,
 }
 
 impl History {
@@ -135,6 +139,16 @@ impl History {
             continued.lineages_since_empty = self.lineages_since_empty;
         }
         continued
+    }
+
+    pub fn fork(&self) -> Option<&Fork> {
+        self.fork.as_ref()
+    }
+
+    /// Notes that the present master was named in `epoch` without regard to another side's.
+    pub fn mark_fork(&mut self, epoch: u64) {
+        let run_id = self.run_id.clone();
+        self.fork = Some(Fork { epoch, run_id });
     }
 
     /// Notes that the present stream began on an empty node, for want of a better one.

@@ -21,6 +21,7 @@ mod operator;
 mod peer;
 mod report;
 mod request;
+mod rival;
 mod saved;
 mod selection;
 mod settings;

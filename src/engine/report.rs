@@ -7,12 +7,13 @@ use super::hello::{parse_address, parse_epoch, parse_id};
 use super::history::History;
 use super::in_sync::Sighting;
 use super::limits::PATIENCE;
+use super::rival::{Rival, UnheardWrites};
 use crate::config::Address;
 
 /// The field that a standfast voter adds to Sentinel's record. Its value is a [`VoterState`] as JSON.
 pub(super) const VOTER_STATE_FIELD: &str = "standfast-state";
 
-pub(super) const VOTER_STATE_VERSION: u32 = 3;
+pub(super) const VOTER_STATE_VERSION: u32 = 4;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Report {
@@ -64,6 +65,10 @@ pub(crate) struct VoterState {
     /// Since version 3, like each node's `rewrite_error`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub maintenance: Option<MaintenanceRecord>,
+    #[serde(default)]
+    pub unheard_writes: UnheardWrites,
+    #[serde(default)]
+    pub rivals: Vec<Rival>,
 }
 
 impl VoterState {

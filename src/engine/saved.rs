@@ -8,6 +8,7 @@ use super::context::Id;
 use super::history::History;
 use super::in_sync::Sighting;
 use super::introduction::GlobalOverride;
+use super::rival::{Rival, UnheardWrites};
 use super::settings::Override;
 use crate::config::Address;
 use crate::status::Vote;
@@ -33,6 +34,10 @@ pub(crate) struct SavedMaster {
     pub overrides: Vec<Override>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub maintenance: Option<SavedMaintenance>,
+    #[serde(default)]
+    pub unheard_writes: UnheardWrites,
+    #[serde(default)]
+    pub rivals: Vec<Rival>,
 }
 
 /// The latest `standfast pause` or `resume`.
@@ -99,6 +104,8 @@ impl SavedMaster {
             monitored: None,
             overrides: Vec::new(),
             maintenance: None,
+            unheard_writes: UnheardWrites::None,
+            rivals: Vec::new(),
         }
     }
 }

@@ -6,10 +6,12 @@
 //! touched the node then either shows in those reports, or has closed our connection.
 
 use super::quorum::Quorum;
+use super::rivals;
 use super::view::View;
 use crate::engine::context::{Context, Time};
 use crate::engine::limits::LEASE;
 use crate::engine::node::NodeId;
+use crate::engine::peer::Peer;
 
 /// On whose word this voter acts.
 #[derive(Clone, Copy, PartialEq)]
@@ -57,6 +59,22 @@ pub(super) fn seek_backing(context: &Context, view: &mut View, epoch: u64, since
 pub(super) fn seek_confirmation(context: &Context, view: &mut View, since: Time) -> bool {
     view.voters.ask_since(since);
     Quorum::of(view).is_confirmed_since(context, since)
+}
+
+/// Asks the voters likewise. Returns whether a node may be made to copy another. A majority's word
+/// is not enough for a master that we cannot explain, since one voter alone may have served it.
+pub(super) fn seek_leave_to_overwrite(view: &mut View, node: NodeId, since: Time) -> bool {
+    if view.is_unexplained_master(&view.nodes[node]) {
+        view.voters.ask_since(since);
+        let agrees = |peer: &Peer| {
+            peer.report_since(since)
+                .is_some_and(|it| view.is_named_by(it))
+        };
+        if !rivals::met(&view.voters).all(agrees) {
+            return false;
+        }
+    }
+    !view.holds_only_copy(&view.nodes[node])
 }
 
 /// Returns from when on a report counts.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::choice::Survey;
 use super::detector::Detector;
+use super::dispute;
 use super::failover::Cause;
 use super::quorum::Quorum;
 use super::view::View;
@@ -61,6 +62,9 @@ impl Election {
             return self
                 .is_worthwhile(context, view, detector)
                 .then_some(Cause::Down);
+        }
+        if dispute::is_open(view) && !detector.is_master_unreachable(context, view) {
+            return Some(Cause::Unresolved);
         }
         let (is_stuck, cause) = if view.is_restarted() {
             // Stock Sentinels never call a restarted master down, so no quorum may come.

@@ -21,6 +21,7 @@ mod clean_stop;
 mod configuration;
 mod detector;
 mod discovery;
+mod dispute;
 mod election;
 mod failover;
 mod forgetting;
@@ -30,6 +31,7 @@ mod nodes;
 mod prober;
 mod quorum;
 mod repair;
+mod rivals;
 mod router;
 mod setup;
 mod sightings;
@@ -123,6 +125,7 @@ impl Group {
             .consider_campaign(context, view, detector, self.repair.is_blocked());
         self.lead(context);
         let view = &mut self.view;
+        dispute::review(context, view);
         if !view.config.is_committed() && Quorum::of(view).may_commit(context) {
             view.config.commit(context);
         }
@@ -427,6 +430,7 @@ impl Group {
             && view.settings().min_acks == 0;
         self.leadership.abort(context, view, Abort::Superseded);
         context.adopt_epoch(report.config_epoch);
+        self.note_fork(node, report.config_epoch, &history);
         self.configure(context, node, report.config_epoch, history);
         if is_served_at_once {
             self.router.set_admission(Admission::ByVoters);
@@ -462,6 +466,10 @@ impl Group {
                     alone,
                 } => {
                     let stays = self.view.nodes.is_master(node);
+                    // An operator who forces a failover here gives our master up knowingly.
+                    if !alone {
+                        self.note_fork(node, epoch, &history);
+                    }
                     self.configure(context, node, epoch, history);
                     if alone {
                         self.router.admit_by_operator(&mut self.view);
@@ -476,6 +484,25 @@ impl Group {
                     self.leadership.end(context, view);
                 }
             }
+        }
+    }
+
+    /// Remembers our master as a rival, if `node` is about to replace it from across a fork.
+    fn note_fork(&mut self, node: NodeId, epoch: u64, history: &History) {
+        let view = &mut self.view;
+        if view.nodes.is_master(node) || !view.ballot.is_voting() {
+            return;
+        }
+        let is_rival = view.is_rival(&view.nodes[node]);
+        let (histories, was_served) = (
+            [view.config.history(), history],
+            self.router.hold().is_none(),
+        );
+        if histories[0].fork() != history.fork() {
+            (view.rivals).handle_displaced(view.nodes.master(), histories, epoch, was_served);
+        }
+        if is_rival {
+            view.rivals.handle_rival_named();
         }
     }
 

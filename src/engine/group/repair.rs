@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::authority::Authority;
+use super::authority::{self, Authority};
 use super::detector::Detector;
 use super::view::View;
 use crate::engine::command::Order;
@@ -67,7 +67,9 @@ impl Repair {
             {
                 // Following a master that has just restarted would wipe the node.
                 let lately = since.max(context.ago(PATIENCE));
-                if detector.verify_master(view, lately) && authority.seek(context, view, id, since)
+                if detector.verify_master(view, lately)
+                    && authority.seek(context, view, id, since)
+                    && authority::seek_leave_to_overwrite(view, id, since)
                 {
                     self.repoint(context, view, authority, id, Event::ReconfigurationSent);
                     repointed.push(id);
@@ -92,6 +94,7 @@ impl Repair {
                 && !detector.is_sdown()
                 && !view.is_set_aside(&view.nodes[id])
                 && authority.seek(context, view, id, since)
+                && authority::seek_leave_to_overwrite(view, id, since)
             {
                 self.repoint(context, view, authority, id, Event::ReconfigurationSentLate);
             }

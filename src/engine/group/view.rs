@@ -5,14 +5,16 @@ use super::ballot::Ballot;
 use super::configuration::Configuration;
 use super::maintenance::Maintenance;
 use super::nodes::Nodes;
+use super::rivals::{self, Rivals};
 use super::setup::Setup;
 use super::voters::Voters;
 use crate::engine::context::{Context, Time};
 use crate::engine::event::{Event, Instance};
-use crate::engine::history::History;
+use crate::engine::history::{History, Segment};
 use crate::engine::info::Info;
 use crate::engine::node::{Node, NodeId};
 use crate::engine::report::Report;
+use crate::engine::rival::Rival;
 use crate::engine::saved::{HardState, SavedMaster};
 use crate::engine::settings::{Definition, Settings};
 
@@ -25,6 +27,18 @@ pub(super) struct View {
     pub config: Configuration,
     pub ballot: Ballot,
     pub maintenance: Maintenance,
+    pub rivals: Rivals,
+}
+
+/// Why a node must not be pointed at the master.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum OnlyCopy {
+    /// It has come back with keys after an empty node had to be named in its absence.
+    PredatesEmptyStart,
+    /// It was the master on the other side of a fork.
+    Rival,
+    /// It has become a master unknown to us, and a voter that may have served it does not answer.
+    Unexplained,
 }
 
 impl View {
@@ -42,6 +56,7 @@ impl View {
             config: Configuration::new(context.now, &saved.hard_state, revision),
             ballot: Ballot::new(&saved.hard_state),
             maintenance: Maintenance::new(context, saved.maintenance),
+            rivals: Rivals::new(saved.unheard_writes, saved.rivals),
             setup: Setup::new(definition, saved.overrides, monitored),
         }
     }
@@ -63,6 +78,8 @@ impl View {
             monitored: self.setup.monitored_quorum(),
             overrides: self.setup.overrides().to_vec(),
             maintenance: self.maintenance.saved(context),
+            unheard_writes: self.rivals.writes().clone(),
+            rivals: self.rivals.own().to_vec(),
         }
     }
 
@@ -170,15 +187,57 @@ impl View {
         unlinked.count() as u64
     }
 
-    /// Whether a node has come back with keys after an empty one had to be named in its absence.
-    /// Pointing it at that master would destroy them.
+    /// Whether pointing a node at the master would destroy writes that nobody has agreed to give up.
     pub fn holds_only_copy(&self, node: &Node) -> bool {
+        self.only_copy(node).is_some()
+    }
+
+    pub fn only_copy(&self, node: &Node) -> Option<OnlyCopy> {
         let last_seen = node.saved().sighting.iter().map(|seen| &seen.held);
         let held = node.info().into_iter().flat_map(Info::segments);
-        !self.nodes.is_master(node.id())
-            && node.observed.keys() > 0
-            && !node.is_foreign()
-            && self.history().predates_empty_start(held.chain(last_seen))
+        let is_anyone_down = || rivals::met(&self.voters).any(|peer| peer.health().is_down());
+        if self.nodes.is_master(node.id()) || node.observed.keys() == 0 || node.is_foreign() {
+            None
+        } else if self.is_rival(node) {
+            Some(OnlyCopy::Rival)
+        } else if self.history().predates_empty_start(held.chain(last_seen)) {
+            Some(OnlyCopy::PredatesEmptyStart)
+        } else {
+            (self.is_unexplained_master(node) && is_anyone_down()).then_some(OnlyCopy::Unexplained)
+        }
+    }
+
+    pub fn is_rival(&self, node: &Node) -> bool {
+        self.known_rivals()
+            .any(|(rival, _)| rival.id() == node.id())
+    }
+
+    /// Ours, and those of the voters that name our master. One that follows a master is none.
+    pub fn known_rivals(&self) -> impl Iterator<Item = (&Node, &Rival)> {
+        let states = self.voters.reports().filter_map(|report| {
+            let state = report.voter_state.as_ref()?;
+            (!state.rivals.is_empty() && self.is_named_by(report)).then_some(state)
+        });
+        let all = (self.rivals.own().iter()).chain(states.flat_map(|state| &state.rivals));
+        all.filter_map(|rival| {
+            let node = self.nodes.at(&rival.address)?;
+            let is_apart = node.info().and_then(Info::points_at).is_none();
+            (is_apart && !self.nodes.is_master(node.id())).then_some((node, rival))
+        })
+    }
+
+    /// Whether a node was made a master on a stream that we never named, and may have taken writes
+    /// since. An operator may have forced that on any one voter. A former master that has merely
+    /// restarted has another run id, and shows no promotion.
+    pub fn is_unexplained_master(&self, node: &Node) -> bool {
+        let Some(info) = node.info().filter(|info| info.is_master()) else {
+            return false;
+        };
+        let is_ours = |held: &Segment| self.history().includes(&held.id);
+        let sighted = node.saved().sighting.as_ref().map(|seen| &seen.run_id);
+        let was_promoted = info.previous.is_some() || sighted == node.run_id();
+        let is_untouched = !node.observed.has_taken_writes() && info.previous.iter().all(is_ours);
+        node.observed.keys() > 0 && !is_ours(&info.current) && was_promoted && !is_untouched
     }
 
     /// The report has our config epoch and means our master.

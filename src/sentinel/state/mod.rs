@@ -170,27 +170,37 @@ mod tests {
         fs::read_to_string(&file.path).unwrap()
     }
 
-    /// Users have files like the samples. Never edit one: a new format gets a new version.
-    #[test]
-    fn version_1_is_migrated_whole() {
-        let sample = include_str!("version-1.json");
-        let parse = |text: &str| serde_json::from_str::<Value>(text).unwrap();
-        let mut expected = parse(sample);
-        expected["version"] = json!(2);
-        let master = &mut expected["masters"]["cache"];
-        master["history"]["earlier"] = json!([]);
-        master["history"]["lineages_since_empty"] = Value::Null;
-        for added in ["sighting", "followed"] {
-            master["master"][added] = Value::Null;
-            master["replicas"][0][added] = Value::Null;
-        }
-        assert_eq!(parse(&rewritten(sample)), expected);
+    fn parse(text: &str) -> Value {
+        serde_json::from_str(text).unwrap()
     }
 
+    /// Whether `new` has every value of `old` in the same place.
+    fn keeps_all_of(new: &Value, old: &Value) -> bool {
+        match (new, old) {
+            (Value::Object(new), Value::Object(old)) => old
+                .iter()
+                .all(|(key, old)| new.get(key).is_some_and(|new| keeps_all_of(new, old))),
+            (Value::Array(new), Value::Array(old)) => {
+                new.len() == old.len() && new.iter().zip(old).all(|(a, b)| keeps_all_of(a, b))
+            }
+            _ => new == old,
+        }
+    }
+
+    /// Users have files like the samples. Never edit one: a new format gets a new version.
     #[test]
-    fn version_2_opens_whole() {
-        let sample = include_str!("version-2.json");
-        assert_eq!(rewritten(sample), sample);
+    fn earlier_versions_are_migrated_whole() {
+        for sample in [
+            include_str!("version-1.json"),
+            include_str!("version-2.json"),
+        ] {
+            let (migrated, mut expected) = (parse(&rewritten(sample)), parse(sample));
+            expected["version"] = json!(VERSION);
+            assert!(keeps_all_of(&migrated, &expected), "{migrated}");
+            let master = &migrated["masters"]["cache"];
+            assert_eq!(master["history"]["fork"], Value::Null);
+            assert_eq!(master["rivals"], json!([]));
+        }
     }
 
     #[test]
@@ -200,7 +210,7 @@ mod tests {
         for (text, cause) in [
             ("", "damaged"),
             ("{\"version\":1}", "damaged"),
-            ("{\"version\":3}", "version 3"),
+            ("{\"version\":4}", "version 4"),
         ] {
             fs::write(&file.path, text).unwrap();
             let message = file.load().unwrap_err().to_string();

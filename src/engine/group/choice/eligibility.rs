@@ -52,6 +52,9 @@ impl<'a> Eligibility<'a> {
             None if node.health().has_failing_disk() => "it cannot write to its disk",
             None => "it does not answer",
             Some(_) if node.is_foreign() => "it belongs to another deployment",
+            Some(_) if self.view.is_rival(node) => {
+                "it was a second master, and lacks this one's writes"
+            }
             Some(_) if node.observed.is_loading() => "it is loading its data",
             Some(_) if is_replica && node.saved().priority == 0 => "its priority is 0",
             Some(info) if self.is_outdated(node, info) => {

@@ -5,6 +5,7 @@ use super::{Failover, Held, Outcome, Step};
 use crate::engine::command::Order;
 use crate::engine::context::Id;
 use crate::engine::event::Event;
+use crate::engine::group::authority;
 use crate::engine::group::view::View;
 use crate::engine::history::History;
 use crate::engine::info::Info;
@@ -23,7 +24,9 @@ pub(super) fn catch_up(leader: &mut Leader, target: &Id, donor: &Id) -> Option<O
     else {
         return CHOOSE_AGAIN;
     };
-    if !leader.enforce(source, Order::Promote, Info::is_master) {
+    if !authority::seek_leave_to_overwrite(leader.view, copier, leader.failover.started_at)
+        || !leader.enforce(source, Order::Promote, Info::is_master)
+    {
         return None;
     }
     let source = &leader.view.nodes[source];
@@ -77,6 +80,9 @@ pub(in crate::engine::group) fn history_of_named(
     let is_empty = node.observed.keys() == 0 && history.position(info).is_none();
     history.extend(info);
     history.run_id = node.run_id().cloned();
+    if failover.alone || view.is_rival(node) && !failover.is_forced() {
+        history.mark_fork(failover.epoch);
+    }
     if failover.is_forced() || view.holds_only_copy(node) {
         history.forget_empty_start();
     } else if is_empty {

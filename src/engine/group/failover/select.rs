@@ -8,7 +8,7 @@ use crate::engine::command::Order;
 use crate::engine::event::{Abort, Event};
 use crate::engine::group::choice::Survey;
 use crate::engine::group::quorum::Quorum;
-use crate::engine::group::{authority, discovery};
+use crate::engine::group::{authority, discovery, dispute};
 use crate::engine::info::Info;
 use crate::engine::limits::{ELECTION_TIMEOUT, PATIENCE};
 use crate::engine::node::NodeId;
@@ -59,9 +59,16 @@ pub(super) fn select(leader: &mut Leader) -> Option<Outcome> {
     }
     let is_sound = (leader.detector).verify_master(leader.view, failover.survey_at);
     let forced = forced_target(leader, is_sound);
-    let keeps_master = Some(Outcome::Name(leader.master()));
+    // Without a majority it is promoted anew, so that its own stream shows the others a fork.
+    let is_renewed = failover.alone && forced == Some(leader.master());
+    let keeps_master = Some(match failover.alone {
+        true => Outcome::Abort(Abort::MasterIsBack),
+        false => Outcome::Name(leader.master()),
+    });
+    let rival = dispute::winner(leader.view, failover.survey_at).filter(|_| !failover.alone);
     match &failover.cause {
-        _ if forced.is_some_and(|id| id != leader.master() || !is_sound) => {}
+        _ if is_renewed || forced.is_some_and(|id| id != leader.master() || !is_sound) => {}
+        _ if let Some(rival) = rival => return follow_rival(leader, rival),
         Cause::Operator { to, .. } if is_sound && !failover.switchover && forced.is_none() => {
             return switchover::begin(leader, to.as_ref());
         }
@@ -80,7 +87,7 @@ pub(super) fn select(leader: &mut Leader) -> Option<Outcome> {
     // a restarted master may copy it after it has been chosen, and a demoted master may begin a copy.
     let view = &*leader.view;
     let detaches = view.min_acks().is_some() || view.is_restarted() || view.is_demoted();
-    if detaches && !detach_all(leader) {
+    if (detaches || is_renewed) && !detach_all(leader) {
         return None;
     }
     match forced {
@@ -191,6 +198,14 @@ fn follow_choice(leader: &mut Leader) -> Option<Outcome> {
         }),
         None => promotion::begin(leader, plan.target, target),
     })
+}
+
+fn follow_rival(leader: &mut Leader, id: NodeId) -> Option<Outcome> {
+    let detail = "it took writes while the voters were split".to_owned();
+    let event = Event::Selected(leader.view.nodes.instance(id), Some(detail));
+    leader.view.emit(leader.context, event);
+    let target = leader.view.nodes[id].run_id()?.clone();
+    Some(promotion::begin(leader, id, target))
 }
 
 /// Promotes the node that an operator insists on, whatever it lacks.

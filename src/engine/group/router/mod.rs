@@ -6,12 +6,12 @@ mod stopwatch;
 
 use std::time::Duration;
 
-use super::authority;
 use super::view::View;
+use super::{authority, dispute};
 use crate::engine::context::{Action, Context, Time};
 use crate::engine::event::Event;
 use crate::engine::info::Info;
-use crate::engine::limits::PATIENCE;
+use crate::engine::limits::{ELECTION_TIMEOUT, PATIENCE};
 use crate::engine::node::Node;
 use crate::findings::Complaint;
 use crate::route::{self, Hold, Route, Target};
@@ -21,6 +21,8 @@ pub(super) struct Router {
     admission: Admission,
     /// Replies that the last master still owes may be passed on.
     previous_answers: bool,
+    /// Since when a rival has waited for an election.
+    disputed_since: Option<Time>,
     stopwatch: Stopwatch,
     /// As last published.
     route: Route,
@@ -42,6 +44,7 @@ impl Router {
         Self {
             admission: Admission::Pending,
             previous_answers: false,
+            disputed_since: None,
             stopwatch: Stopwatch::default(),
             route: Route::new(Target::Hold(Hold::Unconfirmed)),
         }
@@ -90,6 +93,8 @@ impl Router {
         if self.is_admitted() {
             view.config.settle(context);
         }
+        let disputed_since = self.disputed_since.unwrap_or(context.now);
+        self.disputed_since = dispute::is_open(view).then_some(disputed_since);
         let target = self.target(context, view);
         let hold = hold_of(&target);
         // If its leader has died, the next one closes its connections. Refusals that are still
@@ -156,6 +161,12 @@ impl Router {
             _ if master.is_down() && !master.health().is_erring() => Hold::Unreachable,
             _ if !self.is_admitted() && is_refused => Hold::Refused,
             _ if !self.is_admitted() => Hold::Unconfirmed,
+            // One write would make it a second master with writes. But no election may come.
+            _ if self.disputed_since.is_some()
+                && !context.lasted(self.disputed_since, ELECTION_TIMEOUT) =>
+            {
+                Hold::Unconfirmed
+            }
             _ if view.settings().fence && fence::is_closed(context, view) => Hold::Fenced,
             Some(run_id) if !view.is_demoted() => {
                 return Target::Serve(route::Node {

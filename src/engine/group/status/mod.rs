@@ -134,6 +134,8 @@ impl Overview<'_> {
             replicas: listed.map(replica).collect(),
             nodes: view.nodes.iter().map(record).collect(),
             maintenance: view.maintenance.record(self.context.now),
+            unheard_writes: view.rivals.writes().clone(),
+            rivals: view.rivals.own().to_vec(),
         }
     }
 

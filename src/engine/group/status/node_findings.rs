@@ -2,7 +2,7 @@
 
 use super::outage;
 use crate::engine::context::{Context, Time};
-use crate::engine::group::view::View;
+use crate::engine::group::view::{OnlyCopy, View};
 use crate::engine::info::Info;
 use crate::engine::limits::NODES_MAX;
 use crate::engine::node::Node;
@@ -52,13 +52,23 @@ fn left_alone(view: &View, node: &Node) -> Option<Finding> {
             "Take it out of nodes, or make it a replica with REPLICAOF if it is meant to be one."
                 .into(),
         )
-    } else if view.holds_only_copy(node) && !node.is_down() {
-        let command = outage::force_command(view, node);
+    } else if let Some(kind) = view.only_copy(node).filter(|_| !node.is_down()) {
+        let holds = match kind {
+            OnlyCopy::PredatesEmptyStart => "has keys from before an empty node became the master",
+            OnlyCopy::Rival => "took writes as a second master while the voters were split",
+            OnlyCopy::Unexplained => {
+                "may have taken writes as the master of a voter that does not answer"
+            }
+        };
+        let (command, master) = (outage::force_command(view, node), view.master().address());
         (
+            format!("node {address} {holds}, and is left alone"),
             format!(
-                "node {address} has keys from before an empty node became the master, and is left alone"
+                "Copy what you need from it, and then discard the rest with `REPLICAOF {} {}` there. \
+                 Or go back to it, and lose what only the master has: `{command}`.",
+                shell_word(master.host()),
+                master.port()
             ),
-            format!("Go back to them with `{command}`, or discard them with REPLICAOF."),
         )
     } else {
         return None;

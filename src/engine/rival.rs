@@ -1,0 +1,39 @@
+//! What voters save and tell each other about masters that were served on two sides of a split.
+
+use serde::{Deserialize, Serialize};
+
+use super::context::Id;
+use super::info::WriteCount;
+use crate::config::Address;
+
+/// A master was named without regard to some other voters' master: by an operator in a minority,
+/// or to settle the outcome of that.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Fork {
+    pub epoch: u64,
+    /// Two minorities can use one epoch.
+    pub run_id: Option<Id>,
+}
+
+/// Whether a master has taken writes since every voter last confirmed it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum UnheardWrites {
+    /// Its process has not been seen, and so has not been served.
+    #[default]
+    None,
+    /// None, as long as this process still has this count.
+    NoneAt(Id, WriteCount),
+    Some,
+}
+
+/// A master that one voter gave up for a master from the other side of a fork.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Rival {
+    pub address: Address,
+    pub writes: UnheardWrites,
+    /// The config epoch that displaced it. A later one has taken it into account.
+    pub displaced_in: u64,
+    /// An operator chose it, and apps were using it. So it is served even if both have writes.
+    pub prevails: bool,
+}
