@@ -6,7 +6,7 @@ use std::{panic, thread};
 use fastrand::Rng;
 
 use super::redis::Role;
-use super::{Fault, Fsync, Layout, NAME, Persistence, Stop, World, ms, node_address};
+use super::{Fault, Fsync, Layout, NAME, Persistence, Stop, World, ms, node_address, split};
 use crate::config::Durability;
 use crate::engine::{FailoverMode, Request, Time};
 
@@ -37,6 +37,8 @@ enum Kind {
     Replicated,
     /// Switchovers with failing leaders and replicas. No acknowledged write may be lost.
     Switchover,
+    /// An operator forces a failover in a minority. Neither side's writes may be overwritten.
+    Split,
 }
 
 struct Campaign {
@@ -74,7 +76,7 @@ fn layout(random: &mut Rng, kind: Kind) -> Layout {
     } else {
         master.down_after
     };
-    master.failover_on_stop = master.crash_after == master.down_after;
+    master.failover_on_stop = random.bool();
     master.failover_timeout = ms(3000);
     master.parallel_syncs = random.usize(1..=2);
     // Replicated durability must not depend on the fence's timing.
@@ -90,13 +92,14 @@ impl Campaign {
     fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
         let kind = match random.u8(..100) {
-            0..40 => Kind::Async,
-            40..85 => Kind::Replicated,
+            0..35 => Kind::Async,
+            35..75 => Kind::Replicated,
+            75..85 => Kind::Split,
             _ => Kind::Switchover,
         };
         let mut world = World::settled(layout(&mut random, kind), random.u64(..));
         world.trace(format_args!("{kind:?} {:?}", world.layout));
-        world.invariants.lossless = kind != Kind::Async;
+        world.invariants.lossless = matches!(kind, Kind::Replicated | Kind::Switchover);
         world.network.latency = Time::from_micros([100, 500, 3000, 10_000][random.usize(..4)]);
         world.network.loss =
             [0.0, 0.005, 0.03][random.usize(..if kind == Kind::Switchover { 2 } else { 3 })];
@@ -105,7 +108,8 @@ impl Campaign {
             node.disk.persistence = usual.or(random.choice(PERSISTENCE)).unwrap();
             node.save();
             node.priority = [0, 10, 100, 100, 100, 100][random.usize(..6)];
-            node.has_config_file = kind == Kind::Replicated || random.bool();
+            node.has_config_file = matches!(kind, Kind::Replicated | Kind::Split) || random.bool();
+            (node.swaps_copies_in, node.feeds_a_tool) = (random.u8(..4) == 0, random.u8(..12) == 0);
         }
         world.disturb_traffic();
         Self {
@@ -118,10 +122,14 @@ impl Campaign {
     }
 
     fn run(&mut self) {
-        for _ in 0..self.random.usize(2..10) {
-            self.pass_time();
-            self.pause_or_resume();
-            self.strike();
+        if self.kind == Kind::Split {
+            split::run(&mut self.world, &mut self.random);
+        } else {
+            for _ in 0..self.random.usize(2..10) {
+                self.pass_time();
+                self.pause_or_resume();
+                self.strike();
+            }
         }
         self.pass_time();
         self.world.network.loss = 0.0;
@@ -210,6 +218,7 @@ impl Campaign {
         let fault = match (self.kind, self.random.u8(..20)) {
             (Kind::Switchover, 0..9) | (_, 0..2) => return self.request_switchover(),
             (Kind::Async, 2) => return self.meddle(),
+            (Kind::Async, 5) => return self.force_failover(),
             (Kind::Switchover, _) => self.switchover_fault(),
             (_, 2..5) => return self.strike_site(),
             _ => self.any_fault(),
@@ -356,6 +365,19 @@ impl Campaign {
         }
     }
 
+    /// An operator names a node, whatever it holds and however few voters agree.
+    fn force_failover(&mut self) {
+        let index = self.random.usize(..self.world.layout.voters);
+        let node = self.random.usize(..self.world.nodes.len());
+        let proxy = &self.world.proxies[index];
+        if proxy.is_running() && !proxy.stalled {
+            let answer = self.world.force(index, node);
+            self.world.trace(format_args!(
+                "proxy {index} is asked to force node {node}: {answer:?}"
+            ));
+        }
+    }
+
     /// Every pause has expired before the run's operator would step in.
     fn pause_or_resume(&mut self) {
         let Some(random) = &mut self.operator else {
@@ -406,7 +428,7 @@ fn collide(one: &Fault, other: &Fault) -> bool {
         Fault::KillProxy { proxy, .. } | Fault::StallProxy(proxy) | Fault::FillDisk(proxy) => {
             Some((true, proxy))
         }
-        Fault::Partition { .. } | Fault::Cut { .. } => None,
+        Fault::Partition { .. } | Fault::Sever { .. } | Fault::Cut { .. } | Fault::Idle(_) => None,
     };
     victim(one).is_some() && victim(one) == victim(other)
 }

@@ -29,10 +29,17 @@ pub(in crate::engine) enum Fault {
     },
     StallProxy(usize),
     FillDisk(usize),
+    /// Its apps stop, so that nothing is written through it.
+    Idle(usize),
     /// Between these hosts and all others. One way, only packets from them are dropped.
     Partition {
         hosts: Vec<usize>,
         one_way: bool,
+    },
+    /// Between one host and these, in both directions.
+    Sever {
+        host: usize,
+        from: Vec<usize>,
     },
     Cut {
         from: usize,
@@ -95,7 +102,10 @@ impl World {
             _ => self.toggle(&fault, false),
         }
         // A thawed process reads its sockets at once, while TCP takes a while to try a path again.
-        let is_network = matches!(fault, Fault::Partition { .. } | Fault::Cut { .. });
+        let is_network = matches!(
+            fault,
+            Fault::Partition { .. } | Fault::Sever { .. } | Fault::Cut { .. }
+        );
         self.unblock(ms(if is_network { 300 } else { 1 }));
         if let Fault::StallProxy(proxy) = fault {
             self.turn(proxy);
@@ -110,8 +120,9 @@ impl World {
             Fault::Lag { .. }
             | Fault::FailCopies(_)
             | Fault::FillMemory(_)
+            | Fault::Idle(_)
             | Fault::BeginShutdown(_) => {}
-            Fault::Partition { .. } | Fault::Cut { .. } => {
+            Fault::Partition { .. } | Fault::Sever { .. } | Fault::Cut { .. } => {
                 (self.network.whole_since, self.knowledge.disturbed_at) = (self.now, self.now);
             }
             Fault::KillProxy { .. } | Fault::StallProxy(_) | Fault::FillDisk(_) => {
@@ -140,7 +151,18 @@ impl World {
             Fault::Lag { node, by } => self.nodes[node].lag = if on { by } else { Time::ZERO },
             Fault::StallProxy(proxy) => self.proxies[proxy].stalled = on,
             Fault::FillDisk(proxy) => self.proxies[proxy].disk_fails = on,
+            Fault::Idle(proxy) if on => self.kill_worker(proxy),
+            Fault::Idle(proxy) => {
+                self.start_worker(proxy);
+                self.follow_route(proxy);
+            }
             Fault::Cut { from, to } => self.network.set_cut(from, to, on),
+            Fault::Sever { host, ref from } => {
+                for &other in from {
+                    self.network.set_cut(host, other, on);
+                    self.network.set_cut(other, host, on);
+                }
+            }
             Fault::Partition { ref hosts, one_way } => {
                 let outside =
                     (0..self.proxy_host(self.proxies.len())).filter(|host| !hosts.contains(host));

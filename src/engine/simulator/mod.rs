@@ -12,6 +12,7 @@ mod proxy;
 mod recovery;
 mod redis;
 mod replication;
+mod split;
 mod survival;
 
 use std::cmp::Reverse;

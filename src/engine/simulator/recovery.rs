@@ -3,7 +3,7 @@
 use super::redis::Role;
 use super::{NAME, World, ms};
 use crate::config::{Address, Durability};
-use crate::engine::{FailoverMode, Request, Time};
+use crate::engine::{Answer, FailoverMode, Refusal, Request, Time};
 
 /// After the last fault has ended, everyone agrees on one master within this.
 const RECOVERY_MAX: Time = ms(20_000);
@@ -56,16 +56,20 @@ impl World {
         self.trace(format_args!("{}, so: {command}", outage.reason));
         let mut words = command.split(' ').skip_while(|word| *word != "--to");
         let to: Address = words.nth(1).unwrap().parse().unwrap();
-        let target = self.nodes.iter_mut().find(|node| node.address == to);
-        target.unwrap().is_operators_choice = true;
-        self.invariants.lossless = false;
+        let target = self.nodes.iter().position(|node| node.address == to);
+        self.force(0, target.unwrap()).expect("the way out is open");
+    }
+
+    /// `standfast switchover --to NODE --force`.
+    pub(in crate::engine) fn force(&mut self, proxy: usize, to: usize) -> Result<Answer, Refusal> {
+        (self.invariants.lossless, self.nodes[to].is_operators_choice) = (false, true);
         let request = Request::Failover {
             master: NAME.into(),
             from: None,
-            to: Some(to),
+            to: Some(self.nodes[to].address.clone()),
             mode: FailoverMode::Forced,
         };
-        self.ask(0, request).expect("the way out is open");
+        self.ask(proxy, request)
     }
 
     /// Whether these nodes can justify a refusal.
@@ -99,7 +103,7 @@ impl World {
             let subject = format!("node {} ", node.address);
             let is_named = |it: &String| it.starts_with(&subject) && it.contains("left alone");
             let has_lost_its_id = node.has_been_broken || self.nodes[master].has_been_broken;
-            if has_lost_its_id && problems.iter().any(is_named) {
+            if (has_lost_its_id || self.invariants.forced) && problems.iter().any(is_named) {
                 self.trace(format_args!("node {index} is pointed at {master} by hand"));
                 self.set_role(index, Role::ReplicaOf(master));
             }

@@ -43,6 +43,11 @@ pub(in crate::engine) struct Redis {
     pub is_writable: bool,
     /// Its ACL has no `CONFIG SET`.
     pub refuses_settings: bool,
+    /// `repl-diskless-load swapdb`: it answers `LOADING` during a full copy, and keeps its keys if
+    /// that fails.
+    pub swaps_copies_in: bool,
+    /// It lists a replica at an address where no node answers.
+    pub feeds_a_tool: bool,
     /// A person made it a master.
     pub is_operators_choice: bool,
     pub(super) copies_fail: bool,
@@ -94,6 +99,8 @@ impl Redis {
             disk: Disk::new(),
             is_writable: false,
             refuses_settings: false,
+            swaps_copies_in: false,
+            feeds_a_tool: false,
             is_operators_choice: false,
             copies_fail: false,
             is_full: false,
@@ -132,6 +139,10 @@ impl Redis {
             Role::ReplicaOf(source) if self.replication.feed == Feed::Streaming => Some(source),
             _ => None,
         }
+    }
+
+    fn is_swapping(&self) -> bool {
+        self.swaps_copies_in && self.replication.feed == Feed::FullSync
     }
 
     /// `SAVE`, or an fsync of the AOF.
@@ -221,7 +232,7 @@ impl World {
         authority: Authority,
     ) {
         let node = &mut self.nodes[index];
-        let is_loading = self.now < node.loading_until;
+        let is_loading = self.now < node.loading_until || node.is_swapping();
         let mut reply = Reply::Done;
         match command {
             Command::Ping | Command::Order(_) | Command::PipelinedOrder(_) if is_loading => {
@@ -400,7 +411,7 @@ impl World {
                 },
                 volatile_hashes: 0,
                 writes: node.writes,
-                is_loading,
+                is_loading: is_loading || node.is_swapping(),
             }),
             replicas: listed
                 .map(|replica| ListedReplica {
@@ -409,6 +420,12 @@ impl World {
                     offset: replica.replication.acknowledged,
                     silent_for: Time::ZERO,
                 })
+                .chain(node.feeds_a_tool.then(|| ListedReplica {
+                    address: Address::new("10.0.9.9", 10007),
+                    online: true,
+                    offset: node.current.end,
+                    silent_for: Time::ZERO,
+                }))
                 .collect(),
         }
     }

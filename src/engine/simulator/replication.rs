@@ -156,6 +156,9 @@ impl World {
         let unsynced = master.unsynced.clone();
         let node = &mut self.nodes[replica];
         let fails = node.copies_fail;
+        if fails && node.swaps_copies_in {
+            return self.lose_feed(replica);
+        }
         node.has_been_broken |= node.replication.can_resume;
         if fails {
             node.disk.suspend(node.memory());

@@ -37,7 +37,7 @@ fn epoch_after_hearing(config_epoch: u64) -> u64 {
             let (link, input) = match action {
                 Action::Connect {
                     link,
-                    remote: Remote::Applicant,
+                    remote: Remote::Peer,
                     address,
                     ..
                 } => {

@@ -269,3 +269,30 @@ fn a_master_that_has_stepped_down_goes_on_if_its_target_is_lost() {
     assert_eq!(world.agreed_master(), Some(0));
     world.check_nothing_is_lost(0);
 }
+
+#[test]
+fn a_sync_tool_that_the_master_lists_does_not_block_a_failover() {
+    let mut world = replicated(3);
+    world.nodes[0].feeds_a_tool = true;
+    world.run_for(ms(2000));
+    let findings = world.proxies[0].status().findings;
+    assert!(matches!(&findings[..], [it] if it.kind == "unknown_replica" && !it.is_problem()));
+    world.inject(Fault::crash(0));
+    let (master, _) = world.replace(0);
+    world.check_nothing_is_lost(master);
+}
+
+#[test]
+fn replicas_that_keep_their_keys_through_a_failed_copy_are_chosen_by_them() {
+    let mut world = replicated(3);
+    world.network.latency = ms(1);
+    let copies = [1, 2].map(|node| {
+        world.nodes[node].swaps_copies_in = true;
+        world.inject(Fault::FailCopies(node))
+    });
+    world.run_for(ms(20_000));
+    world.inject(Fault::crash(0));
+    copies.into_iter().for_each(|fault| world.heal(fault));
+    let (master, _) = world.replace(0);
+    world.check_nothing_is_lost(master);
+}

@@ -9,6 +9,7 @@ mod membership;
 mod pause;
 mod restarts;
 mod selection;
+mod splits;
 mod strangers;
 mod switchover;
 
@@ -68,11 +69,6 @@ impl World {
 
     fn serves(&self, proxy: usize) -> Option<usize> {
         self.served_by(&self.proxies[proxy])
-    }
-
-    fn force(&mut self, proxy: usize, to: usize) -> Result<Answer, Refusal> {
-        (self.invariants.lossless, self.nodes[to].is_operators_choice) = (false, true);
-        self.ask(proxy, failover(Some(to), FailoverMode::Forced))
     }
 
     fn fail_over(&mut self, proxy: usize, to: Option<usize>) -> Result<Answer, Refusal> {

@@ -186,3 +186,46 @@ fn a_target_that_a_failed_copy_empties_is_not_promoted() {
         world.check_nothing_is_lost(world.agreed_master().unwrap());
     }
 }
+
+#[test]
+fn a_voter_that_alone_has_lost_the_master_has_another_lead_the_switchover() {
+    for is_forced in [false, true] {
+        let mut world = world(3, 3);
+        (world.nodes[1].lag, world.nodes[2].lag) = (ms(300), ms(300));
+        let from = world.proxy_host(0);
+        world.inject(Fault::Cut { from, to: 0 });
+        world.run_for(ms(2000));
+        match is_forced {
+            true => world.force(0, 2).unwrap(),
+            false => world.fail_over(0, None).unwrap(),
+        };
+        let (master, _) = world.replace(0);
+        world.check_nothing_is_lost(master);
+        assert_eq!(world.count_events("+promoted-slave"), 1);
+    }
+}
+
+#[test]
+fn a_replica_that_lags_is_passed_over_whatever_its_priority() {
+    let mut world = world(3, 3);
+    (world.nodes[1].priority, world.nodes[1].lag) = (10, ms(60_000));
+    world.run_for(ms(2000));
+    world.fail_over(0, None).unwrap();
+    assert_eq!(world.replace(0).0, 2);
+}
+
+#[test]
+fn every_node_that_can_resume_follows_before_the_new_master_takes_a_write() {
+    let mut world = world(5, 3);
+    world.network.latency = ms(5);
+    world.fail_over(0, Some(1)).unwrap();
+    world.run_until("it is promoted", ms(1000), |world| {
+        world.nodes[1].is_master()
+    });
+    let promoted_with = world.nodes[1].data.len();
+    world.run_until("a write", ms(1000), |world| {
+        world.nodes[1].data.len() > promoted_with
+    });
+    let sources = [0, 2, 3, 4].map(|node| world.nodes[node].source());
+    assert_eq!(sources, [Some(1); 4]);
+}

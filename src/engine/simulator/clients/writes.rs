@@ -31,6 +31,10 @@ impl World {
         self.writes[id].is_acknowledged = true;
     }
 
+    pub(in crate::engine::simulator) fn is_acknowledged(&self, id: usize) -> bool {
+        self.writes[id].is_acknowledged
+    }
+
     pub(in crate::engine::simulator) fn excuse_vanished_writes(&mut self) {
         let mut survives = vec![false; self.writes.len()];
         for &id in self.nodes.iter().flat_map(|node| &node.data) {
