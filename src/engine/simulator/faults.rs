@@ -29,7 +29,7 @@ pub(in crate::engine) enum Fault {
     },
     StallProxy(usize),
     FillDisk(usize),
-    /// Its apps stop, so that nothing is written through it.
+    /// Its worker is given no route, so that nothing is written through it.
     Idle(usize),
     /// Between these hosts and all others. One way, only packets from them are dropped.
     Partition {
@@ -151,11 +151,7 @@ impl World {
             Fault::Lag { node, by } => self.nodes[node].lag = if on { by } else { Time::ZERO },
             Fault::StallProxy(proxy) => self.proxies[proxy].stalled = on,
             Fault::FillDisk(proxy) => self.proxies[proxy].disk_fails = on,
-            Fault::Idle(proxy) if on => self.kill_worker(proxy),
-            Fault::Idle(proxy) => {
-                self.start_worker(proxy);
-                self.follow_route(proxy);
-            }
+            Fault::Idle(proxy) => self.set_idle(proxy, on),
             Fault::Cut { from, to } => self.network.set_cut(from, to, on),
             Fault::Sever { host, ref from } => {
                 for &other in from {

@@ -26,6 +26,7 @@ pub(in crate::engine) struct Proxy {
     /// What the Sentinel port shows, which is only as new as the last published status.
     pub report: Option<Report>,
     pub id: Id,
+    is_idle: bool,
     engine: Option<Engine<Ticket>>,
     answer: Option<Result<Answer, Refusal>>,
     life: u32,
@@ -48,6 +49,7 @@ impl Proxy {
             route: Route::new(Target::Hold(Hold::Unconfirmed)),
             report: None,
             id: "".into(),
+            is_idle: false,
             engine: None,
             answer: None,
             life: 0,
@@ -158,6 +160,19 @@ impl World {
             if self.connections[client].is_accepted {
                 self.hang_up(client);
             }
+        }
+    }
+
+    pub(super) fn set_idle(&mut self, index: usize, is_idle: bool) {
+        self.proxies[index].is_idle = is_idle;
+        if !self.proxies[index].is_running() {
+            return;
+        }
+        if is_idle {
+            self.kill_worker(index);
+            self.start_worker(index);
+        } else {
+            self.follow_route(index);
         }
     }
 
@@ -325,7 +340,9 @@ impl World {
             Action::Route { route, .. } => {
                 self.proxies[index].route = route;
                 self.check_route(index);
-                self.follow_route(index);
+                if !self.proxies[index].is_idle {
+                    self.follow_route(index);
+                }
             }
             Action::Event(notice) => self.announce(index, notice),
         }

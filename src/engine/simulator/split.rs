@@ -30,10 +30,10 @@ pub(super) fn run(world: &mut World, random: &mut Rng) {
     let mut outages: Vec<_> = outages.into_iter().map(|it| world.inject(it)).collect();
     world.run_for(ms(2500));
 
-    // One side may take no write. A proxy that starts gets its apps back, so a dead site is busy.
+    // One side may take no write.
     let idle = match random.u8(..4) {
         0 => &survivors.proxies[..],
-        1 if outages.is_empty() => &lost_proxies,
+        1 => &lost_proxies,
         _ => &[],
     };
     let idle: Vec<_> = idle
@@ -56,7 +56,7 @@ pub(super) fn run(world: &mut World, random: &mut Rng) {
 
     // The paths come back one by one, and a voter may be away for that.
     let voter = random.usize(..world.layout.voters);
-    let may_fail = world.proxies[voter].is_running() && idle.is_empty() && random.u8(..3) == 0;
+    let may_fail = world.proxies[voter].is_running() && random.u8(..3) == 0;
     let absence = [Fault::kill_proxy(voter), Fault::StallProxy(voter)].into_iter();
     let absence = random.choice(absence).filter(|_| may_fail);
     cuts.extend(absence.map(|fault| world.inject(fault)));

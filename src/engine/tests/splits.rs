@@ -34,7 +34,7 @@ fn a_lost_site_that_elects_before_its_link_is_back_yields_to_the_survivor() {
     let partition = split(&mut world);
     let written = force_survivor(&mut world);
     site.into_iter().flatten().for_each(|it| world.heal(it));
-    [0, 1].map(|proxy| world.inject(Fault::Idle(proxy)));
+    (0..2).for_each(|proxy| drop(world.inject(Fault::Idle(proxy))));
     world.run_until("the site serves", ms(8000), |world| {
         world.serves(0).is_some()
     });
