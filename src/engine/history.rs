@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use super::context::Id;
 use super::info::Info;
-use super::rival::Fork;
 
 /// Redis remembers two replication ids. Keeping more lets a replica that missed several failovers
 /// still be placed.
@@ -41,6 +40,15 @@ impl Position {
     pub fn at(offset: u64) -> Self {
         Self { lineage: 0, offset }
     }
+}
+
+/// A master was named that may lack writes which other voters have served: by an operator in a
+/// minority, or as a result of that.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Fork {
+    pub epoch: u64,
+    /// Where that master stood. It also tells apart two minorities that used one epoch.
+    at: Option<Segment>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -147,8 +155,14 @@ impl History {
 
     /// Notes that the present master was named in `epoch` without regard to another side's.
     pub fn mark_fork(&mut self, epoch: u64) {
-        let run_id = self.run_id.clone();
-        self.fork = Some(Fork { epoch, run_id });
+        let at = self.head().cloned();
+        self.fork = Some(Fork { epoch, at });
+    }
+
+    /// Whether there is a fork, and a node with these streams has nothing from after it.
+    pub fn predates_fork<'a>(&self, held: impl IntoIterator<Item = &'a Segment>) -> bool {
+        let fork = self.fork().and_then(|fork| self.place(fork.at.as_ref()?));
+        fork.is_some() && held.into_iter().all(|held| self.place(held) <= fork)
     }
 
     /// Notes that the present stream began on an empty node, for want of a better one.

@@ -6,15 +6,6 @@ use super::context::Id;
 use super::info::WriteCount;
 use crate::config::Address;
 
-/// A master was named without regard to some other voters' master: by an operator in a minority,
-/// or to settle the outcome of that.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Fork {
-    pub epoch: u64,
-    /// Two minorities can use one epoch.
-    pub run_id: Option<Id>,
-}
-
 /// Whether a master has taken writes since every voter last confirmed it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

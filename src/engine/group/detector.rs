@@ -73,8 +73,10 @@ impl Detector {
             && master.run_id() == view.config.run_id()
     }
 
-    pub fn handle_new_master(&mut self) {
+    /// Its leader has just heard from it, so if it is down in our eyes, that may be old news.
+    pub fn handle_new_master(&mut self, context: &mut Context, view: &mut View) {
         (self.sdown_since, self.odown_since, self.fell_silent) = (None, None, false);
+        self.doubt_silence(context, view);
     }
 
     pub fn advance(&mut self, context: &mut Context, view: &mut View) {

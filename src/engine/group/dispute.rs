@@ -15,7 +15,9 @@ pub(super) fn review(context: &mut Context, view: &mut View) {
     let (changed_at, master) = (view.config.changed_at(), view.nodes.master());
     let since = Some(changed_at.max(view.fresh_since(context.now)));
     let is_heard = rivals::met(&view.voters).all(|peer| peer.confirmed_at() >= since)
-        && view.known_rivals().next().is_none();
+        && view.known_rivals().next().is_none()
+        && !(view.nodes.replicas())
+            .any(|node| node.is_counted() && view.history().predates_fork(node.streams()));
     let answers = master.run_id() == view.config.run_id()
         && master.info().is_some_and(Info::is_master)
         && !master.observed.is_loading();

@@ -282,7 +282,8 @@ impl Leadership {
             alone: own.is_alone(),
         };
         view.nodes[node].observed.forget_failed_copy();
-        if !view.nodes.is_master(node) {
+        // Without a majority nobody else would repoint the nodes that it has detached.
+        if !view.nodes.is_master(node) || own.is_alone() {
             view.emit_for(context, node, Event::Promoted);
             view.emit(context, Event::Reconfiguring);
             own.reconfigure(context, view, node);

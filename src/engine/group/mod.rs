@@ -440,7 +440,7 @@ impl Group {
     /// Settles who the master is on a first start and after a restart, and follows its history.
     fn review_master(&mut self, context: &mut Context) {
         if let Some(node) = succession::better_guess(&self.view) {
-            self.swap_master(context.now, node);
+            self.swap_master(context, node);
             self.view.config.guess_again(context);
             self.view.voters.forget_confirmations();
         }
@@ -534,16 +534,16 @@ impl Group {
         if view.config.is_settled() {
             view.nodes[old].mark_listed();
         }
-        self.swap_master(context.now, node);
+        self.swap_master(context, node);
         if self.view.nodes[old].saved().listed {
             self.view.emit_for(context, old, Event::ReplicaFound);
         }
     }
 
-    fn swap_master(&mut self, now: Time, node: NodeId) {
-        self.view.nodes.set_master(now, node);
+    fn swap_master(&mut self, context: &mut Context, node: NodeId) {
+        self.view.nodes.set_master(context.now, node);
         self.view.config.handle_new_master();
-        self.detector.handle_new_master();
+        self.detector.handle_new_master(context, &mut self.view);
         self.repair.handle_new_master();
     }
 

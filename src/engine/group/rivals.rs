@@ -58,7 +58,7 @@ impl Rivals {
     }
 
     /// `changed_at` is when the master last changed. `is_heard` is true if every voter has confirmed
-    /// it of late, and none knows a rival. `master` is `None` unless its process answers.
+    /// it of late, and no node is left from another side. `master` is `None` unless it answers.
     pub fn advance(
         &mut self,
         context: &mut Context,

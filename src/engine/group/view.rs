@@ -193,14 +193,12 @@ impl View {
     }
 
     pub fn only_copy(&self, node: &Node) -> Option<OnlyCopy> {
-        let last_seen = node.saved().sighting.iter().map(|seen| &seen.held);
-        let held = node.info().into_iter().flat_map(Info::segments);
         let is_anyone_down = || rivals::met(&self.voters).any(|peer| peer.health().is_down());
         if self.nodes.is_master(node.id()) || node.observed.keys() == 0 || node.is_foreign() {
             None
         } else if self.is_rival(node) {
             Some(OnlyCopy::Rival)
-        } else if self.history().predates_empty_start(held.chain(last_seen)) {
+        } else if self.history().predates_empty_start(node.streams()) {
             Some(OnlyCopy::PredatesEmptyStart)
         } else {
             (self.is_unexplained_master(node) && is_anyone_down()).then_some(OnlyCopy::Unexplained)

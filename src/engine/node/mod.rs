@@ -19,7 +19,7 @@ use super::command::{Command, Input, Loss, Order, Reply};
 use super::context::{Action, Context, Id, LinkId, Time};
 use super::health::Health;
 use super::hello::Hello;
-use super::history::History;
+use super::history::{History, Segment};
 use super::in_sync::Sighting;
 use super::info::Info;
 use super::link::Upkeep;
@@ -173,6 +173,13 @@ impl Node {
     pub fn last_info_since(&self, moment: Time) -> Option<&Info> {
         let is_fresh = self.connection.is_identified() && self.observed.asked_at() >= moment;
         self.info().filter(|_| is_fresh)
+    }
+
+    /// The streams that it says it holds, and the one that it was last seen to hold.
+    pub fn streams(&self) -> impl Iterator<Item = &Segment> {
+        let last_seen = self.saved.sighting.iter().map(|seen| &seen.held);
+        let held = self.info().into_iter().flat_map(Info::segments);
+        held.chain(last_seen)
     }
 
     pub fn takes_orders(&self, now: Time) -> bool {

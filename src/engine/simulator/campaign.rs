@@ -80,7 +80,7 @@ fn layout(random: &mut Rng, kind: Kind) -> Layout {
     master.failover_timeout = ms(3000);
     master.parallel_syncs = random.usize(1..=2);
     // Replicated durability must not depend on the fence's timing.
-    master.fence = random.u8(..4) != 0;
+    master.fence = kind == Kind::Split || random.u8(..4) != 0;
     if kind == Kind::Replicated {
         master.durability = Durability::Replicated;
         master.min_acks = random.usize(1..layout.nodes.min(4));

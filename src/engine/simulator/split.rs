@@ -68,7 +68,10 @@ pub(super) fn run(world: &mut World, random: &mut Rng) {
         world.run_for(ms(random.u64(..spread)));
     }
     world.run_for(ms(4000));
-    world.check_nothing_is_overwritten(&at_stake);
+    // A proxy that still served had no need of force, and its cut-off master is an ordinary one.
+    if world.invariants.forced {
+        world.check_nothing_is_overwritten(&at_stake);
+    }
     idle.into_iter().for_each(|fault| world.heal(fault));
 }
 

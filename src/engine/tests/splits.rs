@@ -103,3 +103,21 @@ fn a_replica_that_was_promoted_in_sight_is_put_back_though_a_voter_is_dead() {
         world.nodes[2].source() == Some(0)
     });
 }
+
+#[test]
+fn a_forced_master_is_left_alone_when_the_others_hear_of_it_and_cannot_reach_it() {
+    let mut world = world(3, 3);
+    let hosts = [SURVIVOR, world.proxy_host(SURVIVOR)];
+    let from = vec![0, 1, world.proxy_host(0), world.proxy_host(1)];
+    let [node, voter] = hosts.map(|host| {
+        let from = from.clone();
+        world.inject(Fault::Sever { host, from })
+    });
+    world.run_for(ms(2500));
+    let written = force_survivor(&mut world);
+    world.heal(voter);
+    world.run_for(ms(5000));
+    world.heal(node);
+    world.run_for(ms(5000));
+    assert!(world.nodes[SURVIVOR].data.starts_with(&written));
+}

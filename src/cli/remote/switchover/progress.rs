@@ -101,7 +101,7 @@ async fn follow_to_the_end(
 fn revise(verdict: Option<Verdict>, event: &str, is_forced: bool) -> Option<Verdict> {
     match (verdict, event) {
         (_, "+try-failover") if is_forced => None,
-        (None, "+switch-master") => Some(Verdict::Switched),
+        (None, "+switch-master" | "+config-reaffirmed") => Some(Verdict::Switched),
         (None, "-failover-abort-not-elected") => Some(Verdict::Outvoted),
         (None, _) if event.starts_with("-failover-abort") => Some(Verdict::Aborted),
         (Some(Verdict::Switched), "+failover-end-for-timeout") => Some(Verdict::TimedOut),

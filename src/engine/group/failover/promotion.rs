@@ -80,7 +80,9 @@ pub(in crate::engine::group) fn history_of_named(
     let is_empty = node.observed.keys() == 0 && history.position(info).is_none();
     history.extend(info);
     history.run_id = node.run_id().cloned();
-    if failover.alone || view.is_rival(node) && !failover.is_forced() {
+    let is_from_other_side = view.is_rival(node)
+        || !view.nodes.is_master(id) && view.history().predates_fork(node.streams());
+    if failover.alone || is_from_other_side && !failover.is_forced() {
         history.mark_fork(failover.epoch);
     }
     if failover.is_forced() || view.holds_only_copy(node) {
