@@ -327,6 +327,17 @@ mod tests {
     }
 
     #[test]
+    fn a_step_of_the_nodes_wall_clock_changes_nothing() {
+        let read = |uptime: u64| {
+            let text = format!("uptime_in_seconds:{uptime}\r\n{MASTER}");
+            let mut info = Info::parse(text.as_bytes()).unwrap();
+            info.process.as_mut().unwrap().text = Arc::default();
+            info
+        };
+        assert_eq!(read(1), read(1_000_000));
+    }
+
+    #[test]
     fn a_replica_of_port_zero_is_parked() {
         let info = Info::parse(PARKED.as_bytes()).unwrap();
         assert!(info.is_detached() && !info.link_up());

@@ -44,7 +44,8 @@ impl<Ticket> Engine<Ticket> {
             Request::Hello {
                 message,
                 password_hashes,
-            } => self.take_hello(&message, &password_hashes),
+                is_permitted,
+            } => self.take_hello(&message, &password_hashes, is_permitted),
             Request::Failover {
                 master,
                 from,
@@ -105,10 +106,10 @@ impl<Ticket> Engine<Ticket> {
         })
     }
 
-    fn take_hello(&mut self, message: &[u8], password_hashes: &[Secret]) {
+    fn take_hello(&mut self, message: &[u8], password_hashes: &[Secret], is_permitted: bool) {
         let login = self.peer_credentials();
-        let has_password = login.is_none_or(|it| password_hashes.contains(&it.password_hash()));
-        if let Some(hello) = Hello::parse(message)
+        let has_password = login.is_some_and(|it| password_hashes.contains(&it.password_hash()));
+        if let Some(hello) = Hello::parse(message).filter(|_| is_permitted || has_password)
             && let Ok(group) = named(&mut self.groups, &hello.master)
         {
             group.handle_direct_hello(&mut self.context, hello, has_password);

@@ -22,6 +22,8 @@ pub(crate) enum Request {
         message: Vec<u8>,
         /// Those of the user that the sender is logged in as.
         password_hashes: Vec<Secret>,
+        /// If that user may not publish, only the voters' own password makes the hello count.
+        is_permitted: bool,
     },
     /// `SENTINEL FAILOVER`: a switchover if the master answers, else a forced failover. It is
     /// answered at once, and ends with `+switch-master` or a `-failover-abort-*` event.

@@ -5,6 +5,9 @@ use crate::engine::history::{History, Segment};
 use crate::engine::info::{Contents, Info, Process, WriteCount};
 use crate::engine::limits::LEASE;
 
+/// Clients that bypass the proxy may write so many keys to a node of ours before we see it start.
+const FIRST_KEYS_MAX: u64 = 1000;
+
 #[derive(Default)]
 pub(in crate::engine) struct Observation {
     info: Option<Info>,
@@ -137,8 +140,9 @@ impl Observation {
         }
         if let Some(process) = info.process.take() {
             if self.run_id() != Some(&process.run_id) {
+                let excusable = if saw_start { FIRST_KEYS_MAX } else { 0 };
                 self.has_moved_in =
-                    self.process.is_some() && !saw_start && has_unloaded_keys(&process, &info);
+                    self.process.is_some() && count_unloaded_keys(&process, &info) > excusable;
                 (self.met_at, self.flushed_at) = (now, None);
                 self.writes_before_leading = WriteCount::default();
             }
@@ -159,10 +163,10 @@ impl Observation {
     }
 }
 
-/// Whether clients have given a master keys that its disk did not. Its uptime would tell more of
+/// The keys that clients have given a master, and its disk has not. Its uptime would tell more of
 /// where it has been, but that follows its wall clock, which is often set after a reboot.
-fn has_unloaded_keys(process: &Process, info: &Info) -> bool {
-    let is_settled = info.contents.as_ref().is_some_and(|it| !it.is_loading);
+fn count_unloaded_keys(process: &Process, info: &Info) -> u64 {
+    let contents = (info.contents.as_ref()).filter(|it| !it.is_loading && info.is_master());
     let loaded = process.keys_loaded.filter(|_| !process.has_aof);
-    info.is_master() && is_settled && loaded.is_some() && info.keys() > loaded
+    (contents.zip(loaded)).map_or(0, |(contents, loaded)| contents.keys.saturating_sub(loaded))
 }

@@ -440,6 +440,7 @@ impl World {
                         Request::Hello {
                             message: hello.to_string().into_bytes(),
                             password_hashes: Vec::new(),
+                            is_permitted: true,
                         },
                         Some(client),
                     );

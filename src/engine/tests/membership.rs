@@ -73,6 +73,7 @@ fn a_forged_hello_changes_nothing() {
         let hello = Request::Hello {
             message: hello.into_bytes(),
             password_hashes: Vec::new(),
+            is_permitted: true,
         };
         world.ask(0, hello).unwrap();
         world.run_for(ms(3000));

@@ -29,23 +29,30 @@ fn address([host, port]: [&str; 2]) -> Result<Address, Error> {
     Address::checked(host, port).map_err(|_| Error::new("Invalid IP address or hostname specified"))
 }
 
+/// A stock Sentinel whose user has no channel still shows by its login that it is a voter. So the
+/// engine hears of a hello even if `permission` is a refusal.
 pub(super) async fn publish(
     port: &Port,
     user: Option<&User>,
-    channel: &str,
-    message: &str,
+    [channel, message]: [&str; 2],
+    permission: Result<(), Error>,
 ) -> Outcome {
-    if channel != HELLO_CHANNEL {
-        let message = "Only HELLO messages are accepted by Sentinel instances.";
-        return Err(Error::new(message));
+    if let Some(user) = user.filter(|_| channel == HELLO_CHANNEL) {
+        let hello = Request::Hello {
+            message: message.into(),
+            password_hashes: user.password_hashes().cloned().collect(),
+            is_permitted: permission.is_ok(),
+        };
+        port.control.ask(hello).await.ok();
     }
-    // The reply counts receivers. It does not say whether the hello was believed.
-    let hello = Request::Hello {
-        message: message.into(),
-        password_hashes: (user.into_iter().flat_map(User::password_hashes).cloned()).collect(),
-    };
-    port.control.ask(hello).await.ok();
-    Ok(Reply::Integer(1))
+    permission?;
+    match channel {
+        // The reply counts receivers. It does not say whether the hello was believed.
+        HELLO_CHANNEL => Ok(Reply::Integer(1)),
+        _ => Err(Error::new(
+            "Only HELLO messages are accepted by Sentinel instances.",
+        )),
+    }
 }
 
 pub(super) async fn is_master_down(

@@ -54,7 +54,12 @@ impl Session {
         let (command, arguments) = commands::resolve(&words)?;
         self.seat.profile.last_command = command;
         self.seat.profile.last_active = Instant::now();
-        self.permit(command, arguments)?;
+        let permission = self.permit(command, arguments);
+        if let ("publish", &[channel, message]) = (command, arguments) {
+            let user = self.seat.profile.user.as_deref();
+            return changes::publish(&self.port, user, [channel, message], permission).await;
+        }
+        permission?;
         match command.split_once('|') {
             Some(("client", subcommand)) => client::run(self, subcommand, arguments),
             Some(("sentinel", subcommand)) => sentinel(&self.port, subcommand, arguments).await,
@@ -99,9 +104,6 @@ impl Session {
             ("hello", _) => handshake::hello(self, arguments),
             ("info", _) => Ok(info::report(port, arguments)),
             ("psubscribe", _) => self.subscribe(Kind::Pattern, arguments),
-            ("publish", [channel, message]) => {
-                changes::publish(port, self.seat.profile.user.as_deref(), channel, message).await
-            }
             ("punsubscribe", _) => Ok(self.subscriptions.remove(Kind::Pattern, arguments)),
             ("quit", _) => Ok(self.quit()),
             ("role", _) => Ok(queries::role(port)),

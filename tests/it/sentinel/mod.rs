@@ -8,6 +8,7 @@ mod limits;
 mod logins;
 mod migration;
 mod observer_user;
+mod proof;
 mod replies;
 mod scripts;
 mod stock;

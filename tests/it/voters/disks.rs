@@ -47,7 +47,7 @@ impl Site {
     }
 
     /// Writes keys that these replicas do not get.
-    fn leave_behind(&mut self, replicas: &[usize]) {
+    pub fn leave_behind(&mut self, replicas: &[usize]) {
         replicas
             .iter()
             .for_each(|&node| detach(&self.cluster.nodes[node]));

@@ -5,6 +5,7 @@ mod commands;
 mod disks;
 mod durability;
 mod elections;
+mod evidence;
 mod hindrances;
 mod membership;
 mod no_master;
@@ -15,6 +16,7 @@ mod repair;
 mod restarts;
 mod rolling;
 mod selection;
+mod splits;
 mod state;
 mod switchover;
 

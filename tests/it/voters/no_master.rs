@@ -120,14 +120,10 @@ fn a_stranger_at_the_masters_address_is_neither_served_nor_reconfigured() {
 }
 
 #[test]
-fn a_lone_masters_address_is_not_served_once_it_leads_to_an_older_process() {
+fn a_lone_masters_address_is_not_served_once_it_leads_to_a_process_in_use() {
     let stranger = Redis::start(&[]);
     let mut cluster = Cluster::of(1, 1).start();
-    eventually("the stranger is clearly the older", || {
-        stranger
-            .info("uptime_in_seconds")
-            .is_some_and(|it| it.parse::<u32>().unwrap() > 5)
-    });
+    assert_eq!(stranger.call("DEBUG POPULATE 2000 theirs"), "OK");
     let (mut admin, address) = (stranger.client(), cluster.nodes[0].address);
     cluster.nodes[0].kill();
     if admin.call(&format!("CONFIG SET port {}", address.port())) != "OK" {

@@ -239,3 +239,24 @@ fn a_switchover_that_cannot_work_is_refused_with_the_reason() {
     assert!(refusal(&["switchover", "--master", "other"], 2).contains(MASTER));
     assert!(cluster.nodes[0].is_master());
 }
+
+#[test]
+fn no_replica_needs_a_full_copy_after_a_switchover_under_heavy_writes() {
+    let mut cluster = Cluster::of(4, 1).redis("repl-backlog-size 256kb").start();
+    let mut app = cluster.client();
+    let write = format!("SET key {}", "x".repeat(200_000));
+    let is_over = std::sync::atomic::AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_over.load(std::sync::atomic::Ordering::Relaxed) {
+                // No replica may trail by more than the backlog, or it could not resume anyway.
+                app.pipeline(&[&write, &write, "WAIT 3 100"]);
+            }
+        });
+        let output = operate(&cluster.proxies[0], &["switchover"]);
+        is_over.store(true, std::sync::atomic::Ordering::Relaxed);
+        printed(&output, 0);
+    });
+    let master = sole_master(&mut cluster);
+    assert_eq!(cluster.nodes[master].info("sync_full").unwrap(), "0");
+}
