@@ -25,7 +25,7 @@ fn hashes_whose_fields_expired_while_the_site_was_down_are_not_taken_for_lost() 
         "for n = 0, 2999 do redis.call('HPEXPIRE', 'session:' .. n, 1, 'FIELDS', 1, 'f') end";
     // It stops before its own timer has dropped them, and does so when it is back.
     let mut direct = site.cluster.nodes[0].client();
-    direct.send(&format!("EVAL \"{expire}\" 0\r\nSHUTDOWN NOW"));
+    direct.send_raw(&[encode(&["EVAL", expire, "0"]), encode(&["SHUTDOWN", "NOW"])].concat());
     site.cluster.nodes[0].wait_for_exit();
     site.shut_down(&[1, 2]);
 
