@@ -1,7 +1,7 @@
 //! What nodes have run, beside what apps were told. Either can come first, since a partition can
 //! hold a request back until long after its app has had an error.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::command::{Command, ReceiptKey, State, Tag};
 use crate::config::{Connections, InDoubt};
@@ -45,8 +45,9 @@ pub(super) struct Ledger {
     shares_subscriptions: bool,
     /// For each receipt's key, the lowest number that a master has reported.
     marks_read: BTreeMap<ReceiptKey, u64>,
-    /// The wires that a proxy has closed because it gave their node up.
-    given_up: BTreeSet<usize>,
+    /// The wires that a proxy has closed because it gave their node up, each with the first
+    /// wire that was opened after that.
+    given_up: BTreeMap<usize, usize>,
 }
 
 impl Ledger {
@@ -68,8 +69,8 @@ impl Ledger {
         *lowest = number.min(*lowest);
     }
 
-    pub fn note_given_up(&mut self, wire: usize) {
-        self.given_up.insert(wire);
+    pub fn note_given_up(&mut self, wire: usize, next_wire: usize) {
+        self.given_up.insert(wire, next_wire);
     }
 
     pub fn new_tag(&mut self, is_queued: bool) -> Tag {
@@ -140,7 +141,12 @@ impl Ledger {
                 "{command:?} runs twice"
             );
             let is_script = matches!(command, Command::Eval(_) | Command::EvalFailing(_));
-            let was_given_up = |earlier: &usize| self.given_up.contains(&self.runs[*earlier].wire);
+            // A frozen node runs the first attempt only after the second.
+            let succeeds = |old, new| self.given_up.get(&old).is_some_and(|next| new >= *next);
+            let was_given_up = |other: &usize| {
+                let other = self.runs[*other].wire;
+                succeeds(other, run.wire) || succeeds(run.wire, other)
+            };
             assert!(
                 !(is_script && request.runs.iter().any(was_given_up)),
                 "{command:?} may have stalled a master, and runs again"

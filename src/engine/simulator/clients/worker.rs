@@ -403,7 +403,9 @@ impl World {
                 .and_then(|it| worker.multiplexer.nodes().get(it));
             let is_given_up = backend.is_some_and(|it| it.status() == Status::Gone);
             if is_given_up && wire.is_intact() {
-                self.traffic.ledger.note_given_up(index);
+                self.traffic
+                    .ledger
+                    .note_given_up(index, self.traffic.wires.len());
             }
             self.note_closing_of(index);
             return self.abandon_wire(index);
