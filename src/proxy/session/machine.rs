@@ -99,9 +99,13 @@ impl Session {
     /// Whether the socket is to be closed once the output that the driver has is written.
     #[inline]
     pub fn is_finished(&self) -> bool {
-        let is_served = self.input.has_ended()
-            && self.pipeline.is_empty()
-            && self.pipeline.mode() != Mode::Relayed;
+        // A shutdown does not wait for what the proxy does on behalf of requests that will not come.
+        let is_answered = || {
+            self.pipeline.is_empty()
+                || self.departure.is_some() && self.pipeline.has_none_from_client()
+        };
+        let is_served =
+            self.input.has_ended() && is_answered() && self.pipeline.mode() != Mode::Relayed;
         (self.is_closing() || is_served) && !self.output.is_withholding()
     }
 

@@ -196,6 +196,12 @@ impl Pipeline {
             && self.sent().any(|request| request.kind.blocks())
     }
 
+    /// Whether the proxy has added every request that there is.
+    pub fn has_none_from_client(&self) -> bool {
+        let is_added = |request: &Request| request.is_hidden() || request.form == Form::Inquiry;
+        self.forgotten == 0 && self.requests.iter().all(is_added)
+    }
+
     /// The blocking command in flight, if the client has nothing else in flight.
     pub fn sole_block(&self) -> Option<&Request> {
         let mut own = self.sent().filter(|request| !request.is_hidden());
