@@ -161,11 +161,12 @@ impl App {
 
     /// A worker that is stopping has closed the socket. Returns whether that was with everything
     /// answered, or at a pop. What is behind that pop must never run.
-    pub fn accept_dismissal(&self, ledger: &mut Ledger) -> bool {
+    pub fn accept_dismissal(&self, closes_in_doubt: bool, ledger: &mut Ledger) -> bool {
         let is_popping = matches!(self.oldest_unanswered(), Some(Command::Pop(..)));
         let is_at_pop = (is_popping || self.has_popped) && self.transaction.is_none();
-        // What an app has pipelined behind its pop is sent on once it has closed its side.
-        if is_at_pop && !self.socket.has_ended {
+        // What an app has pipelined behind its pop is sent on once it has closed its side. And a
+        // pop that is closed in doubt has been answered by Redis, so what is behind it has run.
+        if is_at_pop && !self.socket.has_ended && !closes_in_doubt {
             let behind = self.unanswered.iter().skip(usize::from(is_popping));
             for tag in behind.filter_map(|(command, _)| command.tag()) {
                 ledger.note_refused(tag, b"the proxy's shutdown");

@@ -258,7 +258,7 @@ impl World {
         if turn.next == Next::Close {
             self.trace(format_args!("app {index} is closed"));
             let app = &mut self.traffic.apps[index];
-            if !(is_stopping && app.accept_dismissal(&mut self.traffic.ledger)) {
+            if !(is_stopping && app.accept_dismissal(closes_in_doubt, &mut self.traffic.ledger)) {
                 app.check_closure(closes_in_doubt);
             }
             (app.client, app.handshake) = (None, None);
