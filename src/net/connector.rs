@@ -1,16 +1,17 @@
 //! Opens connections to nodes and peers.
 
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::pki_types::ServerName;
-use tokio::net::TcpStream;
+use socket2::SockRef;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio_rustls::TlsConnector;
 
 use super::tls::Certificates;
-use super::{Exchange, Stream, flow};
+use super::{Exchange, Stream, flow, netlink};
 use crate::config::{Address, ClientTls, MasterConfig, RenamedCommands};
 
 /// How long one of a name's several addresses may keep the next from being tried.
@@ -48,12 +49,22 @@ impl Connector {
         self.secure(address, self.dial(address).await?).await
     }
 
+    /// The same, but never from a loopback address, so that the far end does not take the
+    /// connection for a local one. `None` if this host has no other address to come from.
+    pub async fn connect_as_remote(&self, address: &Address) -> io::Result<Option<Exchange>> {
+        let targets = super::resolve(address).await?.into_iter();
+        let paths = Vec::from_iter(targets.filter_map(Path::as_remote));
+        if paths.is_empty() {
+            return Ok(None);
+        }
+        let stream = connect_to_any(&paths).await?;
+        self.secure(address, stream).await.map(Some)
+    }
+
     /// The first half of [`connect`](Self::connect), which the far end's kernel answers.
     pub async fn dial(&self, address: &Address) -> io::Result<TcpStream> {
-        let stream = connect_to_any(&super::resolve(address).await?).await?;
-        stream.set_nodelay(true)?;
-        flow::watch(&stream)?;
-        Ok(stream)
+        let targets = super::resolve(address).await?.into_iter();
+        connect_to_any(&Vec::from_iter(targets.map(Path::direct))).await
     }
 
     /// The second half: the TLS handshake, if there is one.
@@ -85,24 +96,67 @@ impl Connector {
     }
 }
 
-async fn connect_to_any(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
-    let (last, others) = addresses.split_last().ok_or(ErrorKind::NotFound)?;
-    for address in others {
-        let attempt = tokio::time::timeout(ATTEMPT_TIMEOUT, connect_to(*address));
-        if let Ok(Ok(stream)) = attempt.await {
+#[derive(Clone, Copy)]
+struct Path {
+    /// `None` leaves the choice to the kernel.
+    source: Option<IpAddr>,
+    target: SocketAddr,
+}
+
+impl Path {
+    fn direct(target: SocketAddr) -> Self {
+        let source = None;
+        Self { source, target }
+    }
+
+    fn as_remote(mut target: SocketAddr) -> Option<Self> {
+        let ip = target.ip().to_canonical();
+        if !ip.is_loopback() && !ip.is_unspecified() {
+            return Some(Self::direct(target));
+        }
+        // From a link-local IPv6 address there is no route to loopback.
+        let is_fit = |own: &IpAddr| {
+            !own.is_loopback() && !matches!(own, IpAddr::V6(own) if own.is_unicast_link_local())
+        };
+        let source = Some(netlink::own_address(ip, is_fit).ok()?);
+        // An unspecified target would mean the source address, on which the node may not listen.
+        target.set_ip(match ip {
+            IpAddr::V4(ip) if ip.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V4(_) => ip,
+            IpAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
+        });
+        Some(Self { source, target })
+    }
+
+    async fn connect(self) -> io::Result<TcpStream> {
+        let socket = match self.target {
+            SocketAddr::V4(_) => TcpSocket::new_v4()?,
+            SocketAddr::V6(_) => TcpSocket::new_v6()?,
+        };
+        if let Some(source) = self.source {
+            socket.bind((source, 0).into())?;
+            // A port that was bound is not reused in TIME_WAIT, so churn would use up all ports.
+            SockRef::from(&socket).set_linger(Some(Duration::ZERO))?;
+        }
+        let stream = socket.connect(self.target).await?;
+        // Retrying a dead local port, the kernel may pick that very port as ours and join the two.
+        if stream.local_addr()? == self.target {
+            return Err(ErrorKind::ConnectionRefused.into());
+        }
+        stream.set_nodelay(true)?;
+        flow::watch(&stream)?;
+        Ok(stream)
+    }
+}
+
+async fn connect_to_any(paths: &[Path]) -> io::Result<TcpStream> {
+    let (last, others) = paths.split_last().ok_or(ErrorKind::NotFound)?;
+    for path in others {
+        if let Ok(Ok(stream)) = tokio::time::timeout(ATTEMPT_TIMEOUT, path.connect()).await {
             return Ok(stream);
         }
     }
-    connect_to(*last).await
-}
-
-async fn connect_to(address: SocketAddr) -> io::Result<TcpStream> {
-    let stream = TcpStream::connect(address).await?;
-    // Retrying a dead local port, the kernel may pick that very port as ours and join the two.
-    if stream.local_addr()? == address {
-        return Err(ErrorKind::ConnectionRefused.into());
-    }
-    Ok(stream)
+    last.connect().await
 }
 
 fn server_name(name: &str) -> io::Result<ServerName<'static>> {

@@ -1,5 +1,5 @@
-//! Questions to Linux that no safe call answers. The layouts are those of `netlink(7)` and
-//! `sock_diag(7)`.
+//! Questions to Linux that no safe call answers. The layouts are those of `netlink(7)`,
+//! `rtnetlink(7)` and `sock_diag(7)`.
 
 use std::io::{self, Read};
 use std::net::{IpAddr, SocketAddr};
@@ -9,7 +9,18 @@ use socket2::{Domain, Protocol, Socket, Type};
 const AF_NETLINK: i32 = 16;
 const HEADER_BYTES: usize = 16;
 const NLM_F_REQUEST: u16 = 1;
+const NLM_F_DUMP: u16 = 0x300;
 const REPLY_BYTES_MAX: usize = 8192;
+
+const NETLINK_ROUTE: i32 = 0;
+const RTM_NEWADDR: u16 = 20;
+const RTM_GETADDR: u16 = 22;
+/// The size of `ifaddrmsg`, and where it has the flags.
+const ADDRESS_BYTES: usize = 8;
+const ADDRESS_FLAGS: usize = 2;
+const IFA_F_TENTATIVE: u8 = 0x40;
+const IFA_ADDRESS: u16 = 1;
+const IFA_LOCAL: u16 = 2;
 
 const NETLINK_SOCK_DIAG: i32 = 4;
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
@@ -66,6 +77,33 @@ pub(super) fn delivery(local: SocketAddr, peer: SocketAddr) -> io::Result<Delive
     } else {
         Delivery::UnderWay
     })
+}
+
+/// The first of this host's addresses that is of the same family as `like`, and is `wanted`.
+pub(super) fn own_address(like: IpAddr, wanted: impl Fn(&IpAddr) -> bool) -> io::Result<IpAddr> {
+    let mut request = [0; ADDRESS_BYTES];
+    request[0] = family(like);
+    let socket = ask(NETLINK_ROUTE, RTM_GETADDR, NLM_F_DUMP, &request)?;
+    let is_wanted = |ip: &IpAddr| ip.is_ipv4() == like.is_ipv4() && wanted(ip);
+    loop {
+        for (kind, body) in messages(&receive(&socket)?) {
+            if kind != RTM_NEWADDR {
+                return Err(io::ErrorKind::AddrNotAvailable.into());
+            } else if let Some(ip) = usable_address(body).filter(is_wanted) {
+                return Ok(ip);
+            }
+        }
+    }
+}
+
+fn usable_address(body: &[u8]) -> Option<IpAddr> {
+    let (head, rest) = body.split_at_checked(ADDRESS_BYTES)?;
+    // Only a point-to-point link has both, and there the second is the far end's.
+    let bytes = attribute(rest, IFA_LOCAL).or_else(|| attribute(rest, IFA_ADDRESS))?;
+    let ip = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+    let ip = ip.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from));
+    ip.ok()
+        .filter(|_| head[ADDRESS_FLAGS] & IFA_F_TENTATIVE == 0)
 }
 
 fn family(ip: IpAddr) -> u8 {

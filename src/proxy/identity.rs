@@ -1,5 +1,7 @@
 //! What must be equal for two clients to use the same backend connection.
 
+use std::net::SocketAddr;
+
 use bytes::Bytes;
 
 use crate::resp::codec;
@@ -57,11 +59,32 @@ impl Protocol {
     }
 }
 
+/// Redis gives more to a connection from loopback: it passes protected mode, and may run the
+/// commands that are enabled for `local`. So a remote client's backend connections never come from
+/// loopback, and Redis judges them as it would the client's own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Locality {
+    #[default]
+    Local,
+    Remote,
+}
+
+impl Locality {
+    /// `from` is `None` on a Unix socket.
+    pub fn of(from: Option<SocketAddr>) -> Self {
+        match from.is_none_or(|from| from.ip().to_canonical().is_loopback()) {
+            true => Self::Local,
+            false => Self::Remote,
+        }
+    }
+}
+
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Identity {
     pub credentials: Credentials,
     pub database: i64,
     pub protocol: Protocol,
+    pub locality: Locality,
 }
 
 impl Identity {

@@ -18,6 +18,7 @@ use super::upstream::Upstream;
 use crate::net::{Incoming, Stream};
 use crate::proxy::backend::{BackendId, ClientId};
 use crate::proxy::buffer::{Inbox, Outbox};
+use crate::proxy::identity::Locality;
 use crate::proxy::multiplexer::{Arrival, ClientIo, HandshakeOrder, Next, Read, Wake};
 use crate::proxy::session::{Failure, Role, Time};
 
@@ -45,6 +46,7 @@ pub(super) async fn serve(
     upstream.handle().set_waker(Wake::Client(id), Some(waker));
     let mut task = ClientTask {
         id,
+        locality: Locality::of(arrival.from),
         upstream,
         handshake: None,
         timer: Timer::default(),
@@ -79,6 +81,7 @@ struct Handshake {
 
 struct ClientTask {
     id: ClientId,
+    locality: Locality,
     upstream: Rc<Upstream>,
     handshake: Option<Handshake>,
     timer: Timer,
@@ -128,7 +131,7 @@ impl ClientTask {
     fn obey(&mut self, order: HandshakeOrder, cx: &mut Context<'_>) -> bool {
         self.handshake = match order {
             HandshakeOrder::Start(backend, request) => {
-                let handshaker = self.upstream.handshaker(backend);
+                let handshaker = self.upstream.handshaker(backend, self.locality);
                 let gate = (!request.is_intervention).then_some(backend);
                 let answer = Box::pin(async move { handshaker.answer(&request).await });
                 Some(Handshake { gate, answer })

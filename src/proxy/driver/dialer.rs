@@ -25,7 +25,7 @@ use crate::metrics::proxy::Limit;
 use crate::net::Exchange;
 use crate::proxy::backend::{Backend, BackendId, Connect};
 use crate::proxy::command::Marker;
-use crate::proxy::identity::{Credentials, Identity};
+use crate::proxy::identity::{Credentials, Identity, Locality};
 use crate::proxy::session::{Failure, LinkId, Role};
 use crate::resp::view::{self, quote};
 use crate::resp::{InfoFields, codec};
@@ -33,6 +33,9 @@ use crate::route::{Hint, Node};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) const RECONNECT_PAUSE: Duration = Duration::from_millis(20);
+const NO_REMOTE_ADDRESS: &str = "ERR standfast cannot show Redis that this client is on another \
+    host: the node is named by loopback, and the proxy's host has no other address of that family. \
+    Name the node by an address of the family that the host uses";
 
 #[derive(PartialEq)]
 enum Greeting {
@@ -49,6 +52,7 @@ pub(super) struct Dialer {
     /// While the node fails, its connections take turns to retry, however many there are.
     retry_turn: Mutex<()>,
     logged_cause: RefCell<String>,
+    is_denial_logged: Cell<bool>,
     /// Redis 6.2 lets only an authorised user RESET.
     reset_needs_login: Cell<bool>,
     /// Its `INFO replication` from before any client's request.
@@ -65,6 +69,7 @@ impl Dialer {
             role: backend.role(),
             retry_turn: Mutex::default(),
             logged_cause: RefCell::default(),
+            is_denial_logged: Cell::new(false),
             reset_needs_login: Cell::new(false),
             first_replication: OnceCell::new(),
         }
@@ -95,7 +100,7 @@ impl Dialer {
 
     /// Opening a connection reads the server's commands if they are stale. It is tried once.
     pub async fn refresh_commands(self: Rc<Self>) {
-        let _ = timeout(CONNECT_TIMEOUT, self.open()).await;
+        let _ = timeout(CONNECT_TIMEOUT, self.open(Locality::Local)).await;
     }
 
     /// A connection that acts as the order's identity.
@@ -120,7 +125,7 @@ impl Dialer {
 
     /// A connection that still has the proxy's own login.
     pub async fn connect(&self) -> Result<Exchange, Failure> {
-        self.persist(async || match self.open().await {
+        self.persist(async || match self.open(Locality::Local).await {
             Err(ConnectError::LoginRefused(own)) => Err(login_refused(&own, "")),
             outcome => outcome,
         })
@@ -128,9 +133,9 @@ impl Dialer {
     }
 
     /// The same or, if that login is refused, one that is not verified. A handshake touches no data.
-    pub async fn connect_for_handshakes(&self) -> Result<Exchange, Failure> {
-        self.persist(async || match self.open().await {
-            Err(ConnectError::LoginRefused(_)) => Ok(self.dial().await?),
+    pub async fn connect_for_handshakes(&self, locality: Locality) -> Result<Exchange, Failure> {
+        self.persist(async || match self.open(locality).await {
+            Err(ConnectError::LoginRefused(_)) => self.dial(locality).await,
             outcome => outcome,
         })
         .await
@@ -138,7 +143,7 @@ impl Dialer {
 
     /// One attempt at a connection with the proxy's own login, whatever the node's role is by now.
     pub async fn connect_in_any_role(&self) -> Option<Exchange> {
-        let mut exchange = self.dial().await.ok()?;
+        let mut exchange = self.dial(Locality::Local).await.ok()?;
         let auth = self.own_credentials().auth_command();
         let questions = [auth.as_slice(), &[codec::command(&["INFO", "server"])]].concat();
         let server = exchange.call(&questions).await.ok()?.pop()?;
@@ -195,6 +200,10 @@ impl Dialer {
                     return Ok(connection);
                 }
                 Err(ConnectError::Final(Failure::Credentials)) => return Err(Failure::Credentials),
+                Err(ConnectError::Final(Failure::Denied(error))) => {
+                    self.report_denial(&error);
+                    return Err(Failure::Denied(error));
+                }
                 Err(error) => {
                     self.report(&error);
                     if let ConnectError::Final(failure) = error {
@@ -233,12 +242,25 @@ impl Dialer {
         }
     }
 
-    async fn dial(&self) -> io::Result<Exchange> {
+    /// It is one client's affair, so the node does not count as failing for the others.
+    fn report_denial(&self, error: &[u8]) {
+        if !self.is_denial_logged.replace(true) {
+            let (master, node, cause) = (self.handle.name(), &self.node.address, quote(error));
+            tracing::warn!(master, %node, "a client from another host is refused: {cause}");
+        }
+    }
+
+    async fn dial(&self, locality: Locality) -> Result<Exchange, ConnectError> {
         let Some(descriptor) = self.handle.commons.capacity.descriptor() else {
             self.handle.shared.metrics.reached(Limit::Descriptors);
-            return Err(io::Error::other("the limit on open files is reached"));
+            return Err(io::Error::other("the limit on open files is reached").into());
         };
-        let exchange = self.handle.connector().connect(&self.node.address).await?;
+        let (connector, address) = (self.handle.connector(), &self.node.address);
+        let exchange = match locality {
+            Locality::Local => connector.connect(address).await?,
+            Locality::Remote => (connector.connect_as_remote(address).await?)
+                .ok_or_else(|| denied(codec::error(NO_REMOTE_ADDRESS)))?,
+        };
         self.handle.shared.metrics.opened.inc();
         Ok(exchange.counted_by(descriptor))
     }
@@ -248,8 +270,8 @@ impl Dialer {
         client: &Identity,
         marker: Option<Marker>,
     ) -> Result<Exchange, ConnectError> {
-        let mut exchange = match self.open().await {
-            Err(ConnectError::LoginRefused(own)) => self.open_as(&client.credentials, &own).await?,
+        let mut exchange = match self.open(client.locality).await {
+            Err(ConnectError::LoginRefused(own)) => self.open_as(client, &own).await?,
             outcome => outcome?,
         };
         let Some(marker) = marker else {
@@ -269,9 +291,10 @@ impl Dialer {
         }
     }
 
-    async fn open(&self) -> Result<Exchange, ConnectError> {
-        let mut exchange = self.dial().await?;
-        let greeting = self.greet(&mut exchange, &self.own_credentials()).await;
+    async fn open(&self, locality: Locality) -> Result<Exchange, ConnectError> {
+        let mut exchange = self.dial(locality).await?;
+        let own = self.own_credentials();
+        let greeting = self.greet(&mut exchange, &own, locality).await;
         if matches!(greeting, Err(ConnectError::LoginRefused(_))) {
             self.handle.hint(Hint::TurnedAway);
         }
@@ -286,14 +309,15 @@ impl Dialer {
     /// Under a client's login, because the node has answered the proxy's with `own_refusal`.
     async fn open_as(
         &self,
-        client: &Credentials,
+        client: &Identity,
         own_refusal: &str,
     ) -> Result<Exchange, ConnectError> {
         if self.handle.config().durability == Durability::Replicated {
             return Err(login_refused(own_refusal, ", which confirms every write"));
         }
-        let mut exchange = self.dial().await?;
-        let refusal = match self.greet(&mut exchange, client).await {
+        let mut exchange = self.dial(client.locality).await?;
+        let greeting = self.greet(&mut exchange, &client.credentials, client.locality);
+        let refusal = match greeting.await {
             Err(ConnectError::LoginRefused(refusal)) => refusal,
             greeting => return greeting.map(|_| exchange),
         };
@@ -310,6 +334,7 @@ impl Dialer {
         &self,
         exchange: &mut Exchange,
         login: &Credentials,
+        locality: Locality,
     ) -> Result<Greeting, ConnectError> {
         let auth = login.auth_command();
         let questions =
@@ -320,6 +345,9 @@ impl Dialer {
         let first = exchange.reply().await?;
         if first.starts_with(b"-ERR max number of clients") {
             return Err(ConnectError::Final(Failure::Rejected(first)));
+        }
+        if first.starts_with(b"-DENIED ") && locality == Locality::Remote {
+            return Err(denied(first));
         }
         let server = match auth {
             Some(_) => exchange.reply().await?,
@@ -388,6 +416,10 @@ impl Dialer {
             Ok(())
         }
     }
+}
+
+fn denied(error: Bytes) -> ConnectError {
+    ConnectError::Final(Failure::Denied(error))
 }
 
 /// `why_it_matters` continues the sentence.

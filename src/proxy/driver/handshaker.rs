@@ -7,6 +7,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use subtle::ConstantTimeEq;
@@ -16,18 +17,36 @@ use tokio::time::Instant;
 use super::dialer::Dialer;
 use super::login::login_failure;
 use crate::net::Exchange;
+use crate::proxy::identity::Locality;
 use crate::proxy::limits::IDLE_LINK_TIMEOUT;
 use crate::proxy::session::{Failure, HandshakeRequest, Login};
 use crate::resp::view;
 
 const CONNECTIONS_MAX: usize = 2;
+/// How long a node's acceptance of a remote client's connection stands for later clients.
+const ACCEPTANCE_LIFETIME: Duration = Duration::from_secs(1);
 
 pub(super) struct Handshaker {
     dialer: Rc<Dialer>,
+    /// That of all its clients.
+    locality: Locality,
     permits: Semaphore,
-    idle: RefCell<Vec<(Exchange, Instant)>>,
+    idle: RefCell<Vec<Idle>>,
     questions_asked: Cell<u64>,
     latest: RefCell<Option<Answer>>,
+}
+
+struct Idle {
+    exchange: Exchange,
+    used_at: Instant,
+    acceptance: Option<Acceptance>,
+}
+
+/// Redis applies protected mode only when it accepts a connection. One that is kept would let
+/// remote newcomers in after that mode was turned on, or the password removed.
+struct Acceptance {
+    at: Instant,
+    access_changes: u64,
 }
 
 /// A crowd that connects at once asks the same question. One answer serves all who were already
@@ -39,9 +58,10 @@ struct Answer {
 }
 
 impl Handshaker {
-    pub fn new(dialer: Rc<Dialer>) -> Self {
+    pub fn new(dialer: Rc<Dialer>, locality: Locality) -> Self {
         Self {
             dialer,
+            locality,
             permits: Semaphore::new(CONNECTIONS_MAX),
             idle: RefCell::default(),
             questions_asked: Cell::new(0),
@@ -52,7 +72,7 @@ impl Handshaker {
     pub fn sweep(&self, now: Instant) {
         self.idle
             .borrow_mut()
-            .retain(|(_, used)| now < *used + IDLE_LINK_TIMEOUT);
+            .retain(|idle| now < idle.used_at + IDLE_LINK_TIMEOUT);
     }
 
     pub fn close_idle(&self) {
@@ -121,10 +141,11 @@ impl Handshaker {
     /// An idle connection is already being reset, so a question mostly takes one round trip.
     async fn ask(&self, question: &[Bytes]) -> Result<Vec<Bytes>, Failure> {
         let lost = |_| Failure::Lost;
-        let idle = self.idle.borrow_mut().pop();
-        let (mut exchange, is_new) = match idle {
-            Some((exchange, _)) => (exchange, false),
-            None => (Box::pin(self.dialer.connect_for_handshakes()).await?, true),
+        let idle = self.take_idle();
+        let is_new = idle.is_none();
+        let (mut exchange, acceptance) = match idle {
+            Some(idle) => (idle.exchange, idle.acceptance),
+            None => Box::pin(self.connect()).await?,
         };
         if is_new {
             exchange
@@ -144,8 +165,34 @@ impl Handshaker {
         }
         let replies = exchange.relay(question).await.map_err(lost)?;
         if exchange.send(&self.dialer.reset_commands()).await.is_ok() {
-            self.idle.borrow_mut().push((exchange, Instant::now()));
+            self.idle.borrow_mut().push(Idle {
+                exchange,
+                used_at: Instant::now(),
+                acceptance,
+            });
         }
         Ok(replies)
+    }
+
+    fn take_idle(&self) -> Option<Idle> {
+        let stands = |acceptance: &Acceptance| {
+            acceptance.access_changes == self.dialer.handle().shared.access_changes()
+                && acceptance.at.elapsed() < ACCEPTANCE_LIFETIME
+        };
+        let mut idle = self.idle.borrow_mut();
+        idle.retain(|idle| idle.acceptance.as_ref().is_none_or(stands));
+        idle.pop()
+    }
+
+    async fn connect(&self) -> Result<(Exchange, Option<Acceptance>), Failure> {
+        let acceptance = Acceptance {
+            at: Instant::now(),
+            access_changes: self.dialer.handle().shared.access_changes(),
+        };
+        let exchange = self.dialer.connect_for_handshakes(self.locality).await?;
+        // To a node on another host, the proxy is no more local than its clients.
+        let node = Locality::of(exchange.stream().peer_addr());
+        let can_lapse = (self.locality, node) == (Locality::Remote, Locality::Local);
+        Ok((exchange, can_lapse.then_some(acceptance)))
     }
 }

@@ -16,6 +16,7 @@ use super::link;
 use crate::apps::Query;
 use crate::config::Address;
 use crate::proxy::backend::{BackendId, ClientId};
+use crate::proxy::identity::Locality;
 use crate::proxy::multiplexer::{Multiplexer, Task};
 use crate::proxy::session::{Role, Status};
 use crate::route::Hint;
@@ -23,7 +24,8 @@ use crate::route::Hint;
 /// What talks to one node, other than its links.
 struct Remote {
     dialer: Rc<Dialer>,
-    handshaker: Rc<Handshaker>,
+    /// One for each locality.
+    handshakers: [Rc<Handshaker>; 2],
     barrier: Rc<Barrier>,
 }
 
@@ -46,8 +48,8 @@ impl Upstream {
         &self.handle
     }
 
-    pub fn handshaker(&self, backend: BackendId) -> Rc<Handshaker> {
-        Rc::clone(&self.remotes.borrow()[&backend].handshaker)
+    pub fn handshaker(&self, backend: BackendId, locality: Locality) -> Rc<Handshaker> {
+        Rc::clone(&self.remotes.borrow()[&backend].handshakers[locality as usize])
     }
 
     pub fn has_clients(&self) -> bool {
@@ -77,7 +79,7 @@ impl Upstream {
         self.start_tasks();
         for remote in self.remotes.borrow().values() {
             remote.dialer.forget_failure();
-            remote.handshaker.sweep(now);
+            remote.handshakers.iter().for_each(|it| it.sweep(now));
         }
         self.refresh_commands();
         self.handle
@@ -160,7 +162,7 @@ impl Upstream {
                     successor,
                 );
                 if backend.status() == Status::Gone {
-                    remote.handshaker.close_idle();
+                    remote.handshakers.iter().for_each(|it| it.close_idle());
                 }
             }
         });
@@ -184,7 +186,8 @@ impl Remote {
     fn new(dialer: Dialer) -> Self {
         let dialer = Rc::new(dialer);
         Self {
-            handshaker: Rc::new(Handshaker::new(Rc::clone(&dialer))),
+            handshakers: [Locality::Local, Locality::Remote]
+                .map(|locality| Rc::new(Handshaker::new(Rc::clone(&dialer), locality))),
             barrier: Rc::new(Barrier::new(Rc::clone(&dialer))),
             dialer,
         }

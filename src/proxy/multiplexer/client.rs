@@ -12,6 +12,7 @@ use crate::apps::App;
 use crate::proxy::backend::{ClientId, Link, Nodes, Pools};
 use crate::proxy::buffer::{Inbox, Outbox};
 use crate::proxy::counters::Counters;
+use crate::proxy::identity::Locality;
 use crate::proxy::limits::OUTPUT_BYTES_PAUSE;
 use crate::proxy::session::{
     Action, Context, Failure, HandshakeRequest, Intake, LinkId, LinkLoss, Pressure, Role, Session,
@@ -44,7 +45,7 @@ impl Client {
             id,
             assignment: Assignment::new(id, port),
             visit: Visit::new(arrival),
-            session: Session::default(),
+            session: Session::new(Locality::of(arrival.from)),
             inbox: Inbox::default(),
             outbox: Outbox::default(),
             counters: Counters::default(),
@@ -377,6 +378,7 @@ impl Client {
         } = &resources.environment;
         let lookup = Lookup::new(
             self.assignment.node(),
+            self.session.identity().locality,
             request,
             shared.access_changes(),
             now,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use crate::proxy::backend::BackendId;
-use crate::proxy::identity::Credentials;
+use crate::proxy::identity::{Credentials, Locality};
 use crate::proxy::limits::{
     CACHED_HANDSHAKE_BYTES_MAX, CACHED_HANDSHAKES_MAX, HANDSHAKE_REPEATS_MIN,
 };
@@ -19,6 +19,7 @@ use crate::resp::view;
 #[derive(PartialEq, Eq, Hash)]
 struct Key {
     backend: BackendId,
+    locality: Locality,
     credentials: Credentials,
     commands: Vec<u8>,
 }
@@ -46,6 +47,7 @@ impl Lookup {
     /// `None` if Redis must be asked every time, as it must for a password.
     pub fn new(
         backend: BackendId,
+        locality: Locality,
         request: &HandshakeRequest,
         changes: u64,
         now: Time,
@@ -55,6 +57,7 @@ impl Lookup {
         };
         let key = Key {
             backend,
+            locality,
             credentials: credentials.clone(),
             commands: request.commands.concat(),
         };
@@ -128,6 +131,7 @@ mod tests {
         };
         Lookup::new(
             BackendId::default(),
+            Locality::Local,
             &request,
             changes,
             Time::from_millis(milliseconds),

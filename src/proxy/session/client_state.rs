@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::subscriptions::Subscriptions;
 use super::transaction::Transaction;
 use crate::proxy::command::{Channels, Kind, Topic};
-use crate::proxy::identity::{Credentials, Identity, Labels, Protocol};
+use crate::proxy::identity::{Credentials, Identity, Labels, Locality, Protocol};
 use crate::proxy::scripts::{Origin, brings_script, failed_script};
 use crate::resp::{Arguments, codec, parse_integer, view};
 
@@ -55,6 +55,17 @@ pub(super) struct ClientState {
 }
 
 impl ClientState {
+    pub fn new(locality: Locality) -> Self {
+        let identity = Identity {
+            locality,
+            ..Identity::default()
+        };
+        Self {
+            identity,
+            ..Self::default()
+        }
+    }
+
     pub fn identity(&self) -> &Identity {
         &self.identity
     }
@@ -328,7 +339,7 @@ impl ClientState {
                 name: Bytes::new(),
                 ..self.labels.clone()
             },
-            ..Self::default()
+            ..Self::new(self.identity.locality)
         };
     }
 }
@@ -371,6 +382,7 @@ mod tests {
             credentials: Credentials::password(b"app", b"right"),
             database: 2,
             protocol: Protocol::Resp3,
+            locality: Locality::Local,
         };
         assert!(*state.identity() == expected);
         observe(&mut state, "RESET", "+RESET\r\n");

@@ -216,6 +216,8 @@ pub(crate) enum Failure {
     Credentials,
     /// The node cannot take a connection now, and said so with this error.
     Rejected(Bytes),
+    /// The node takes no connection from where the client is. The error says why.
+    Denied(Bytes),
 }
 
 #[derive(Clone, Debug)]

@@ -22,7 +22,7 @@ use super::request::Request;
 use super::resend::note_death;
 use crate::metrics::proxy::{Closure, Limit};
 use crate::proxy::command::Kind;
-use crate::proxy::identity::{Identity, Labels, Protocol};
+use crate::proxy::identity::{Identity, Labels, Locality, Protocol};
 use crate::proxy::limits::{
     BLOCKED_BYTES_MAX, HELD_BYTES_MAX, OUTPUT_BYTES_MAX, OUTPUT_BYTES_PAUSE, QUEUED_BYTES_MAX,
     UNAUTHENTICATED_BYTES_MAX, UNREAD_BYTES_MAX,
@@ -58,6 +58,15 @@ pub(crate) struct Session {
     pub(super) unamended: Option<Bytes>,
     pub(super) actions: VecDeque<Action>,
     phase: Phase,
+}
+
+impl Session {
+    pub fn new(locality: Locality) -> Self {
+        Self {
+            state: ClientState::new(locality),
+            ..Self::default()
+        }
+    }
 }
 
 /// Questions.

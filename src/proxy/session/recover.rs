@@ -206,6 +206,12 @@ impl Session {
         match failure {
             Failure::Credentials => self.close(Closure::Credentials, cx),
             Failure::Rejected(error) => self.give_up_next(error, cx),
+            // A write that may have run must not be answered as if it had been refused.
+            Failure::Denied(_) if self.give_up_doubt(cx) => {}
+            Failure::Denied(error) => {
+                self.output.push(error, cx.output);
+                self.close_quietly();
+            }
             Failure::Lost => {}
         }
     }

@@ -3,6 +3,7 @@
 
 mod disk;
 mod flows;
+mod locality;
 mod names;
 mod network;
 mod partitions;

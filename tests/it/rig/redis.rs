@@ -43,7 +43,8 @@ impl Redis {
         let directory = TempDir::new().unwrap();
         let mut command = Command::new(binary.into());
         command.arg("redis.conf").current_dir(&directory);
-        if major_version(command.get_program()) >= 7 {
+        let is_set = |line: &&str| line.starts_with("enable-debug-command");
+        if major_version(command.get_program()) >= 7 && !lines.iter().any(is_set) {
             command.args(["--enable-debug-command", "yes"]);
         }
         let config = format!(
