@@ -369,6 +369,11 @@ impl Link {
         self.batches.pop_front_if(is_answered).is_some()
     }
 
+    /// The id by which Redis knows it, once it has carried a blocking pop.
+    pub fn connection_id(&self) -> Option<u64> {
+        self.connection_id
+    }
+
     pub fn set_connection_id(&mut self, id: u64) {
         self.connection_id = Some(id);
     }

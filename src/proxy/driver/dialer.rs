@@ -18,6 +18,7 @@ use tokio::time::{sleep, timeout};
 use super::briefing::brief;
 use super::capacity::SHORTAGE_PAUSE;
 use super::handle::Handle;
+use super::leftovers::Leftovers;
 use super::login::{ConnectError, LoggedIn, log_in, select_and_log_in};
 use super::pace::{Pace, Queue};
 use crate::config::Durability;
@@ -31,7 +32,7 @@ use crate::resp::view::{self, quote};
 use crate::resp::{InfoFields, codec};
 use crate::route::{Hint, Node};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) const RECONNECT_PAUSE: Duration = Duration::from_millis(20);
 const NO_REMOTE_ADDRESS: &str = "ERR standfast cannot show Redis that this client is on another \
     host: the node is named by loopback, and the proxy's host has no other address of that family. \
@@ -49,6 +50,7 @@ pub(super) struct Dialer {
     node: Node,
     role: Role,
     pace: Arc<Pace>,
+    leftovers: Leftovers,
     /// While the node fails, its connections take turns to retry, however many there are.
     retry_turn: Mutex<()>,
     logged_cause: RefCell<String>,
@@ -67,6 +69,7 @@ impl Dialer {
             backend: id,
             node: backend.node().clone(),
             role: backend.role(),
+            leftovers: Leftovers::default(),
             retry_turn: Mutex::default(),
             logged_cause: RefCell::default(),
             is_denial_logged: Cell::new(false),
@@ -89,6 +92,15 @@ impl Dialer {
 
     pub fn first_replication(&self) -> Option<&Bytes> {
         self.first_replication.get()
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        self.is(|backend| !backend.is_replaced())
+    }
+
+    /// Has the node close the connection that it knows by `id`.
+    pub async fn close_leftover(&self, id: u64) {
+        self.leftovers.close(id, self).await;
     }
 
     /// A failure that nobody has met again says nothing about now.

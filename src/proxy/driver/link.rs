@@ -41,6 +41,7 @@ pub(super) async fn run(order: Connect, dialer: Rc<Dialer>) {
     });
     let connected = connected.await;
     drop(connecting);
+    let mut leftover = None;
     match connected {
         Err(failure) => handle.with(|multiplexer| multiplexer.handle_link_failure(id, failure)),
         Ok(exchange) => {
@@ -60,11 +61,18 @@ pub(super) async fn run(order: Connect, dialer: Rc<Dialer>) {
             });
             if ended.await.is_err() {
                 handle.hint(Hint::Trouble);
+                // A connection that the node has closed in good order still has its peer.
+                leftover = handle
+                    .with(|multiplexer| multiplexer.link(id)?.connection_id())
+                    .filter(|_| task.stream.peer_addr().is_none());
                 handle.with(|multiplexer| multiplexer.handle_link_failure(id, Failure::Lost));
             }
         }
     }
     handle.set_waker(Wake::Link(id), None);
+    if let Some(leftover) = leftover {
+        Box::pin(dialer.close_leftover(leftover)).await;
+    }
 }
 
 /// How long a write has been put off, and how much had gathered by then.

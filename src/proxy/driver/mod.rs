@@ -7,6 +7,7 @@ mod client;
 mod dialer;
 mod handle;
 mod handshaker;
+mod leftovers;
 mod link;
 mod login;
 mod pace;

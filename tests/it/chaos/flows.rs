@@ -75,6 +75,11 @@ fn every_kind_of_connection_is_replaced() {
             "the idle connection is replaced",
             || matches!(pinned.call("CLIENT ID"), Reply::Integer(new) if new != id),
         );
+        eventually("the forgotten pop can take no item", || {
+            ports(&node, "cmd=blpop").len() == 1
+        });
+        node.call("RPUSH jobs first");
+        assert_eq!(blocked.read().texts(), ["jobs", "first"]);
         eventually("the subscriber hears again", || {
             node.call("PUBLISH news late");
             !subscriber.is_silent_for(Duration::from_millis(50))
