@@ -175,10 +175,13 @@ impl Dialer {
     }
 
     fn queue_of(&self, link: LinkId) -> Queue {
-        match self.handle.with(|it| it.link(link)?.owner()) {
-            Some(_) => Queue::Own,
-            None => Queue::Shared,
-        }
+        self.handle.with(
+            |multiplexer| match multiplexer.link(link).and_then(|link| link.owner()) {
+                None => Queue::Shared,
+                Some(owner) if multiplexer.awaits_prompt_answer(owner) => Queue::Request,
+                Some(_) => Queue::Listener,
+            },
+        )
     }
 
     /// The node is not at fault, so this wait must not make it count as failing.

@@ -17,12 +17,14 @@ const OPENING_MAX: usize = 32;
 pub(super) enum Queue {
     /// The link serves many clients.
     Shared,
-    /// It is one client's own.
-    Own,
+    /// It is one client's own, and a request waits for it that Redis would answer at once.
+    Request,
+    /// Its client only listens, or is about to block.
+    Listener,
 }
 
 pub(super) struct Pace {
-    queues: [Semaphore; 2],
+    queues: [Semaphore; 3],
     briefing: AsyncMutex<()>,
 }
 

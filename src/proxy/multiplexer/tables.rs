@@ -282,6 +282,12 @@ impl Multiplexer {
         self.clients[id].turn(io, &mut self.resources)
     }
 
+    /// Whether the client's next request is one that does not block.
+    pub fn awaits_prompt_answer(&mut self, id: ClientId) -> bool {
+        let client = self.clients.get_mut(id);
+        client.is_some_and(|client| client.session().awaits_prompt_answer())
+    }
+
     /// Give the client a turn after this.
     pub fn handle_handshake(&mut self, id: ClientId, answer: Result<Bytes, Failure>) {
         self.clients[id].handle_handshake(answer, &mut self.resources);

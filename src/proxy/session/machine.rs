@@ -71,6 +71,11 @@ impl Session {
 
 /// Questions.
 impl Session {
+    pub fn awaits_prompt_answer(&self) -> bool {
+        let next = self.pipeline.next_unsent();
+        next.is_some_and(|request| !request.kind.blocks())
+    }
+
     #[inline]
     pub fn identity(&self) -> &Identity {
         self.state.identity()

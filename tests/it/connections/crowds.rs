@@ -58,16 +58,23 @@ fn a_crowd_connects_a_few_at_a_time_and_no_request_waits_behind_it() {
         opened() >= before + 33.0
     });
     throughout(Duration::from_millis(300), "the rest wait", || {
-        opened() < before + 100.0
+        opened() <= before + 34.0
     });
-    writer.send("INCR n");
+    let before = opened();
+    writer.send("CLIENT ID");
+    eventually("a request's own link connects", || opened() > before);
 
     relay.heal();
-    assert_eq!(writer.read(), 2);
+    let id = writer.read().integer();
     wait_for_subscribers(&node);
     eventually("the old connections are gone", || {
         node.call("PUBLISH news back") == CROWD as i64
     });
+    let list = node.call("CLIENT LIST TYPE pubsub");
+    let id_of = |line: &str| line.strip_prefix("id=")?.split(' ').next()?.parse().ok();
+    let ids = list.text().lines().filter_map(id_of);
+    let later = ids.filter(|other: &i64| *other > id).count();
+    assert!(later > CROWD / 2, "only {later} connected after the writer");
     for subscriber in &mut crowd {
         assert_eq!(subscriber.read().texts()[2], "back");
     }
