@@ -18,7 +18,6 @@ use tokio::time::{sleep, timeout};
 use super::briefing::brief;
 use super::capacity::SHORTAGE_PAUSE;
 use super::handle::Handle;
-use super::leftovers::Leftovers;
 use super::login::{ConnectError, LoggedIn, log_in, select_and_log_in};
 use super::pace::{Pace, Queue};
 use crate::config::Durability;
@@ -50,7 +49,6 @@ pub(super) struct Dialer {
     node: Node,
     role: Role,
     pace: Arc<Pace>,
-    leftovers: Leftovers,
     /// While the node fails, its connections take turns to retry, however many there are.
     retry_turn: Mutex<()>,
     logged_cause: RefCell<String>,
@@ -69,7 +67,6 @@ impl Dialer {
             backend: id,
             node: backend.node().clone(),
             role: backend.role(),
-            leftovers: Leftovers::default(),
             retry_turn: Mutex::default(),
             logged_cause: RefCell::default(),
             is_denial_logged: Cell::new(false),
@@ -96,11 +93,6 @@ impl Dialer {
 
     pub fn is_in_use(&self) -> bool {
         self.is(|backend| !backend.is_replaced())
-    }
-
-    /// Has the node close the connection that it knows by `id`.
-    pub async fn close_leftover(&self, id: u64) {
-        self.leftovers.close(id, self).await;
     }
 
     /// A failure that nobody has met again says nothing about now.

@@ -11,6 +11,7 @@ use tokio::task::yield_now;
 use tokio::time::Instant;
 
 use super::dialer::Dialer;
+use super::leftovers::Leftovers;
 use super::socket;
 use super::timer::Timer;
 use super::window::WindowWatch;
@@ -28,7 +29,7 @@ const SILENCE_MAX: Duration = Duration::from_millis(50);
 const LINGER_TURNS_MAX: u8 = 3;
 const LINGER_BYTES_MAX: usize = 64 * 1024;
 
-pub(super) async fn run(order: Connect, dialer: Rc<Dialer>) {
+pub(super) async fn run(order: Connect, dialer: Rc<Dialer>, leftovers: Rc<Leftovers>) {
     let (id, handle, started) = (order.link, dialer.handle(), Instant::now());
     let is_closed = || handle.with(|multiplexer| multiplexer.link(id).is_none());
     let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
@@ -71,7 +72,7 @@ pub(super) async fn run(order: Connect, dialer: Rc<Dialer>) {
     }
     handle.set_waker(Wake::Link(id), None);
     if let Some(leftover) = leftover {
-        Box::pin(dialer.close_leftover(leftover)).await;
+        Box::pin(leftovers.close(leftover)).await;
     }
 }
 

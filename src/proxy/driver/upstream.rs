@@ -12,6 +12,7 @@ use super::barrier::Barrier;
 use super::dialer::Dialer;
 use super::handle::Handle;
 use super::handshaker::Handshaker;
+use super::leftovers::Leftovers;
 use super::link;
 use crate::apps::Query;
 use crate::config::Address;
@@ -27,6 +28,7 @@ struct Remote {
     /// One for each locality.
     handshakers: [Rc<Handshaker>; 2],
     barrier: Rc<Barrier>,
+    leftovers: Rc<Leftovers>,
 }
 
 pub(super) struct Upstream {
@@ -98,8 +100,9 @@ impl Upstream {
         let remotes = self.remotes.borrow();
         match task {
             Task::Connect(order) => {
-                let dialer = Rc::clone(&remotes[&order.backend].dialer);
-                spawn_local(link::run(order, dialer));
+                let remote = &remotes[&order.backend];
+                let (dialer, leftovers) = (Rc::clone(&remote.dialer), Rc::clone(&remote.leftovers));
+                spawn_local(link::run(order, dialer, leftovers));
             }
             Task::Confirm {
                 client,
@@ -188,6 +191,7 @@ impl Remote {
         Self {
             handshakers: [Locality::Local, Locality::Remote]
                 .map(|locality| Rc::new(Handshaker::new(Rc::clone(&dialer), locality))),
+            leftovers: Rc::new(Leftovers::new(Rc::clone(&dialer))),
             barrier: Rc::new(Barrier::new(Rc::clone(&dialer))),
             dialer,
         }
