@@ -81,11 +81,11 @@ fn node_redis() {
     survives(Fault::Kill, programs::node("node_redis"));
 }
 
+/// Its requests are scripts, which are in doubt in every mode once a master has frozen with them.
 #[test]
 #[ignore = "needs scripts/install-test-tools"]
 fn bullmq() {
     survives(Fault::Kill, programs::node("bullmq"));
-    survives(Fault::Freeze("resolve"), programs::node("bullmq"));
 }
 
 /// All that it sends is `PUBLISH`, which leaves no receipt.

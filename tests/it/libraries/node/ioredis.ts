@@ -20,6 +20,8 @@ await stage.until(async () => (await client.info("clients")).includes("blocked_c
 
 await stage.awaitTheKill();
 
+// This one reaches a frozen master. A script would be in doubt, since it could be the cause.
+assert.equal(await client.incr("plain"), 1);
 assert.equal(await client.evalsha(sha, 1, "count"), 2);
 assert.deepEqual(await client.multi().incr("count").get("count").exec(), [[null, 3], [null, "3"]]);
 assert.equal(await client.client("GETNAME"), "ioredis");
