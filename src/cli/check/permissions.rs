@@ -19,6 +19,7 @@ const OTHER_NEEDS: &[(&[&str], &[&str])] = &[
         &["CLIENT", "SETNAME", "standfast-check"],
     ),
     (&["+client|kill"], &["CLIENT", "KILL", "TYPE", "no-type"]),
+    (&["+client|unblock"], &["CLIENT", "UNBLOCK", "0"]),
     (&["+command"], &["COMMAND"]),
     (&["+script|load"], &["SCRIPT", "LOAD", "not a script"]),
     (&["+wait"], &["WAIT", "0", "0"]),
