@@ -35,8 +35,8 @@ pub(super) fn check(
         return Ok(());
     }
     let user = logged_in.ok_or_else(|| Error("NOAUTH Authentication required.".to_owned()))?;
-    // A reload changes a user's rights at once. It logs nobody out, so that a change of login
-    // does not cost the quorum.
+    // A reload changes a user's rights at once. A new password logs nobody out, so that it does not
+    // cost the quorum.
     let user = users.enabled(user.name()).map_or(user, AsRef::as_ref);
     check_rights(user, command, arguments).map_err(|denial| {
         Error(match denial {

@@ -9,7 +9,7 @@ use prometheus::{IntGauge, Registry};
 use tokio::sync::Notify;
 
 use super::reply::Protocol;
-use crate::config::{DEFAULT_USER, User};
+use crate::config::{DEFAULT_USER, User, Users};
 
 /// What `CLIENT LIST` shows of one client.
 #[derive(Clone, Debug)]
@@ -108,6 +108,14 @@ impl Clients {
         Some(Seat { clients, profile })
     }
 
+    /// Closes the clients of each user that is not among `users`, as Redis does.
+    pub fn dismiss_removed(&self, users: &Users) {
+        let is_removed = |user: &Arc<User>| users.names().all(|name| name != user.name());
+        for client in self.list(|client| client.user.as_ref().is_some_and(is_removed)) {
+            client.dismissal.notify_one();
+        }
+    }
+
     pub fn list(&self, wanted: impl Fn(&Profile) -> bool) -> Vec<Profile> {
         let seats = self.seats();
         let found = seats.taken.values().filter(|profile| wanted(profile));
@@ -152,7 +160,6 @@ impl Drop for Seat {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::Users;
 
     #[tokio::test]
     async fn a_full_port_unseats_strangers_and_nobody_else() {

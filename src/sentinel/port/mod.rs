@@ -83,6 +83,7 @@ impl Port {
         let mut tasks = JoinSet::new();
         tasks.spawn(crash::watch(Arc::clone(&port)));
         let tasks_max = tasks.len() + limits::connections_max();
+        let mut reloads = port.config.clone();
         loop {
             tokio::select! {
                 accepted = acceptor.accept(), if tasks.len() < tasks_max => match accepted {
@@ -90,6 +91,7 @@ impl Port {
                     Err(error) => tracing::debug!(%error, "the Sentinel port cannot accept"),
                 },
                 Some(_) = tasks.join_next() => {}
+                Ok(()) = reloads.changed() => port.clients.dismiss_removed(&port.config().sentinel.users),
             }
         }
     }

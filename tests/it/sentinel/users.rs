@@ -210,7 +210,7 @@ fn standfasts_own_commands_take_the_rights_to_sentinels_like_them() {
 }
 
 #[test]
-fn a_reload_changes_rights_at_once_and_logs_nobody_out() {
+fn a_reload_changes_rights_at_once_and_closes_only_the_clients_of_a_removed_user() {
     let installation = Installation::with("user app on >old +@all\nuser gone on >old +@all");
     let voter = installation.start_standfast();
     let [mut app, mut gone, mut operator] = ["app", "gone", "default"].map(|user| {
@@ -225,11 +225,10 @@ fn a_reload_changes_rights_at_once_and_logs_nobody_out() {
     assert_eq!(app.call("PING"), "PONG");
     assert!(app.call("ROLE").is_error("NOPERM"));
     assert!(app.call("AUTH app old").is_error("WRONGPASS"));
-    assert_eq!(gone.call("PING"), "PONG");
-
-    assert_eq!(operator.call("CLIENT KILL USER gone"), 1);
     assert!(gone.is_closed());
-    assert_eq!(app.call("PING"), "PONG");
+
+    assert_eq!(operator.call("CLIENT KILL USER app"), 1);
+    assert!(app.is_closed());
 }
 
 #[test]
