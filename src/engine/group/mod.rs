@@ -52,6 +52,7 @@ use super::node::{Node, NodeId, NodeNews};
 use super::peer::Peer;
 use super::report::Report;
 use super::request::{Answer, FailoverMode, Refusal, Setting};
+use super::rival::UnheardWrites;
 use super::saved::SavedMaster;
 use super::settings::{Definition, Settings};
 use crate::config::Address;
@@ -430,7 +431,8 @@ impl Group {
             && view.settings().min_acks == 0;
         self.leadership.abort(context, view, Abort::Superseded);
         context.adopt_epoch(report.config_epoch);
-        self.note_fork(node, report.config_epoch, &history);
+        let writes = (report.voter_state.as_ref()).map(|state| &state.unheard_writes);
+        self.note_fork(node, report.config_epoch, &history, writes);
         self.configure(context, node, report.config_epoch, history);
         if is_served_at_once {
             self.router.set_admission(Admission::ByVoters);
@@ -468,7 +470,7 @@ impl Group {
                     let stays = self.view.nodes.is_master(node);
                     // An operator who forces a failover here gives our master up knowingly.
                     if !alone {
-                        self.note_fork(node, epoch, &history);
+                        self.note_fork(node, epoch, &history, None);
                     }
                     self.configure(context, node, epoch, history);
                     if alone {
@@ -488,7 +490,14 @@ impl Group {
     }
 
     /// Remembers our master as a rival, if `node` is about to replace it from across a fork.
-    fn note_fork(&mut self, node: NodeId, epoch: u64, history: &History) {
+    /// `writes` is what the voter that names `node` says of it.
+    fn note_fork(
+        &mut self,
+        node: NodeId,
+        epoch: u64,
+        history: &History,
+        writes: Option<&UnheardWrites>,
+    ) {
         let view = &mut self.view;
         if view.nodes.is_master(node) || !view.ballot.is_voting() {
             return;
@@ -500,9 +509,11 @@ impl Group {
         );
         if histories[0].fork() != history.fork() {
             (view.rivals).handle_displaced(view.nodes.master(), histories, epoch, was_served);
+            // A leader may hear of the node only through us.
+            view.rivals.inherit(writes.cloned().unwrap_or_default());
         }
         if is_rival {
-            view.rivals.handle_rival_named();
+            view.rivals.inherit(UnheardWrites::Some);
         }
     }
 

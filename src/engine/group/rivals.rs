@@ -13,7 +13,8 @@ use crate::engine::node::Node;
 use crate::engine::peer::Peer;
 use crate::engine::rival::{Rival, UnheardWrites};
 
-/// This voter's own knowledge. What others know is in their reports, and is never copied.
+/// This voter's own knowledge. What others know is in their reports. It is copied only with their
+/// master, or two voters would keep it alive in each other.
 pub(super) struct Rivals {
     /// Of the present master, and of those before it on this side.
     writes: UnheardWrites,
@@ -52,9 +53,9 @@ impl Rivals {
         });
     }
 
-    /// A rival has become the master.
-    pub fn handle_rival_named(&mut self) {
-        self.writes = UnheardWrites::Some;
+    /// The next master comes from the other side, with `writes`.
+    pub fn inherit(&mut self, writes: UnheardWrites) {
+        self.writes = writes;
     }
 
     /// `changed_at` is when the master last changed. `is_heard` is true if every voter has confirmed
