@@ -223,6 +223,25 @@ fn an_observer_that_starts_beside_an_empty_master_first_listens_for_the_voters()
 }
 
 #[test]
+fn an_observer_with_peers_does_not_take_an_old_master_for_a_lone_redis() {
+    let mut layout = Layout::new(3, 3);
+    (layout.observers, layout.lists_peers) = (1, true);
+    let mut world = running(layout);
+    let observer = world.inject(Fault::kill_proxy(3));
+    let old = world.inject(Fault::crash(0));
+    world.run_until("a failover", ms(10_000), |world| {
+        world.serves(0).is_some_and(|master| master != 0)
+    });
+    for voter in 0..3 {
+        world.inject(Fault::kill_proxy(voter));
+    }
+    world.heal(old);
+    world.heal(observer);
+    world.run_for(ms(10_000));
+    assert_eq!(world.serves(3), None);
+}
+
+#[test]
 fn a_voter_without_state_finds_the_others_through_a_former_master() {
     let mut world = replicated(3);
     let old = world.inject(Fault::crash(0));

@@ -114,6 +114,23 @@ fn a_reload_that_removes_a_master_cancels_its_pops() {
 }
 
 #[test]
+fn a_reload_that_removes_a_master_finishes_the_requests_in_flight() {
+    let ((_first, mut proxy), second) = (start(&[]), Redis::start(&[]));
+    let (port, original) = add_master(&mut proxy, &second);
+    let mut writer = Client::connect(port);
+    writer.call("PING");
+    second.call("CLIENT PAUSE 100000 WRITE");
+    writer.send("INCR n");
+    eventually("the write is paused", || {
+        second.call("CLIENT LIST").text().contains("cmd=incr")
+    });
+    proxy.reload(|_| original);
+    proxy.wait_for_log("-monitor");
+    second.call("CLIENT UNPAUSE");
+    assert_eq!(writer.read(), 1);
+}
+
+#[test]
 fn a_shutdown_cancels_each_pop_and_runs_nothing_behind_it() {
     let (node, mut proxy) = start(&[]);
     let pops = pops(&node);

@@ -129,9 +129,10 @@ impl Router {
         context.actions.push_back(Action::Route { master, route });
     }
 
-    /// Holds all traffic for good.
+    /// Holds all traffic for good. A master that was being served still answers what it was sent.
     pub fn retire(self, context: &mut Context, view: &View) {
-        let (master, route) = (view.nodes.name().clone(), Self::new().route);
+        let (master, mut route) = (view.nodes.name().clone(), Self::new().route);
+        route.previous_answers = self.hold().is_none();
         context.actions.push_back(Action::Route { master, route });
     }
 
@@ -227,7 +228,9 @@ fn is_followed_by_all(context: &mut Context, view: &View, since: Time) -> bool {
     let mut replicas = view.nodes.replicas().filter(matters).peekable();
     if replicas.peek().is_none() {
         // It may be an old master that has come back alone. The voters would know.
-        return view.voters.has_found_everyone(context, &view.nodes);
+        let membership = &context.membership;
+        let follows_voters = membership.observer && !membership.peers.is_empty();
+        return !follows_voters && view.voters.has_found_everyone(context, &view.nodes);
     }
     replicas.all(|node| {
         let info = node.info_since(since);
