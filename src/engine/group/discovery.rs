@@ -88,7 +88,9 @@ pub(super) fn handle_info(
 }
 
 fn review_master(context: &mut Context, view: &mut View) {
-    let is_foreign = view.is_restarted() && strangers::has_stranger_for_master(view);
+    // A master that was only ever a guess has shown nothing by which to tell a stranger.
+    let is_foreign =
+        view.config.is_settled() && view.is_restarted() && strangers::has_stranger_for_master(view);
     context.news |= view.master().is_foreign() != is_foreign;
     view.nodes.master_mut().set_foreign(is_foreign);
     let Some(info) = view.master().info().filter(|_| !is_foreign) else {
