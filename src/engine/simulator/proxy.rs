@@ -387,6 +387,12 @@ impl World {
             .check_event(&self.proxies[index].id, &notice);
         if notice.name == "+selected-slave" {
             self.knowledge.selected_at = Some(self.now);
+            // A master that is forced is detached first, which ends its earlier standing.
+            let detail = notice.detail.as_deref().unwrap_or_default();
+            for node in &mut self.nodes {
+                node.is_operators_choice |=
+                    detail.starts_with(&format!("forced: keeps {} ", node.address));
+            }
         }
         if ["+switch-master", "+config-reaffirmed"].contains(&notice.name) {
             for client in self.proxies[index].clients.clone() {

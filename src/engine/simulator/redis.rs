@@ -420,12 +420,14 @@ impl World {
                     offset: replica.replication.acknowledged,
                     silent_for: Time::ZERO,
                 })
-                .chain(node.feeds_a_tool.then(|| ListedReplica {
-                    address: Address::new("10.0.9.9", 10007),
-                    online: true,
-                    offset: node.current.end,
-                    silent_for: Time::ZERO,
-                }))
+                .chain(
+                    (node.feeds_a_tool && (node.is_master() || link_up)).then(|| ListedReplica {
+                        address: Address::new("10.0.9.9", 10007),
+                        online: true,
+                        offset: node.current.end,
+                        silent_for: Time::ZERO,
+                    }),
+                )
                 .collect(),
         }
     }

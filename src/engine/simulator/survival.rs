@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::{Redis, World, ms};
+use super::replication::Feed;
+use super::{Redis, Role, World, ms};
 use crate::engine::context::Id;
 use crate::engine::{Report, Time};
 
@@ -92,7 +93,11 @@ impl World {
         let missing = BTreeSet::from_iter(self.writes_missing_on(chosen));
         for (index, other) in self.nodes.iter().enumerate() {
             let in_reach_at = other.awake_since.max(self.network.whole_since) + MEETING_TIME;
-            if !other.is_awake() || other.disobeys || in_reach_at > decided_at {
+            // It began that copy by itself. Redis drops its keys for it, and takes no order meanwhile.
+            let is_flushed = other.replication.feed == Feed::FullSync
+                && other.role == Role::ReplicaOf(chosen)
+                && other.replication.ordered_source_life != Some(winner.life);
+            if !other.is_awake() || other.disobeys || is_flushed || in_reach_at > decided_at {
                 continue;
             }
             let known = knowledge.settled.get(index).map_or(&[][..], Vec::as_slice);
