@@ -69,9 +69,11 @@ pub(crate) struct Route {
     pub readers: Vec<Node>,
     /// Those of them that are used only while all the others fail.
     pub distant_readers: Vec<Address>,
-    /// The replicas whose acknowledgement makes a write durable, each with all the addresses
-    /// under which the master may list it.
+    /// The replicas whose acknowledgement makes a write durable, each with the address at which it is
+    /// reached, and then the others under which the master may list it.
     pub acknowledgers: Vec<Vec<Address>>,
+    /// Too few of them follow the master, so a write could not be confirmed.
+    pub lacks_replicas: bool,
 }
 
 impl Route {
@@ -82,6 +84,7 @@ impl Route {
             readers: Vec::new(),
             distant_readers: Vec::new(),
             acknowledgers: Vec::new(),
+            lacks_replicas: false,
         }
     }
 }

@@ -189,7 +189,7 @@ impl Outbox {
     }
 
     #[inline]
-    fn copy(&mut self, frame: &[u8]) {
+    pub fn copy(&mut self, frame: &[u8]) {
         self.len += frame.len();
         self.grown |= self.len > READ_BYTES_MIN;
         if self.tail.len() >= CHUNK_BYTES {

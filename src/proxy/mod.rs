@@ -4,8 +4,8 @@
 //! request's path. Imports run one way:
 //!
 //! - `driver` has the threads, sockets and timers;
-//! - `durability` decides whether replicas hold a write;
 //! - `multiplexer` has the table of clients, and joins their sessions to the backend;
+//! - `durability` finds out whether replicas hold a write;
 //! - `backend` has the tables of nodes, pools and links;
 //! - `session` has the rules for one client;
 //! - `receipts` proves whether a write is in a master's history;

@@ -23,6 +23,8 @@ pub(crate) struct SharedState {
     /// The latest `notify-keyspace-events` that a client set, and who it was.
     keyspace_events: Mutex<Option<(Identity, Bytes)>>,
     is_mark_refusal_logged: AtomicBool,
+    is_slow_confirmation_logged: AtomicBool,
+    is_round_refusal_logged: AtomicBool,
     /// How often a client may have changed a node's passwords or rights.
     access_changes: AtomicU64,
     scripts: Mutex<Scripts>,
@@ -40,6 +42,8 @@ impl SharedState {
             commands_of: Mutex::default(),
             keyspace_events: Mutex::default(),
             is_mark_refusal_logged: AtomicBool::new(false),
+            is_slow_confirmation_logged: AtomicBool::new(false),
+            is_round_refusal_logged: AtomicBool::new(false),
             access_changes: AtomicU64::new(0),
             scripts: Mutex::default(),
             carried_to: Mutex::default(),
@@ -107,6 +111,25 @@ impl SharedState {
         if is_lasting && !self.is_mark_refusal_logged.swap(true, Ordering::Relaxed) {
             let cause = view::quote(error);
             tracing::warn!("some writes get no receipts; run `standfast check`: {cause}");
+        }
+    }
+
+    pub fn note_closing_marks_forbidden(&self) {
+        if !self
+            .is_slow_confirmation_logged
+            .swap(true, Ordering::Relaxed)
+        {
+            tracing::warn!(
+                "writes wait longer for replicas than they need to: give apps' users \
+                 `+publish &__standfast__:*`, and the proxy's `+acl|dryrun &__standfast__:*`"
+            );
+        }
+    }
+
+    pub fn note_round_refused(&self, error: &[u8]) {
+        if !self.is_round_refusal_logged.swap(true, Ordering::Relaxed) {
+            let cause = view::quote(error);
+            tracing::error!("replicated durability needs PUBLISH and WAIT: {cause}");
         }
     }
 

@@ -3,13 +3,13 @@
 pub(crate) use super::backend::{BackendId, ClientId, Connect};
 pub(crate) use super::buffer::{Inbox, Outbox};
 pub(crate) use super::command::CommandTable;
-pub(crate) use super::durability::{Confirmation, Continuity, History};
+pub(crate) use super::durability::{Dial, ExchangeId};
 pub(crate) use super::limits::SHUTDOWN_GRACE;
 pub(crate) use super::multiplexer::{
     ClientIo, HandshakeOrder, Multiplexer, Next, Read, ReplyReader, Task, Wake,
 };
 pub(crate) use super::receipts::{MARK_SCRIPT, READ_SCRIPT};
 pub(crate) use super::session::{
-    Failure, HandshakeRequest, LinkId, LinkPhase, Login, Role, Status, Ticket,
+    Failure, HandshakeRequest, LinkId, LinkPhase, Login, Role, Status,
 };
 pub(crate) use super::shared::SharedState;

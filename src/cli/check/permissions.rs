@@ -25,9 +25,10 @@ const OTHER_NEEDS: &[(&[&str], &[&str])] = &[
     (&["+wait"], &["WAIT", "0", "0"]),
     (&["+swapdb"], &["SWAPDB", "no-database", "0"]),
     (
-        &["+publish", "&__standfast__:barrier"],
-        &["PUBLISH", "__standfast__:barrier", ""],
+        &["+publish", "&__standfast__:*"],
+        &["PUBLISH", "__standfast__:check", ""],
     ),
+    (&["+acl|dryrun"], &["ACL", "DRYRUN", "default", "PING"]),
     // Last, because it ends the login.
     (&["+reset"], &["RESET"]),
 ];

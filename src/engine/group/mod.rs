@@ -565,7 +565,7 @@ impl Group {
             stopping: Stop::of_master(view).is_some(),
             doubting: self.detector.is_doubting(now),
             odown: self.detector.odown_since().is_some(),
-            held: self.router.hold().is_some(),
+            held: self.router.holds_requests(),
             uncommitted: !view.config.is_committed()
                 || view.voters.reports().any(|it| it.config_epoch > epoch),
             repair_blocked: self.repair.is_blocked(),

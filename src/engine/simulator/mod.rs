@@ -259,7 +259,7 @@ impl World {
                 replica,
                 offset,
                 session,
-            } => self.stream(replica, offset, session),
+            } => _ = self.stream(replica, offset, session),
             Happening::Acknowledge {
                 replica,
                 offset,

@@ -192,12 +192,18 @@ impl World {
         }
     }
 
-    fn feed(&mut self, replica: usize, source: usize) {
-        let (offset, session) = (
+    /// How long what `source` has now would take to reach `replica`, where it ends, and on which link.
+    pub(super) fn next_feed(&mut self, replica: usize, source: usize) -> (Time, u64, u64) {
+        let delay = self.transit_time() + self.nodes[replica].lag;
+        (
+            delay,
             self.nodes[source].current.end,
             self.nodes[replica].replication.session,
-        );
-        let delay = self.transit_time() + self.nodes[replica].lag;
+        )
+    }
+
+    fn feed(&mut self, replica: usize, source: usize) {
+        let (delay, offset, session) = self.next_feed(replica, source);
         self.schedule(
             delay,
             Happening::Stream {
@@ -208,9 +214,10 @@ impl World {
         );
     }
 
-    pub(super) fn stream(&mut self, replica: usize, offset: u64, session: u64) {
+    /// Returns whether it has arrived.
+    pub(super) fn stream(&mut self, replica: usize, offset: u64, session: u64) -> bool {
         let Some(source) = self.source_in(replica, session) else {
-            return;
+            return false;
         };
         let (master, held) = (&self.nodes[source], self.nodes[replica].current.end);
         let position = |offset: u64| master.data.len() - (master.current.end - offset) as usize;
@@ -232,6 +239,7 @@ impl World {
                 session,
             },
         );
+        true
     }
 
     pub(super) fn acknowledge(&mut self, replica: usize, offset: u64, session: u64) {

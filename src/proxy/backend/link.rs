@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use slotmap::Key;
 
+use super::closing::ClosingMarks;
 use super::ids::{BackendId, ClientId, PoolId};
 use crate::metrics::proxy::Use;
 use crate::proxy::buffer::Outbox;
@@ -84,6 +85,7 @@ pub(crate) struct Link {
     outbox: Outbox,
     labels: Labels,
     marks: Marks,
+    closing_marks: ClosingMarks,
     /// Where in the stream the newest batch ends.
     claimed: u64,
     connection_id: Option<u64>,
@@ -101,6 +103,7 @@ impl Link {
             outbox: Outbox::default(),
             labels: Labels::default(),
             marks: Marks::new(name),
+            closing_marks: ClosingMarks::default(),
             claimed: 0,
             connection_id: None,
             probe_rounds: 0,
@@ -257,13 +260,38 @@ impl Link {
     }
 
     /// Call before the outbox is written. Redis closes a connection that has too much unanswered,
-    /// so on a shared one the rest waits here.
+    /// so on a shared one the rest waits here. `next_mark` gives a closing mark's number and command.
     #[inline]
-    pub fn prepare_write(&mut self) {
+    pub fn prepare_write<'a>(&mut self, next_mark: impl FnOnce(PoolId) -> Option<(u64, &'a [u8])>) {
         self.marks.end_batch(&mut self.outbox);
+        if let Some(batch) = self.closing_marks.end_batch(self.claimed)
+            && let Some((mark, command)) = self.pool().and_then(next_mark)
+        {
+            self.closing_marks.add(mark, batch);
+            self.outbox.copy(command);
+            self.expect(ClientId::null(), 1);
+        }
         let oldest = self.batches.front().filter(|_| self.is_shared());
         self.outbox
             .set_stop(oldest.map(|batch| batch.start + SHARED_UNANSWERED_BYTES_MAX as u64));
+    }
+
+    /// A reply to what was just sent will wait for replicas.
+    #[inline]
+    pub fn note_write(&mut self) {
+        self.closing_marks.note_write();
+    }
+
+    /// The closing mark behind the requests whose replies come next.
+    #[inline]
+    pub fn closing_mark(&self) -> Option<u64> {
+        self.closing_marks.covering(self.batches.front()?.start)
+    }
+
+    /// Whether the reply that comes next is to a closing mark.
+    #[inline]
+    pub fn is_at_closing_mark(&self) -> bool {
+        (self.batches.front()).is_some_and(|batch| self.closing_marks.is_at(batch.start))
     }
 
     pub fn marks(&mut self) -> &mut Marks {
@@ -309,6 +337,7 @@ impl Link {
             outbox: &mut self.outbox,
             marks: &mut self.marks,
             sent: 0,
+            has_write: false,
         }
     }
 
@@ -366,7 +395,10 @@ impl Link {
             batch.replies_left -= count;
             batch.replies_left == 0
         };
-        self.batches.pop_front_if(is_answered).is_some()
+        let answered = self.batches.pop_front_if(is_answered);
+        answered
+            .map(|batch| self.closing_marks.note_answered(batch.start))
+            .is_some()
     }
 
     /// The id by which Redis knows it, once it has carried a blocking pop.

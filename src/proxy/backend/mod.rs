@@ -3,6 +3,7 @@
 
 #![deny(clippy::disallowed_types)]
 
+mod closing;
 mod feed;
 mod feeds;
 mod ids;

@@ -7,6 +7,7 @@ use slotmap::SlotMap;
 
 use super::ids::BackendId;
 use super::links::Links;
+use crate::config::Address;
 use crate::proxy::command::CursorTag;
 use crate::proxy::session::{Alternative, NodeView, Role, Status, Time};
 use crate::route::{Hold, Node, Route, Target};
@@ -38,6 +39,9 @@ pub(crate) struct Backend {
     is_failing: bool,
     /// A reader for which the route has nearer ones.
     is_distant: bool,
+    /// For a master, as the last route that named it has them.
+    acknowledgers: Vec<Vec<Address>>,
+    lacks_replicas: bool,
 }
 
 impl Backend {
@@ -68,6 +72,10 @@ impl Backend {
 
     pub fn successor(&self) -> Option<BackendId> {
         self.successor
+    }
+
+    pub fn acknowledgers(&self) -> &[Vec<Address>] {
+        &self.acknowledgers
     }
 
     pub fn is_failing(&self) -> bool {
@@ -181,6 +189,7 @@ impl Nodes {
             alternative,
             is_new_master: backend.is_some_and(|backend| backend.promoted_at.is_some()),
             is_failing: backend.is_some_and(Backend::is_failing),
+            lacks_replicas: backend.is_some_and(|backend| backend.lacks_replicas),
             is_demoted: backend
                 .is_some_and(|backend| backend.is_distrusted || backend.status == Status::Draining),
             hold_reason: match self.master.map(|id| self.table[id].status) {
@@ -211,13 +220,19 @@ impl Nodes {
 
     /// Returns whether anything changed that a client may be waiting for.
     pub fn follow(&mut self, route: &Route, now: Time, links: &mut Links) -> bool {
-        let master = |nodes: &Self| nodes.master.map(|id| (id, nodes.table[id].status));
+        let master = |nodes: &Self| {
+            (nodes.master).map(|id| (id, nodes.table[id].status, nodes.table[id].lacks_replicas))
+        };
         let readers = |nodes: &Self| {
             let with_distance = |id: &BackendId| (*id, nodes.table[*id].is_distant);
             nodes.readers.iter().map(with_distance).collect::<Vec<_>>()
         };
         let before = (master(self), readers(self));
         self.follow_master(route, now, links);
+        if let Some(master) = self.master.map(|id| &mut self.table[id]) {
+            master.acknowledgers.clone_from(&route.acknowledgers);
+            master.lacks_replicas = route.lacks_replicas;
+        }
         self.follow_readers(&route.readers, now, links);
         for id in &self.readers {
             let reader = &mut self.table[*id];
@@ -284,6 +299,8 @@ impl Nodes {
             is_distrusted: false,
             is_failing: false,
             is_distant: false,
+            acknowledgers: Vec::new(),
+            lacks_replicas: false,
         })
     }
 

@@ -8,7 +8,7 @@ use super::ids::{BackendId, PoolId};
 use super::link::{Link, Sharing, Usage};
 use super::links::Links;
 use crate::metrics::proxy::{Limit, ProxyMetrics};
-use crate::proxy::identity::Identity;
+use crate::proxy::identity::{Credentials, Identity};
 use crate::proxy::limits::{IDLE_LINK_TIMEOUT, IDLE_LINKS_MAX, SHARED_LINKS_MAX};
 use crate::proxy::session::{Failure, LinkId, PoolView, Time, Traffic};
 
@@ -51,6 +51,15 @@ impl Pools {
                     view: PoolView::default(),
                 })
             })
+    }
+
+    /// As Redis's ACL knows it.
+    #[inline]
+    pub fn user(&self, id: PoolId) -> Option<&[u8]> {
+        Some(match &self.table.get(id)?.identity.credentials {
+            Credentials::Password { user, .. } => user,
+            Credentials::Unproven | Credentials::Anonymous => b"default",
+        })
     }
 
     pub fn is_for(&self, id: PoolId, identity: &Identity) -> bool {

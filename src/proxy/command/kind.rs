@@ -18,6 +18,8 @@ pub(crate) enum Kind {
     ModuleRead,
     /// The server flags it as a write, so all that it does is replicated.
     Write,
+    /// `MIGRATE`, or a module's command that is flagged as neither a read nor a write.
+    UnflaggedWrite,
     /// Any other command that is not known to be a read, such as `BGSAVE`.
     Maintenance,
     ConfigSet,
@@ -90,6 +92,7 @@ impl Kind {
                 | Self::Scan
                 | Self::ModuleRead
                 | Self::Write
+                | Self::UnflaggedWrite
                 | Self::Maintenance
                 | Self::ConfigSet
                 | Self::Publish
@@ -128,8 +131,7 @@ impl Kind {
         matches!(
             self,
             Self::Write
-                | Self::Maintenance
-                | Self::ConfigSet
+                | Self::UnflaggedWrite
                 | Self::Script
                 | Self::Eval
                 | Self::Blocking
@@ -143,7 +145,12 @@ impl Kind {
         self.writes()
             || matches!(
                 self,
-                Self::ModuleRead | Self::Publish | Self::Admin | Self::Clients
+                Self::ModuleRead
+                    | Self::Maintenance
+                    | Self::ConfigSet
+                    | Self::Publish
+                    | Self::Admin
+                    | Self::Clients
             )
     }
 
@@ -169,7 +176,9 @@ impl Kind {
     pub fn class(self) -> Class {
         match self {
             Self::Read | Self::Scan | Self::ModuleRead => Class::Read,
-            Self::Write | Self::Maintenance | Self::ConfigSet => Class::Write,
+            Self::Write | Self::UnflaggedWrite | Self::Maintenance | Self::ConfigSet => {
+                Class::Write
+            }
             Self::Script | Self::Eval | Self::ReadScript | Self::ScriptLoad | Self::ScriptFlush => {
                 Class::Script
             }

@@ -23,7 +23,7 @@ const OVERRIDES: &[(Kind, &str)] = &[
     (Kind::ConfigSet, "config|set"),
     // They change which commands there are, as the success of an unlisted one shows.
     (Kind::Unknown, "module|load module|loadex module|unload"),
-    (Kind::Maintenance, "migrate"),
+    (Kind::UnflaggedWrite, "migrate"),
     (Kind::Publish, "publish spublish"),
     (Kind::Script, "evalsha fcall"),
     (Kind::Eval, "eval"),
@@ -168,6 +168,7 @@ impl CommandTable {
             }
             _ if flagged(b"readonly") => Kind::Read,
             _ if flagged(b"write") => Kind::Write,
+            _ if is_from_module => Kind::UnflaggedWrite,
             _ => Kind::Maintenance,
         };
         self.insert(&name, kind);

@@ -5,7 +5,7 @@
 //! certificate. That login is dropped before the connection is handed over. If the node refuses
 //! it, as after a change of password, the client's own login is tried for the proof.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use super::capacity::SHORTAGE_PAUSE;
 use super::handle::Handle;
 use super::login::{ConnectError, LoggedIn, log_in, select_and_log_in};
 use super::pace::{Pace, Queue};
-use crate::config::Durability;
+use crate::config::{Address, Durability};
 use crate::metrics::proxy::Limit;
 use crate::net::Exchange;
 use crate::proxy::backend::{Backend, BackendId, Connect};
@@ -55,8 +55,6 @@ pub(super) struct Dialer {
     is_denial_logged: Cell<bool>,
     /// Redis 6.2 lets only an authorised user RESET.
     reset_needs_login: Cell<bool>,
-    /// Its `INFO replication` from before any client's request.
-    first_replication: OnceCell<Bytes>,
 }
 
 impl Dialer {
@@ -71,7 +69,6 @@ impl Dialer {
             logged_cause: RefCell::default(),
             is_denial_logged: Cell::new(false),
             reset_needs_login: Cell::new(false),
-            first_replication: OnceCell::new(),
         }
     }
 
@@ -85,10 +82,6 @@ impl Dialer {
 
     pub fn role(&self) -> Role {
         self.role
-    }
-
-    pub fn first_replication(&self) -> Option<&Bytes> {
-        self.first_replication.get()
     }
 
     pub fn is_in_use(&self) -> bool {
@@ -148,7 +141,7 @@ impl Dialer {
     /// One attempt at a connection with the proxy's own login, whatever the node's role is by now.
     pub async fn connect_in_any_role(&self) -> Option<Exchange> {
         let mut exchange = self.dial(Locality::Local).await.ok()?;
-        let auth = self.own_credentials().auth_command();
+        let auth = self.handle.own_credentials().auth_command();
         let questions = [auth.as_slice(), &[codec::command(&["INFO", "server"])]].concat();
         let server = exchange.call(&questions).await.ok()?.pop()?;
         self.is_routed_process(&server).then_some(exchange)
@@ -157,7 +150,7 @@ impl Dialer {
     /// Two commands that make a connection that of a newcomer, whoever had it before.
     pub fn reset_commands(&self) -> [Bytes; 2] {
         let reset = codec::command(&["RESET"]);
-        let login = match self.own_credentials().auth_command() {
+        let login = match self.handle.own_credentials().auth_command() {
             Some(login) => login,
             None if self.reset_needs_login.get() => codec::command(&["AUTH", "default", ""]),
             // Where the default user is off, that AUTH would fill ACL LOG with failed logins.
@@ -258,18 +251,7 @@ impl Dialer {
     }
 
     async fn dial(&self, locality: Locality) -> Result<Exchange, ConnectError> {
-        let Some(descriptor) = self.handle.commons.capacity.descriptor() else {
-            self.handle.shared.metrics.reached(Limit::Descriptors);
-            return Err(io::Error::other("the limit on open files is reached").into());
-        };
-        let (connector, address) = (self.handle.connector(), &self.node.address);
-        let exchange = match locality {
-            Locality::Local => connector.connect(address).await?,
-            Locality::Remote => (connector.connect_as_remote(address).await?)
-                .ok_or_else(|| denied(codec::error(NO_REMOTE_ADDRESS)))?,
-        };
-        self.handle.shared.metrics.opened.inc();
-        Ok(exchange.counted_by(descriptor))
+        dial(&self.handle, &self.node.address, locality).await
     }
 
     async fn open_for(
@@ -300,7 +282,7 @@ impl Dialer {
 
     async fn open(&self, locality: Locality) -> Result<Exchange, ConnectError> {
         let mut exchange = self.dial(locality).await?;
-        let own = self.own_credentials();
+        let own = self.handle.own_credentials();
         let greeting = self.greet(&mut exchange, &own, locality).await;
         if matches!(greeting, Err(ConnectError::LoginRefused(_))) {
             self.handle.hint(Hint::TurnedAway);
@@ -381,27 +363,14 @@ impl Dialer {
         self.verify(&server, &replication, &pong)
             .map_err(ConnectError::Unfit)?;
         self.handle
-            .with(|multiplexer| multiplexer.handle_node_verified(self.backend));
+            .with(|multiplexer| multiplexer.handle_node_verified(self.backend, &replication));
         let version = InfoFields::of_reply(&server).text("redis_version");
         self.reset_needs_login
             .set(version.is_none_or(|version| version.starts_with("6.")));
-        self.first_replication
-            .get_or_init(|| Bytes::copy_from_slice(&replication));
         if self.role == Role::Master {
             self.handle.shared.note_master(&self.node.run_id);
         }
         Ok(Greeting::Verified)
-    }
-
-    fn own_credentials(&self) -> Credentials {
-        self.handle
-            .config()
-            .credentials
-            .as_ref()
-            .map_or(Credentials::Anonymous, |own| {
-                let user = own.username.as_deref().unwrap_or("default");
-                Credentials::password(user.as_bytes(), own.password.expose().as_bytes())
-            })
     }
 
     /// Whether this `INFO server` comes from the process that the route names.
@@ -423,6 +392,25 @@ impl Dialer {
             Ok(())
         }
     }
+}
+
+pub(super) async fn dial(
+    handle: &Handle,
+    address: &Address,
+    locality: Locality,
+) -> Result<Exchange, ConnectError> {
+    let Some(descriptor) = handle.commons.capacity.descriptor() else {
+        handle.shared.metrics.reached(Limit::Descriptors);
+        return Err(io::Error::other("the limit on open files is reached").into());
+    };
+    let connector = handle.connector();
+    let exchange = match locality {
+        Locality::Local => connector.connect(address).await?,
+        Locality::Remote => (connector.connect_as_remote(address).await?)
+            .ok_or_else(|| denied(codec::error(NO_REMOTE_ADDRESS)))?,
+    };
+    handle.shared.metrics.opened.inc();
+    Ok(exchange.counted_by(descriptor))
 }
 
 fn denied(error: Bytes) -> ConnectError {

@@ -14,6 +14,8 @@ use crate::apps::{App, Apps, Query};
 use crate::config::{ClientTls, MasterConfig};
 use crate::net::Connector;
 use crate::proxy::backend::ClientId;
+use crate::proxy::durability::ExchangeId;
+use crate::proxy::identity::Credentials;
 use crate::proxy::multiplexer::{Census, Multiplexer, Wake};
 use crate::proxy::session::{LinkId, Time};
 use crate::proxy::shared::SharedState;
@@ -31,6 +33,8 @@ struct Tables {
     multiplexer: Multiplexer,
     clients: SecondaryMap<ClientId, Waker>,
     links: SecondaryMap<LinkId, Waker>,
+    exchanges: SecondaryMap<ExchangeId, Waker>,
+    timer: Option<Waker>,
 }
 
 pub(super) struct Handle {
@@ -57,6 +61,8 @@ impl Handle {
             multiplexer: Multiplexer::new(&config, Arc::clone(&shared), seed),
             clients: SecondaryMap::new(),
             links: SecondaryMap::new(),
+            exchanges: SecondaryMap::new(),
+            timer: None,
         };
         Self {
             shared,
@@ -84,7 +90,7 @@ impl Handle {
         outcome
     }
 
-    /// Says which task is to be woken for a client or a link, or that it has ended.
+    /// Says which task is to be woken for `of`, or that it has ended.
     pub fn set_waker(&self, of: Wake, waker: Option<Waker>) {
         let mut tables = self.tables.borrow_mut();
         match (of, waker) {
@@ -92,6 +98,9 @@ impl Handle {
             (Wake::Client(id), None) => tables.clients.remove(id),
             (Wake::Link(id), Some(waker)) => tables.links.insert(id, waker),
             (Wake::Link(id), None) => tables.links.remove(id),
+            (Wake::Exchange(id), Some(waker)) => tables.exchanges.insert(id, waker),
+            (Wake::Exchange(id), None) => tables.exchanges.remove(id),
+            (Wake::Timer, waker) => std::mem::replace(&mut tables.timer, waker),
         };
     }
 
@@ -108,6 +117,16 @@ impl Handle {
         let config = self.config();
         let has_certificate = |tls: &ClientTls| tls.identity.is_some();
         config.credentials.is_some() || config.tls.as_ref().is_some_and(has_certificate)
+    }
+
+    pub fn own_credentials(&self) -> Credentials {
+        let config = self.config();
+        config
+            .credentials
+            .as_ref()
+            .map_or(Credentials::Anonymous, |own| {
+                Credentials::password(own.user().as_bytes(), own.password.expose().as_bytes())
+            })
     }
 
     pub fn name(&self) -> String {
@@ -154,6 +173,8 @@ impl Tables {
             let waker = match wake {
                 Wake::Client(id) => self.clients.get(id),
                 Wake::Link(id) => self.links.get(id),
+                Wake::Exchange(id) => self.exchanges.get(id),
+                Wake::Timer => self.timer.as_ref(),
             };
             // A task that has not yet run has no waker, and needs none.
             if let Some(waker) = waker {

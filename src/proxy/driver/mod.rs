@@ -1,10 +1,10 @@
 //! The data plane's I/O: threads, sockets and timers around each worker's multiplexers.
 
-mod barrier;
 mod briefing;
 mod capacity;
 mod client;
 mod dialer;
+mod exchange;
 mod handle;
 mod handshaker;
 mod leftovers;

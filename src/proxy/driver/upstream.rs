@@ -3,22 +3,24 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::rc::Rc;
+use std::future::poll_fn;
+use std::rc::{Rc, Weak};
+use std::task::{Context, Poll};
 
 use tokio::task::spawn_local;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
-use super::barrier::Barrier;
 use super::dialer::Dialer;
+use super::exchange;
 use super::handle::Handle;
 use super::handshaker::Handshaker;
 use super::leftovers::Leftovers;
 use super::link;
+use super::timer::Timer;
 use crate::apps::Query;
-use crate::config::Address;
 use crate::proxy::backend::{BackendId, ClientId};
 use crate::proxy::identity::Locality;
-use crate::proxy::multiplexer::{Multiplexer, Task};
+use crate::proxy::multiplexer::{Multiplexer, Task, Wake};
 use crate::proxy::session::{Role, Status};
 use crate::route::Hint;
 
@@ -27,7 +29,6 @@ struct Remote {
     dialer: Rc<Dialer>,
     /// One for each locality.
     handshakers: [Rc<Handshaker>; 2],
-    barrier: Rc<Barrier>,
     leftovers: Rc<Leftovers>,
 }
 
@@ -39,10 +40,15 @@ pub(super) struct Upstream {
 
 impl Upstream {
     pub fn new(handle: Handle) -> Rc<Self> {
-        Rc::new(Self {
+        let upstream = Rc::new(Self {
             handle: Rc::new(handle),
             remotes: RefCell::default(),
-        })
+        });
+        spawn_local(run_timeouts(
+            Rc::clone(&upstream.handle),
+            Rc::downgrade(&upstream),
+        ));
+        upstream
     }
 
     #[inline]
@@ -62,17 +68,11 @@ impl Upstream {
         self.handle.with(Multiplexer::begin_shutdown);
     }
 
-    pub fn follow_route(self: &Rc<Self>) {
+    pub fn follow_route(&self) {
         let route = self.handle.commons.routes.get(&self.handle.name());
-        let timeout = self.handle.with(|multiplexer| {
-            let before = multiplexer.poll_timeout();
-            multiplexer.handle_route(&route, self.handle.now());
-            multiplexer.poll_timeout().filter(|_| before.is_none())
-        });
-        self.update_remotes(Some(&route.acknowledgers));
-        if timeout.is_some() {
-            spawn_local(Rc::clone(self).run_timeouts());
-        }
+        self.handle
+            .with(|multiplexer| multiplexer.handle_route(&route, self.handle.now()));
+        self.update_remotes();
     }
 
     /// Housekeeping, about once a second.
@@ -86,7 +86,7 @@ impl Upstream {
         self.refresh_commands();
         self.handle
             .with(|multiplexer| multiplexer.sweep(self.handle.now()));
-        self.update_remotes(None);
+        self.update_remotes();
         self.start_tasks();
     }
 
@@ -104,11 +104,7 @@ impl Upstream {
                 let (dialer, leftovers) = (Rc::clone(&remote.dialer), Rc::clone(&remote.leftovers));
                 spawn_local(link::run(order, dialer, leftovers));
             }
-            Task::Confirm {
-                client,
-                backend,
-                ticket,
-            } => remotes[&backend].barrier.join(client, ticket),
+            Task::Dial(order) => drop(spawn_local(exchange::run(order, Rc::clone(&self.handle)))),
             Task::FindApps { client, query } => drop(spawn_local(find_apps(
                 Rc::clone(&self.handle),
                 client,
@@ -133,43 +129,54 @@ impl Upstream {
         }
     }
 
-    /// Runs for as long as the multiplexer has a timeout. A new one is never the earliest.
-    async fn run_timeouts(self: Rc<Self>) {
+    /// Handles the timeouts that are due, and has the task woken for the next.
+    fn poll_timeouts(&self, timer: &mut Timer, cx: &mut Context<'_>) {
         let handle = &self.handle;
         while let Some(timeout) = handle.with(|multiplexer| multiplexer.poll_timeout())
-            && let Some(deadline) = handle.instant(timeout)
+            && (timeout.is_zero()
+                || handle
+                    .instant(timeout)
+                    .is_some_and(|at| timer.has_passed(at, cx)))
         {
-            sleep_until(deadline).await;
             handle.with(|multiplexer| multiplexer.handle_timeout(handle.now()));
-            self.update_remotes(None);
+            self.update_remotes();
+            self.start_tasks();
         }
     }
 
-    /// Makes the remotes match the multiplexer's nodes. `acknowledgers` are the route's, if new.
-    fn update_remotes(&self, acknowledgers: Option<&[Vec<Address>]>) {
+    /// Makes the remotes match the multiplexer's nodes.
+    fn update_remotes(&self) {
         let mut remotes = self.remotes.borrow_mut();
         self.handle.with(|multiplexer| {
             let nodes = multiplexer.nodes();
             remotes.retain(|id, _| nodes.get(*id).is_some());
             for (id, backend) in nodes.iter() {
                 let new = || Remote::new(Dialer::new(Rc::clone(&self.handle), id, backend));
-                remotes.entry(id).or_insert_with(new);
-            }
-            for (id, backend) in nodes.iter() {
-                let is_master = backend.role() == Role::Master && !backend.is_replaced();
-                let successor = backend.successor().and_then(|id| remotes.get(&id));
-                let (remote, successor) = (&remotes[&id], successor.map(|next| &next.barrier));
-                remote.barrier.follow(
-                    backend.status(),
-                    acknowledgers.filter(|_| is_master),
-                    successor,
-                );
+                let remote = remotes.entry(id).or_insert_with(new);
                 if backend.status() == Status::Gone {
                     remote.handshakers.iter().for_each(|it| it.close_idle());
                 }
             }
         });
     }
+}
+
+/// Runs until the upstream is dropped.
+async fn run_timeouts(handle: Rc<Handle>, upstream: Weak<Upstream>) {
+    let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+    handle.set_waker(Wake::Timer, Some(waker));
+    let mut timer = Timer::default();
+    poll_fn(|cx| match upstream.upgrade() {
+        Some(upstream) => {
+            upstream.poll_timeouts(&mut timer, cx);
+            Poll::Pending
+        }
+        None => Poll::Ready(()),
+    })
+    .await;
+    // Every node is gone by now, so this closes the last connections.
+    handle.with(|multiplexer| multiplexer.handle_timeout(handle.now()));
+    handle.set_waker(Wake::Timer, None);
 }
 
 async fn find_apps(handle: Rc<Handle>, client: ClientId, query: Query) {
@@ -181,7 +188,7 @@ async fn find_apps(handle: Rc<Handle>, client: ClientId, query: Query) {
 impl Drop for Upstream {
     fn drop(&mut self) {
         self.handle.with(Multiplexer::abandon);
-        self.update_remotes(None);
+        self.update_remotes();
     }
 }
 
@@ -192,7 +199,6 @@ impl Remote {
             handshakers: [Locality::Local, Locality::Remote]
                 .map(|locality| Rc::new(Handshaker::new(Rc::clone(&dialer), locality))),
             leftovers: Rc::new(Leftovers::new(Rc::clone(&dialer))),
-            barrier: Rc::new(Barrier::new(Rc::clone(&dialer))),
             dialer,
         }
     }

@@ -14,9 +14,11 @@ use crate::resp::{InfoFields, codec};
 const RETRY_PAUSE_MIN: Duration = Duration::from_millis(2);
 const RETRY_PAUSE_MAX: Duration = Duration::from_millis(100);
 
+pub(super) const QUESTIONS: usize = 4;
+
 /// An attempt sends `questions`, and passes the first reply to `note_first_report` and the last to
 /// `decide`. Attempts are repeated until one decides or the round's time is over.
-pub(crate) struct Confirmation {
+pub(super) struct Confirmation {
     /// The replication id and the offset that cover the round's writes.
     target: Option<(String, u64)>,
     /// How many replicas WAIT has counted that do not count here.
@@ -38,7 +40,7 @@ impl Confirmation {
     /// WAIT also counts replicas that do not count here, so it is asked for that many more. It gets
     /// half of the time that is left: a replica may have the writes and miss the marker behind them.
     /// With uncounted replicas it gets less, since it would wait in vain for one that has left.
-    pub fn questions(&self, needed: usize, time_left: Duration) -> [Bytes; 4] {
+    pub fn questions(&self, needed: usize, time_left: Duration) -> [Bytes; QUESTIONS] {
         let mut patience = time_left / 2;
         if self.uncounted > 0 {
             patience = patience.min(RETRY_PAUSE_MAX);

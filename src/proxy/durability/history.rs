@@ -8,7 +8,7 @@ use crate::resp::InfoFields;
 
 /// The replication id that a node last had as a master.
 #[derive(Default)]
-pub(crate) struct History {
+pub(super) struct History {
     id: String,
     /// Without a backlog the id means nothing: Redis replaces it when the first replica connects.
     has_backlog: bool,
@@ -16,7 +16,7 @@ pub(crate) struct History {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
-pub(crate) enum Continuity {
+pub(super) enum Continuity {
     Kept,
     /// The node may no longer have the writes that it answered earlier.
     Lost,

@@ -11,7 +11,7 @@ pub(super) fn is_master(info: &InfoFields) -> bool {
 
 /// Whether a replica can have taken no write between two reports. A promotion would have given it
 /// a history of its own, which it keeps until it has a link to a master again.
-pub(crate) fn took_no_writes(earlier: &InfoFields, info: &InfoFields) -> bool {
+pub(super) fn took_no_writes(earlier: &InfoFields, info: &InfoFields) -> bool {
     let has_history_as = |key| info.text(key) == earlier.text("master_replid");
     let follows_successor =
         has_history_as("master_replid2") && info.text("master_link_status") == Some("up");
@@ -20,7 +20,7 @@ pub(crate) fn took_no_writes(earlier: &InfoFields, info: &InfoFields) -> bool {
         && (has_history_as("master_replid") || follows_successor)
 }
 
-pub(crate) fn is_read_only(info: &InfoFields) -> bool {
+pub(super) fn is_read_only(info: &InfoFields) -> bool {
     info.text("slave_read_only") == Some("1")
 }
 

@@ -12,6 +12,7 @@ use crate::apps::App;
 use crate::proxy::backend::{ClientId, Link, Nodes, Pools};
 use crate::proxy::buffer::{Inbox, Outbox};
 use crate::proxy::counters::Counters;
+use crate::proxy::durability::Waiter;
 use crate::proxy::identity::Locality;
 use crate::proxy::limits::OUTPUT_BYTES_PAUSE;
 use crate::proxy::session::{
@@ -244,6 +245,7 @@ impl Client {
                 pools,
                 links,
                 feeds,
+                confirmer,
                 tasks,
                 ..
             } = resources;
@@ -311,11 +313,15 @@ impl Client {
                     feeds.with(id, links, |feed, outbox| feed.leave(self.id, outbox));
                 }
                 Action::CancelHandshake => *handshake = Some(HandshakeOrder::Cancel),
-                Action::Confirm(ticket) => tasks.push_back(Task::Confirm {
-                    client: self.id,
-                    backend: self.assignment.node(),
-                    ticket,
-                }),
+                Action::Confirm(ticket) => {
+                    let client = self.id;
+                    confirmer.join(
+                        self.assignment.node(),
+                        Waiter { client, ticket },
+                        None,
+                        nodes,
+                    );
+                }
                 Action::FindApps(mut query) => {
                     query.asker = Some(self.app_id());
                     let client = self.id;
@@ -356,12 +362,15 @@ impl Client {
 
         let action = self.session.poll_action(&mut cx);
 
-        if let Some(sent) = cx.link.map(|view| view.sent)
+        if let Some((sent, has_write)) = cx.link.map(|view| (view.sent, view.has_write))
             && let (Some(id), Some(link)) = (id, link)
-            && link.expect(self.id, sent)
-            && was_empty
         {
-            links.wake(id);
+            if has_write {
+                link.note_write();
+            }
+            if link.expect(self.id, sent) && was_empty {
+                links.wake(id);
+            }
         }
         action
     }

@@ -8,7 +8,7 @@ use super::client::Clients;
 use super::delivery::{Broken, ReplyReader};
 use super::resources::Resources;
 use crate::proxy::backend::ClientId;
-use crate::proxy::command::{Topic, heading};
+use crate::proxy::command::{Topic, heading, is_caught_marker};
 use crate::proxy::session::{Failure, LinkId};
 
 pub(super) struct Fanout<'a> {
@@ -32,12 +32,14 @@ impl Fanout<'_> {
         for end in ends {
             let frame = frames.slice(start..end);
             let topic = Topic::of_message(&frame);
+            let (is_message, topic) =
+                (topic.is_some(), topic.filter(|_| !is_caught_marker(&frame)));
             if topic != run {
                 self.broadcast(run.take(), frames.slice(run_start..start));
                 (run_start, run) = (start, topic);
             }
             // Any other push is for someone who has redirected their tracking here.
-            if run.is_none() && (frame[0] != b'>' || heading(&frame).ends_with(b"subscribe")) {
+            if !is_message && (frame[0] != b'>' || heading(&frame).ends_with(b"subscribe")) {
                 self.answer(frame)?;
             }
             start = end;

@@ -5,23 +5,19 @@ use std::sync::Arc;
 
 use super::handshakes::HandshakeCache;
 use crate::apps::Query;
-use crate::proxy::backend::{BackendId, ClientId, Connect, Feeds, Links, Nodes, Pools};
+use crate::proxy::backend::{ClientId, Connect, Feeds, Links, Nodes, Pools};
 use crate::proxy::buffer::Outbox;
 use crate::proxy::counters::Counters;
-use crate::proxy::session::{Context, NodeView, Settings, Ticket};
+use crate::proxy::durability::{Confirmer, Dial};
+use crate::proxy::session::{Context, NodeView, Settings};
 use crate::proxy::shared::SharedState;
 
 /// Work for the driver that outlasts a turn.
 pub(crate) enum Task {
     /// Ends in `handle_link_connected` or `handle_link_failure`.
     Connect(Connect),
-    /// Ends in `handle_confirmation`, with whether enough replicas have every write that `backend`
-    /// has answered so far.
-    Confirm {
-        client: ClientId,
-        backend: BackendId,
-        ticket: Ticket,
-    },
+    /// Its replies and its end go to the `Confirmer`.
+    Dial(Dial),
     /// Ends in `handle_apps`.
     FindApps { client: ClientId, query: Box<Query> },
     /// Have the control plane probe the master now.
@@ -67,5 +63,6 @@ pub(super) struct Resources {
     pub links: Links,
     pub feeds: Feeds,
     pub handshakes: HandshakeCache,
+    pub confirmer: Confirmer,
     pub tasks: VecDeque<Task>,
 }

@@ -19,8 +19,9 @@ use crate::proxy::backend::{
     Backend, BackendId, ClientId, Feeds, Link, LinkEvent, Links, Nodes, Pools, Recipient, Users,
 };
 use crate::proxy::buffer::Outbox;
+use crate::proxy::durability::{Confirmer, Event, ExchangeId, Waiter};
 use crate::proxy::receipts::Outcome;
-use crate::proxy::session::{Failure, LinkId, LinkLoss, Pressure, Role, Settings, Ticket, Time};
+use crate::proxy::session::{Failure, LinkId, LinkLoss, Pressure, Role, Settings, Time};
 use crate::proxy::shared::SharedState;
 use crate::route::Route;
 
@@ -30,6 +31,10 @@ pub(crate) enum Wake {
     Client(ClientId),
     /// Also when it was closed, for its socket to be dropped.
     Link(LinkId),
+    /// The same for a connection of the `Confirmer`.
+    Exchange(ExchangeId),
+    /// `poll_timeout` has become earlier.
+    Timer,
 }
 
 /// After any other call, drain `poll_wake`: it also tells clients of the links that they have lost.
@@ -57,6 +62,7 @@ impl Multiplexer {
                 pools: Pools::default(),
                 feeds: Feeds::default(),
                 handshakes: HandshakeCache::default(),
+                confirmer: Confirmer::new(config, seed),
                 tasks: VecDeque::new(),
             },
             woken: VecDeque::new(),
@@ -65,6 +71,11 @@ impl Multiplexer {
 
     pub fn configure(&mut self, config: &MasterConfig) {
         self.resources.environment.settings = Settings::new(config);
+        self.resources.confirmer.configure(config);
+    }
+
+    pub fn confirmer(&mut self) -> &mut Confirmer {
+        &mut self.resources.confirmer
     }
 
     pub fn nodes(&self) -> &Nodes {
@@ -77,6 +88,9 @@ impl Multiplexer {
 
     #[inline]
     pub fn poll_wake(&mut self) -> Option<Wake> {
+        while let Some(event) = self.resources.confirmer.poll_event() {
+            self.carry_out(event);
+        }
         while let Some(event) = self.resources.links.poll_event() {
             match event {
                 LinkEvent::Due(link) => return Some(Wake::Link(link)),
@@ -87,49 +101,62 @@ impl Multiplexer {
                 LinkEvent::Lost(loss, users) => self.notify(loss.link, users, Some(&loss)),
             }
         }
-        self.woken.pop_front().map(Wake::Client)
+        let confirmer = &mut self.resources.confirmer;
+        (self.woken.pop_front().map(Wake::Client))
+            .or_else(|| confirmer.poll_wake().map(Wake::Exchange))
+            .or_else(|| confirmer.poll_due().then_some(Wake::Timer))
     }
 
     #[inline]
     pub fn poll_task(&mut self) -> Option<Task> {
         let connect = self.resources.links.poll_connect().map(Task::Connect);
-        connect.or_else(|| self.resources.tasks.pop_front())
+        connect
+            .or_else(|| self.resources.confirmer.poll_dial().map(Task::Dial))
+            .or_else(|| self.resources.tasks.pop_front())
     }
 
-    /// When to call `handle_timeout`. Only that and `handle_route` change it.
+    /// When to call `handle_timeout`. Ask again after that, and at `Wake::Timer`.
     pub fn poll_timeout(&self) -> Option<Time> {
-        self.resources.nodes.timeout()
+        let Resources {
+            nodes, confirmer, ..
+        } = &self.resources;
+        [nodes.timeout(), confirmer.poll_timeout()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn handle_timeout(&mut self, now: Time) {
-        self.resources
-            .nodes
-            .handle_timeout(now, &mut self.resources.links);
+        let Resources {
+            nodes,
+            links,
+            confirmer,
+            ..
+        } = &mut self.resources;
+        nodes.handle_timeout(now, links);
+        confirmer.handle_timeout(now, nodes);
     }
 
     pub fn handle_route(&mut self, route: &Route, now: Time) {
-        if self
-            .resources
-            .nodes
-            .follow(route, now, &mut self.resources.links)
-        {
+        let Resources {
+            nodes,
+            links,
+            confirmer,
+            ..
+        } = &mut self.resources;
+        let concerns_clients = nodes.follow(route, now, links);
+        confirmer.handle_route(nodes);
+        if concerns_clients {
             self.wake_clients();
         }
     }
 
-    /// A new connection has shown that the node is what the route says.
-    pub fn handle_node_verified(&mut self, backend: BackendId) {
+    /// A new connection has shown that the node is what the route says, with this `INFO replication`.
+    pub fn handle_node_verified(&mut self, backend: BackendId, report: &[u8]) {
         self.resources.nodes.set_distrusted(backend, false);
-    }
-
-    /// The node is a master again, and may have been overwritten by another in between. A barrier
-    /// could now confirm a write that is gone, so every reply that is withheld or unread is in doubt.
-    pub fn handle_history_lost(&mut self, backend: BackendId) {
-        self.resources.links.close_all(backend);
-        for client in self.clients.values_mut() {
-            client.session().handle_history_lost();
-        }
-        self.wake_clients();
+        self.resources
+            .confirmer
+            .handle_node_verified(backend, report);
     }
 
     /// Says whether the latest attempt to connect failed. Returns whether the node has only now
@@ -151,6 +178,7 @@ impl Multiplexer {
             links,
             feeds,
             handshakes,
+            confirmer,
             ..
         } = &mut self.resources;
         let (mut backends_in_use, mut pools_in_use) = (HashSet::new(), HashSet::new());
@@ -173,6 +201,7 @@ impl Multiplexer {
             links,
             &environment.shared.metrics,
         );
+        confirmer.sweep(nodes);
         feeds.sweep(links);
         handshakes.sweep(now, environment.settings.handshake_cache);
         links.trim();
@@ -197,6 +226,33 @@ impl Multiplexer {
     /// Closes every link.
     pub fn abandon(&mut self) {
         self.resources.nodes.abandon(&mut self.resources.links);
+        self.resources.confirmer.handle_route(&self.resources.nodes);
+    }
+
+    fn carry_out(&mut self, event: Event) {
+        let shared = &self.resources.environment.shared;
+        match event {
+            Event::Confirmed(waiter) => self.conclude_wait(waiter, true),
+            Event::Unconfirmed(waiter) => self.conclude_wait(waiter, false),
+            // A round could now confirm a write that is gone, so every reply that is withheld or
+            // unread is in doubt.
+            Event::HistoryLost(backend) => {
+                self.resources.links.close_all(backend);
+                for client in self.clients.values_mut() {
+                    client.session().handle_history_lost();
+                }
+                self.wake_clients();
+            }
+            Event::RoundRefused(error) => shared.note_round_refused(&error),
+            Event::MarksForbidden => shared.note_closing_marks_forbidden(),
+        }
+    }
+
+    fn conclude_wait(&mut self, Waiter { client: id, ticket }: Waiter, is_confirmed: bool) {
+        if let Some(client) = self.clients.get_mut(id) {
+            client.session().handle_confirmation(ticket, is_confirmed);
+            self.woken.push_back(id);
+        }
     }
 
     fn wake_clients(&mut self) {
@@ -291,13 +347,6 @@ impl Multiplexer {
     /// Give the client a turn after this.
     pub fn handle_handshake(&mut self, id: ClientId, answer: Result<Bytes, Failure>) {
         self.clients[id].handle_handshake(answer, &mut self.resources);
-    }
-
-    pub fn handle_confirmation(&mut self, id: ClientId, ticket: Ticket, confirmed: bool) {
-        if let Some(client) = self.clients.get_mut(id) {
-            client.session().handle_confirmation(ticket, confirmed);
-            self.woken.push_back(id);
-        }
     }
 
     /// The oldest of the apps that `query` means. It closes them if it says so.
@@ -416,6 +465,8 @@ impl Multiplexer {
             environment,
             nodes,
             links,
+            pools,
+            confirmer,
             ..
         } = &mut self.resources;
         let link = links.get_mut(id).ok_or(Broken)?;
@@ -455,7 +506,19 @@ impl Multiplexer {
                 self.woken.push_back(client);
             }
             if let Recipient::Replies { count, .. } = recipient {
+                if input[0] == b'-' && link.is_at_closing_mark() {
+                    let user = link.pool().and_then(|pool| pools.user(pool));
+                    confirmer.handle_mark_refused(link.backend(), user.unwrap_or_default(), input);
+                }
                 let delivered = reader.deliver(input, entered, count, link.is_shared())?;
+                if let Some(mark) = link.closing_mark()
+                    && let Some(ticket) = self
+                        .clients
+                        .get_mut(client)
+                        .and_then(|it| it.session().poll_ticket())
+                {
+                    confirmer.join(link.backend(), Waiter { client, ticket }, Some(mark), nodes);
+                }
                 if !link.note_delivered(delivered) {
                     break;
                 }
@@ -479,8 +542,16 @@ impl Multiplexer {
     /// Lets `write` take bytes from the link's outbox. Returns `None` if the link is closed.
     #[inline]
     pub fn write_link<T>(&mut self, id: LinkId, write: impl FnOnce(&mut Outbox) -> T) -> Option<T> {
-        let link = self.resources.links.get_mut(id)?;
-        link.prepare_write();
+        let Resources {
+            nodes,
+            links,
+            pools,
+            confirmer,
+            ..
+        } = &mut self.resources;
+        let link = links.get_mut(id)?;
+        let backend = link.backend();
+        link.prepare_write(|pool| confirmer.next_mark(backend, pools.user(pool)?, nodes));
         let was_backed_up = link.is_backed_up();
         let outcome = write(link.outbox());
         if was_backed_up && !link.is_backed_up() {

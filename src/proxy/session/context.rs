@@ -116,6 +116,8 @@ pub(crate) struct NodeView {
     pub is_new_master: bool,
     /// The latest attempt to connect to it failed.
     pub is_failing: bool,
+    /// Too few replicas follow it to confirm a write.
+    pub lacks_replicas: bool,
     /// There is evidence, other than this client's replies, that it no longer takes writes.
     pub is_demoted: bool,
     /// What to tell a client whose request expires.
@@ -167,6 +169,8 @@ pub(crate) struct LinkView<'a> {
     pub marks: &'a mut Marks,
     /// How many requests the session has added. The driver routes as many replies back.
     pub sent: usize,
+    /// One of them has a reply that will wait for replicas.
+    pub has_write: bool,
 }
 
 impl LinkView<'_> {

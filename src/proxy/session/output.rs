@@ -18,6 +18,8 @@ enum Fate {
 struct Withheld {
     reply: Bytes,
     fate: Fate,
+    /// It is delivered even if unconfirmed, since an item that comes again is better than a lost one.
+    is_item: bool,
 }
 
 impl Withheld {
@@ -66,7 +68,7 @@ impl Output {
     #[inline]
     pub fn push(&mut self, reply: &Bytes, outbox: &mut Outbox) {
         if self.is_withholding() {
-            self.keep(reply, Fate::Cleared);
+            self.keep(reply, Fate::Cleared, false);
         } else if !self.is_discarding() {
             outbox.push(reply);
         }
@@ -88,10 +90,10 @@ impl Output {
 
     /// Keeps a write's reply back. It never joins a ticket that the driver already has, because
     /// that confirmation may have begun before this write ran.
-    pub fn withhold(&mut self, reply: &Bytes) -> Option<Ticket> {
+    pub fn withhold(&mut self, reply: &Bytes, is_item: bool) -> Option<Ticket> {
         (!self.is_discarding()).then(|| {
             self.issued = Ticket(self.handed_over.0 + 1);
-            self.keep(reply, Fate::Awaits(self.issued));
+            self.keep(reply, Fate::Awaits(self.issued), is_item);
             self.issued
         })
     }
@@ -132,8 +134,8 @@ impl Output {
         let next = self.withheld.pop_front_if(is_decided)?;
         self.withheld_weight -= next.weight();
         Some(match next.fate {
-            Fate::Cleared => Ok(next.reply),
-            _ => Err(Unconfirmed),
+            Fate::Unconfirmed if !next.is_item => Err(Unconfirmed),
+            _ => Ok(next.reply),
         })
     }
 
@@ -153,9 +155,13 @@ impl Output {
         self.withheld.shrink_to_fit();
     }
 
-    fn keep(&mut self, reply: &Bytes, fate: Fate) {
+    fn keep(&mut self, reply: &Bytes, fate: Fate, is_item: bool) {
         let reply = reply.clone();
-        let withheld = Withheld { reply, fate };
+        let withheld = Withheld {
+            reply,
+            fate,
+            is_item,
+        };
         self.withheld_weight += withheld.weight();
         self.withheld.push_back(withheld);
     }
@@ -168,10 +174,10 @@ mod tests {
     #[test]
     fn replies_leave_in_order_whichever_confirmation_comes_first() {
         let (mut output, mut outbox) = (Output::default(), Outbox::default());
-        output.withhold(&"first".into());
+        output.withhold(&"first".into(), false);
         let first = output.poll_ticket().unwrap();
         output.push(&"read".into(), &mut outbox);
-        output.withhold(&"second".into());
+        output.withhold(&"second".into(), false);
         let second = output.poll_ticket().unwrap();
         assert_eq!((output.poll_ticket(), outbox.len()), (None, 0));
 
@@ -187,7 +193,7 @@ mod tests {
     #[test]
     fn a_later_confirmation_does_not_lift_a_doubt() {
         let mut output = Output::default();
-        output.withhold(&"lost".into());
+        output.withhold(&"lost".into(), false);
         output.doubt_all();
         let ticket = output.poll_ticket().unwrap();
         output.decide(ticket, true);

@@ -22,21 +22,19 @@ impl Session {
         cx: &mut Context,
     ) -> Result<usize, MalformedReply> {
         let is_busy = self.is_closing() || !self.progress.is_between_answers();
-        if is_busy
-            || !self.state.is_plain()
-            || self.output.is_withholding()
-            || cx.settings.replicated
-        {
+        if is_busy || !self.state.is_plain() || self.output.is_withholding() {
             return Ok(0);
         }
-        let (mut count, mut end) = (0, 0);
+        let (mut count, mut end, writes_wait) = (0, 0, cx.settings.replicated);
         while count < wanted
             && let rest @ [b'$' | b'+' | b':' | b'*' | b'_' | b'%', ..] = &input[end..]
             && let Some(request) = self.pipeline.oldest_sent()
         {
             let measured = match request.kind {
-                _ if is_plain(request) => scanner.scan(rest)?.map(|length| (1, length)),
-                Kind::Multi => self.measure_transaction(rest)?,
+                _ if is_plain(request, writes_wait) => {
+                    scanner.scan(rest)?.map(|length| (1, length))
+                }
+                Kind::Multi => self.measure_transaction(rest, writes_wait)?,
                 _ => None,
             };
             let Some((replies, length)) = measured else {
@@ -55,7 +53,11 @@ impl Session {
     /// it has committed. One on the client's own link takes the slow path, since that link has
     /// state to keep in step.
     #[inline]
-    fn measure_transaction(&self, input: &[u8]) -> Result<Option<(usize, usize)>, MalformedReply> {
+    fn measure_transaction(
+        &self,
+        input: &[u8],
+        writes_wait: bool,
+    ) -> Result<Option<(usize, usize)>, MalformedReply> {
         let is_shared = self.binding.shared_traffic().is_some() && self.marking == Marking::None;
         let Some(mut rest) = input.strip_prefix(&OK[..]).filter(|_| is_shared) else {
             return Ok(None);
@@ -67,7 +69,7 @@ impl Session {
                 return Ok(results.map(|length| (position + 1, input.len() - rest.len() + length)));
             }
             match rest.strip_prefix(&QUEUED[..]) {
-                Some(later) if is_plain(request) => rest = later,
+                Some(later) if is_plain(request, writes_wait) => rest = later,
                 _ => break,
             }
         }
@@ -86,9 +88,10 @@ impl Session {
 }
 
 #[inline]
-fn is_plain(request: &Request) -> bool {
-    matches!(
-        (request.kind, request.form),
-        (Kind::Read | Kind::Write | Kind::ModuleRead, Form::Whole)
-    )
+fn is_plain(request: &Request, writes_wait: bool) -> bool {
+    match (request.kind, request.form) {
+        (Kind::Read | Kind::ModuleRead, Form::Whole) => true,
+        (Kind::Write, Form::Whole) => !writes_wait,
+        _ => false,
+    }
 }

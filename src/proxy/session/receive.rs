@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::action::{Action, Ticket};
 use super::client_state::ReplyMode;
-use super::context::{Context, Role};
+use super::context::Context;
 use super::doubts::Marking;
 use super::local::{OK, QUEUED};
 use super::machine::Session;
@@ -12,7 +12,7 @@ use super::pipeline::Pipeline;
 use super::refusal::{Duty, is_refusal};
 use super::request::{Form, Request};
 use crate::metrics::proxy::Closure;
-use crate::proxy::command::{Kind, heading};
+use crate::proxy::command::{Kind, heading, is_caught_marker};
 use crate::proxy::identity::Protocol;
 use crate::proxy::limits::{ATTEMPTS_MAX, OUTPUT_BYTES_MAX};
 use crate::proxy::receipts::without_mark;
@@ -35,7 +35,9 @@ impl Session {
         } else if self.progress.is_streaming() {
             self.end_streamed_reply(&frame, cx);
         } else if self.is_unsolicited(&frame) {
-            self.output.push(&frame, cx.output);
+            if !is_caught_marker(&frame) {
+                self.output.push(&frame, cx.output);
+            }
             if view::is_error(&frame) {
                 // Redis could not read a request that was still streaming, and hangs up next.
                 self.close(Closure::Protocol, cx);
@@ -120,7 +122,13 @@ impl Session {
             {
                 false
             }
-            Some(request) if replicated && transaction.is_write(request.kind) => false,
+            Some(request)
+                if replicated
+                    && transaction.is_write(request.kind)
+                    && !request.is_stream_read() =>
+            {
+                false
+            }
             Some(request) => request.kind != Kind::Exec || !transaction.changes_state(),
         };
         let streams = is_plain
@@ -139,6 +147,12 @@ impl Session {
         if !self.is_closing() {
             self.output.push(bytes, cx.output);
         }
+    }
+
+    /// The ticket of the replies that were withheld since the last call, or the last `Action::Confirm`.
+    #[inline]
+    pub fn poll_ticket(&mut self) -> Option<Ticket> {
+        self.output.poll_ticket()
     }
 
     /// Says whether enough replicas have the writes whose replies await `ticket`.
@@ -263,11 +277,8 @@ impl Session {
             self.binding.note_write();
         }
         if self.state.filter_reply(kind, reply) {
-            // A replica's READONLY needs no confirmation. Only a script can write and then fail.
-            let is_refused =
-                || cx.node.role == Role::Reader && view::is_error(reply) && !kind.is_script();
-            if is_write && cx.settings.replicated && !is_refused() {
-                let ticket = self.output.withhold(reply);
+            if is_write && cx.settings.replicated && request.is_acknowledged_by(reply) {
+                let ticket = self.output.withhold(reply, request.brings_item());
                 if let Some((ticket, receipt)) = ticket.zip(self.marking.receipt()) {
                     self.doubts.note_withheld(ticket, receipt);
                 }

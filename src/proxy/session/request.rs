@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::context::Time;
-use crate::proxy::command::{Kind, Marker};
+use crate::proxy::command::{Kind, Marker, is_pop};
 use crate::resp::{Arguments, ProtocolError};
 
 /// The reply to a request that may have reached Redis, and so must not be sent again.
@@ -109,7 +109,29 @@ impl Request {
 
     /// Whether it is a blocking command whose reply may be the only copy of what it has taken.
     pub fn takes_item(&self) -> bool {
-        matches!(self.kind, Kind::Blocking | Kind::OpaqueBlocking) && !self.is_named("xread")
+        matches!(self.kind, Kind::Blocking | Kind::OpaqueBlocking) && !self.is_stream_read()
+    }
+
+    /// The same, whether or not it blocks.
+    pub fn brings_item(&self) -> bool {
+        self.takes_item() || self.kind == Kind::Write && is_pop(&self.bytes)
+    }
+
+    /// Whether it is the one blocking command that changes nothing.
+    pub fn is_stream_read(&self) -> bool {
+        self.kind == Kind::Blocking && self.is_named("xread")
+    }
+
+    /// For a request that may write, whether `reply` can mean that it has.
+    pub fn is_acknowledged_by(&self, reply: &[u8]) -> bool {
+        match reply {
+            // Only a script can write and then fail.
+            [b'-', ..] => self.kind.is_script() && !reply.starts_with(b"-NOSCRIPT "),
+            b"_\r\n" | b"*-1\r\n" | b"$-1\r\n" if self.kind == Kind::Exec || self.brings_item() => {
+                false
+            }
+            _ => !self.is_stream_read(),
+        }
     }
 
     /// Whether Redis runs it during `CLIENT PAUSE WRITE`. A transaction goes by its commands.

@@ -73,7 +73,7 @@ impl Session {
             Placement::Handshake | Placement::Local(_) => is_idle && !is_congested,
             Placement::Feed => is_idle,
         };
-        let is_ready = cx.node.is_serving() && !self.awaits_feed();
+        let is_ready = cx.node.is_serving() && !self.awaits_feed() && !self.awaits_replicas(cx);
         match placement {
             _ if !may_go => Step::Rest,
             Placement::Local(answer) => {
@@ -93,6 +93,19 @@ impl Session {
             Placement::Handshake => self.send_handshake(cx),
             Placement::Feed => self.send_to_feed(cx),
         }
+    }
+
+    /// Whether the next request is a write that could not be confirmed, and so must not run yet.
+    #[inline]
+    pub(super) fn awaits_replicas(&self, cx: &Context) -> bool {
+        let writes = |request: &Request| match request.kind {
+            Kind::Multi => Unit::next_shareable(&self.pipeline).is_some_and(|unit| unit.writes),
+            Kind::Exec => self.state.transaction().is_write(Kind::Exec),
+            // Most likely it is mistyped, which Redis should say.
+            Kind::Unknown => false,
+            kind => kind.writes() && !request.is_stream_read(),
+        };
+        cx.node.lacks_replicas && self.pipeline.next_unsent().is_some_and(writes)
     }
 
     /// Nothing may follow a marked batch, not even a command that restores state.

@@ -67,6 +67,7 @@ impl Body {
             Kind::Read
             | Kind::ModuleRead
             | Kind::Write
+            | Kind::UnflaggedWrite
             | Kind::Maintenance
             | Kind::Publish
             | Kind::Script

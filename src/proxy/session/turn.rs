@@ -1,5 +1,7 @@
 //! The order of one turn, and the deadlines of requests that wait.
 
+use std::fmt::Display;
+
 use super::action::{Action, Step};
 use super::context::{Alternative, Context, LinkPhase, LinkView, Time};
 use super::departure::{Move, Standing};
@@ -30,10 +32,10 @@ impl Session {
             match step {
                 Step::Continue => {}
                 Step::Ask(action) => return Some(action),
-                Step::Rest | Step::Wait => break,
+                Step::Rest | Step::Wait if self.actions.is_empty() => break,
+                Step::Rest | Step::Wait => {}
             }
         }
-        debug_assert!(self.actions.is_empty());
         self.binding.end_turn();
         self.hold.end_turn();
         None
@@ -59,11 +61,7 @@ impl Session {
             self.cancel_question();
             self.leave_link();
             self.leave_feed();
-            return if self.actions.is_empty() {
-                Step::Rest
-            } else {
-                Step::Continue
-            };
+            return Step::Rest;
         }
         if self.progress.refusal().is_some() && self.settle_refusal(cx) {
             return Step::Continue;
@@ -182,7 +180,11 @@ impl Session {
         // A blocking command waits until its own deadline, which may be never.
         let blocks = request.kind == Kind::Blocking && !self.state.transaction().is_open();
         let own_deadline = blocks.then(|| deadline_of(&request.bytes, self.hold.begin_block(now)));
-        let is_outage = !cx.node.is_serving() || cx.node.is_failing || self.hold.is_backing_off();
+        let awaits_replicas = cx.node.is_serving() && self.awaits_replicas(cx);
+        let is_outage = !cx.node.is_serving()
+            || cx.node.is_failing
+            || self.hold.is_backing_off()
+            || awaits_replicas;
         let Some(since) = self.hold.wait(now, is_outage, cx.settings.hold_timeout) else {
             return Step::Wait;
         };
@@ -207,10 +209,11 @@ impl Session {
             }
         } else {
             cx.metrics.expired.inc();
-            let error = format!(
-                "MASTERDOWN {}; the command was not run",
-                cx.node.hold_reason
-            );
+            let reason: &dyn Display = match awaits_replicas {
+                true => &"too few replicas follow the master to confirm a write",
+                false => &cx.node.hold_reason,
+            };
+            let error = format!("MASTERDOWN {reason}; the command was not run");
             self.give_up_next(&codec::error(&error), cx);
         }
         Step::Continue

@@ -11,6 +11,7 @@ fn with_reader(ack_timeout: &str) -> (Cluster, Client) {
     let cluster = Cluster::of(2, 1)
         .set("master.durability", "replicated")
         .set("master.ack_timeout", ack_timeout)
+        .set("master.hold_timeout", ack_timeout)
         .set("master.replica_listen", address.to_string())
         .start();
     let port = format!("tcp_port:{}", cluster.nodes[1].address.port());
@@ -55,7 +56,9 @@ fn a_master_that_stands_in_acknowledges_no_write_that_only_it_has() {
     eventually("the master stands in", || {
         reader.call("ROLE").items()[0] == "master"
     });
-    assert_no_write_is_acknowledged(&mut reader);
+    for write in ["SET k v", WRITING_SCRIPT] {
+        assert_lacks_replicas(&reader.call(write));
+    }
 }
 
 #[test]
@@ -63,7 +66,7 @@ fn a_replica_that_is_listed_twice_counts_once() {
     let cluster = Cluster::of(2, 1)
         .set("master.durability", "replicated")
         .set("master.min_acks", 2)
-        .set("master.ack_timeout", "500ms")
+        .set("master.hold_timeout", "500ms")
         .start();
     // What a replica's earlier connection looks like to the master until it times out.
     let (master, port) = (&cluster.nodes[0], cluster.nodes[1].address.port());
@@ -75,12 +78,20 @@ fn a_replica_that_is_listed_twice_counts_once() {
         let second = master.info("slave1").unwrap_or_default();
         second.contains("state=online,offset=1000000000")
     });
-    assert_error(&cluster.client().call("SET k v"), "INDOUBT");
+    assert_error(
+        &cluster.client().call("SET k v"),
+        "MASTERDOWN too few replicas",
+    );
 }
 
 #[test]
 fn a_master_with_another_history_confirms_no_write_that_may_be_from_before() {
-    let (cluster, _) = with_reader("20s");
+    // A connection of its own gets no closing marks, which would show that the replica has it.
+    let cluster = Cluster::of(2, 1)
+        .set("master.durability", "replicated")
+        .set("master.ack_timeout", "20s")
+        .set("master.connections", "dedicated")
+        .start();
     let mut client = cluster.client();
     assert_eq!(client.call("SET k 1"), "OK");
     // This is how a master looks that was demoted, overwritten and promoted again.

@@ -4,6 +4,7 @@ mod acknowledgements;
 mod blocking;
 mod bounds;
 mod carried;
+mod confirmations;
 mod credentials;
 mod cursors;
 mod departures;
@@ -47,6 +48,13 @@ fn across_each_disruption(scenario: impl Fn(&mut Cluster, fn(&mut Cluster))) {
     scenario(&mut lone_node(), |cluster| {
         drop_connections(cluster.master())
     });
+}
+
+/// A write is refused or in doubt, depending on whether the proxy has noticed the loss by then.
+#[track_caller]
+fn assert_lacks_replicas(reply: &Reply) {
+    let errors = ["MASTERDOWN too few replicas", "INDOUBT too few replicas"];
+    assert!(errors.iter().any(|it| reply.is_error(it)), "{reply:?}");
 }
 
 fn drop_connections(node: &Redis) {

@@ -226,7 +226,8 @@ fn a_withheld_reply_is_delivered_if_the_new_master_has_its_write() {
     let mut cluster = Cluster::of(3, 1)
         .set("master.in_doubt", "resolve")
         .set("master.durability", "replicated")
-        .redis("user standfast on >secret ~* &* +@all")
+        // Without that right there are no closing marks, which would confirm the write at once.
+        .redis("user standfast on >secret ~* &* +@all -acl")
         .set("master.username", "standfast")
         .set("master.password", "secret")
         .set("master.ack_timeout", "20s")

@@ -55,6 +55,11 @@ impl Router {
         hold_of(&self.route.target)
     }
 
+    /// Whether any request has to wait.
+    pub fn holds_requests(&self) -> bool {
+        self.hold().is_some() || self.route.lacks_replicas
+    }
+
     pub fn is_admitted(&self) -> bool {
         self.admission > Admission::Pending
     }
@@ -108,11 +113,13 @@ impl Router {
             None => replicas::readers(context.now, view),
             Some(_) => Vec::new(),
         };
+        let acknowledgers = replicas::acknowledgers(context, view, self.admission, &self.route);
         let route = Route {
             previous_answers: self.previous_answers,
             distant_readers: replicas::distant(view, &readers, &self.route),
             readers,
-            acknowledgers: replicas::acknowledgers(context, view, self.admission, &self.route),
+            lacks_replicas: replicas::are_too_few(view, &acknowledgers),
+            acknowledgers,
             target,
         };
         if route == self.route {

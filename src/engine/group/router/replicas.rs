@@ -12,7 +12,7 @@ use crate::engine::report::Report;
 use crate::route::{self, Route};
 
 /// Replicas acknowledge once a second, and the master counts whole seconds.
-const READER_SILENCE_MAX: Duration = Duration::from_secs(2);
+const SILENCE_MAX: Duration = Duration::from_secs(2);
 /// Zones of one region differ by more than twice this, and hosts of one zone by less.
 const MARGIN_MIN: Duration = Duration::from_micros(150);
 
@@ -22,7 +22,7 @@ pub(super) fn readers(now: Time, view: &View) -> Vec<route::Node> {
         let is_fresh = node.observed.asked_at() >= view.fresh_since(now);
         let follows = is_fresh && upstream.link_up && node.is_following();
         let listing = view.nodes.listing(node);
-        let lags = listing.is_some_and(|listed| listed.silent_for > READER_SILENCE_MAX);
+        let lags = listing.is_some_and(|listed| listed.silent_for > SILENCE_MAX);
         let is_healthy = !node.is_down() && !node.observed.is_loading();
         let run_id = node.run_id()?;
         (follows && is_healthy && upstream.announced && !lags).then(|| route::Node {
@@ -83,7 +83,7 @@ pub(super) fn acknowledgers(
     };
     let addresses_of = |node: &Node| {
         let mut addresses: Vec<_> = node.addresses().cloned().collect();
-        addresses.sort_unstable();
+        addresses[1..].sort_unstable();
         addresses.dedup();
         addresses
     };
@@ -92,6 +92,16 @@ pub(super) fn acknowledgers(
     let mut acknowledgers: Vec<_> = known.map(addresses_of).collect();
     acknowledgers.sort_unstable();
     acknowledgers
+}
+
+/// It goes by the master's word, since a replica that this proxy cannot reach still acknowledges.
+pub(super) fn are_too_few(view: &View, acknowledgers: &[Vec<Address>]) -> bool {
+    let listed = view.master().info().map_or(&[][..], |info| &info.replicas);
+    let follows = |addresses: &&Vec<Address>| {
+        let mut own = listed.iter().filter(|it| addresses.contains(&it.address));
+        own.any(|it| it.online && it.silent_for <= SILENCE_MAX)
+    };
+    acknowledgers.iter().filter(follows).count() < view.settings().min_acks
 }
 
 /// A stock Sentinel does not tell, and is taken to.

@@ -326,7 +326,9 @@ impl App {
             "{command:?} runs ahead of an earlier request"
         );
         let run = ledger.run(number);
-        writes.extend(run.write);
+        // A pop that replicas do not confirm is delivered all the same, and its item may come again.
+        let may_come_again = matches!(command, Command::Pop(..)) && self.transaction.is_none();
+        writes.extend(run.write.filter(|_| !may_come_again));
 
         let (mut found, own, is_queued) = (run.state, self.state, self.transaction.is_some());
         let may_be_fed = ledger.shares_subscriptions() && own.channels != 0;

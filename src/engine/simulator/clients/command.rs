@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use super::exchanges::Mark;
 use crate::engine::Time;
 use crate::proxy::simulated::{MARK_SCRIPT, READ_SCRIPT};
 use crate::resp::Arguments;
@@ -86,7 +87,15 @@ pub(super) enum Command {
     Mark(ReceiptKey, u64),
     ReadMarks([Option<ReceiptKey>; RECEIPTS_MAX]),
 
-    // Only the barrier sends these.
+    // Only the confirmation of writes needs these.
+    InfoServer,
+    /// Asks whether a user may publish closing marks, which user 2 may not.
+    DryRun {
+        is_allowed: bool,
+    },
+    ClosingMark(Mark),
+    /// `SUBSCRIBE` to the closing marks of one worker.
+    Listen(u64),
     Info,
     Marker,
     Wait(usize, Time),
@@ -148,7 +157,11 @@ impl Command {
     }
 
     pub fn has_effect(self) -> bool {
-        self.writes() || matches!(self, Self::Publish(..) | Self::EvalSha(_) | Self::Marker)
+        self.writes()
+            || matches!(
+                self,
+                Self::Publish(..) | Self::EvalSha(_) | Self::Marker | Self::ClosingMark(_)
+            )
     }
 
     pub fn changes_identity(self) -> bool {
@@ -206,6 +219,8 @@ impl Command {
             let link = ReceiptKey::from_str_radix(&rest[rest.len() - 8..], 16).unwrap();
             link.wrapping_add(number(opening) as ReceiptKey)
         };
+        let worker =
+            |name: &str| u64::from_str_radix(name.strip_prefix("__standfast__:mark:")?, 16).ok();
         match words[..] {
             ["CLIENT", "ID"] => Self::ClientId,
             ["CLIENT", "KILL", "ID", id] => Self::Kill(number(id)),
@@ -224,6 +239,15 @@ impl Command {
             ["PING", tag] => Self::Ping(Some(number(tag))),
             ["INCR", tag] => Self::Incr(number(tag)),
             ["PUBLISH", _, ""] => Self::Marker,
+            ["PUBLISH", name, number] if let Some(channel) = worker(name) => {
+                let number = u64::from_str_radix(number, 16).unwrap();
+                Self::ClosingMark(Mark { channel, number })
+            }
+            ["SUBSCRIBE", name] if let Some(channel) = worker(name) => Self::Listen(channel),
+            ["ACL", "DRYRUN", user, ..] => Self::DryRun {
+                is_allowed: user != "2",
+            },
+            ["INFO", "server"] => Self::InfoServer,
             ["PUBLISH", channel, tag] => Self::Publish(number(tag), channels(&[channel])),
             ["EVAL", "write", "1", tag] => Self::Eval(number(tag)),
             ["EVAL", "fail", "1", tag] => Self::EvalFailing(number(tag)),

@@ -1,12 +1,12 @@
 //! Apps, and the real data plane between them and the nodes.
 //!
 //! Each proxy has one worker, which is the product's `Multiplexer` with its sessions, pools and
-//! links. Around it, `worker` and `barrier` stand in for the tokio driver, `wire` for TCP, and
+//! links. Around it, `worker` and `exchanges` stand in for the tokio driver, `wire` for TCP, and
 //! `server` for Redis. `workload` makes up requests, and `app` and `ledger` check the outcomes.
 
 mod app;
-mod barrier;
 mod command;
+mod exchanges;
 mod ledger;
 mod marks;
 mod server;
@@ -23,7 +23,7 @@ use super::{Happening, World, ms};
 use crate::config::{Connections, InDoubt, MasterConfig};
 use crate::engine::Time;
 use app::App;
-use barrier::Barrier;
+use exchanges::Mark;
 use ledger::Ledger;
 use marks::Marks;
 use wire::Wire;
@@ -42,19 +42,46 @@ const ANSWER_TIME_MAX: Time = ms(10_000);
 pub(super) enum Event {
     NextRequests,
     Sweep,
-    Hint { proxy: usize },
-    Routed { proxy: usize },
-    WorkerTimeout { proxy: usize },
-    Stopping { proxy: usize },
-    AppTimeout { app: usize },
-    Handshake { app: usize },
-    Dial { wire: usize },
-    Writable { wire: usize },
-    Silence { wire: usize },
-    Deliver { wire: usize, direction: Direction },
-    Serve { wire: usize },
-    Attempt { barrier: usize, number: u64 },
-    RoundTimeout { barrier: usize },
+    Hint {
+        proxy: usize,
+    },
+    WorkerTimeout {
+        proxy: usize,
+    },
+    Stopping {
+        proxy: usize,
+    },
+    AppTimeout {
+        app: usize,
+    },
+    Handshake {
+        app: usize,
+    },
+    Dial {
+        wire: usize,
+    },
+    Writable {
+        wire: usize,
+    },
+    Silence {
+        wire: usize,
+    },
+    Deliver {
+        wire: usize,
+        direction: Direction,
+    },
+    Serve {
+        wire: usize,
+    },
+    Accept {
+        wire: usize,
+    },
+    Replicate {
+        replica: usize,
+        offset: u64,
+        session: u64,
+        mark: Mark,
+    },
 }
 
 /// The data plane's settings that a seed chooses.
@@ -74,7 +101,6 @@ pub(super) struct Traffic {
     workers: Vec<Option<Worker>>,
     apps: Vec<App>,
     wires: Vec<Wire>,
-    barriers: Vec<Barrier>,
     /// The wires whose node still has its end.
     accepted: Vec<usize>,
     ledger: Ledger,
@@ -172,7 +198,6 @@ impl World {
                 (0..self.proxies.len()).for_each(|proxy| self.sweep_worker(proxy));
             }
             Event::Hint { proxy } => self.hint(proxy),
-            Event::Routed { proxy } => self.update_barriers(proxy),
             Event::WorkerTimeout { proxy } => self.time_out_worker(proxy),
             Event::Stopping { proxy } => self.continue_stop(proxy),
             Event::AppTimeout { app } => self.wake_app(app),
@@ -182,8 +207,13 @@ impl World {
             Event::Silence { wire } => self.notice_silence(wire),
             Event::Deliver { wire, direction } => self.deliver_segment(wire, direction),
             Event::Serve { wire } => self.serve(wire),
-            Event::Attempt { barrier, number } => self.attempt(barrier, number),
-            Event::RoundTimeout { barrier } => self.time_out_round(barrier),
+            Event::Accept { wire } => self.accept_exchange(wire),
+            Event::Replicate {
+                replica,
+                offset,
+                session,
+                mark,
+            } => self.replicate_mark(replica, offset, session, mark),
         }
         (0..self.proxies.len()).for_each(|proxy| self.work(proxy));
     }

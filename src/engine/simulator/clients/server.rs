@@ -60,6 +60,8 @@ pub(super) struct Client {
     pub is_paused: bool,
     /// Its latest command was a blocking pop that took an item.
     pub has_popped: bool,
+    /// The worker whose closing marks it has subscribed to.
+    pub hears_marks: Option<u64>,
 }
 
 impl World {
@@ -98,7 +100,9 @@ impl World {
         node: usize,
         subscribers_too: bool,
     ) {
-        for wire in self.clients_of(node, |client| subscribers_too || client.state.channels == 0) {
+        let is_normal =
+            |client: &Client| client.state.channels == 0 && client.hears_marks.is_none();
+        for wire in self.clients_of(node, |client| subscribers_too || is_normal(client)) {
             self.drop_client(wire);
         }
     }
@@ -119,7 +123,7 @@ impl World {
         }
     }
 
-    fn clients_of(&self, node: usize, is_meant: impl Fn(&Client) -> bool) -> Vec<usize> {
+    pub(super) fn clients_of(&self, node: usize, is_meant: impl Fn(&Client) -> bool) -> Vec<usize> {
         let (accepted, wires) = (self.traffic.accepted.iter().copied(), &self.traffic.wires);
         accepted
             .filter(|&wire| wires[wire].node == node && is_meant(&wires[wire].client))
@@ -201,8 +205,10 @@ impl World {
 
     fn handle(&mut self, node: usize, client: &mut Client, command: Command, out: &mut String) {
         // Whatever refuses a mark may be over by the time that the next command is read.
-        let is_busy =
-            matches!(command, Command::Guard | Command::Mark(..)) && self.is_disturbed(1.0);
+        let is_busy = matches!(
+            command,
+            Command::Guard | Command::Mark(..) | Command::ClosingMark(_)
+        ) && self.is_disturbed(1.0);
         if let Some(error) = self
             .refusal(node, client, command)
             .or(is_busy.then_some(BUSY))
@@ -273,6 +279,23 @@ impl World {
                     self.transmit(wire, Direction::ToClient, CANCELLED.into());
                 }
                 write!(out, ":{}\r\n", u8::from(is_found)).unwrap();
+            }
+            (Command::InfoServer, _) => {
+                let text = format!("run_id:{}", self.nodes[node].run_id);
+                write!(out, "${}\r\n{text}\r\n", text.len()).unwrap();
+            }
+            (Command::DryRun { is_allowed: false }, _) => out.push_str("$2\r\nno\r\n"),
+            (Command::Listen(channel), _) => {
+                client.hears_marks = Some(channel);
+                out.push_str("*3\r\n+subscribe\r\n+marks\r\n:1\r\n");
+            }
+            (Command::ClosingMark(mark), _) => {
+                assert_ne!(
+                    client.state.user, 2,
+                    "a mark is sent that ACL LOG would show"
+                );
+                self.publish_mark(node, mark);
+                out.push_str(":0\r\n");
             }
             (Command::Info, _) => self.report_replication(node, out),
             (Command::GetName, _) => write!(out, "+{}\r\n", client.state.name).unwrap(),

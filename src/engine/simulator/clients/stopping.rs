@@ -12,8 +12,6 @@ const SHUTDOWN_TIMEOUT: Time = ms(2000);
 
 pub(super) struct Stop {
     began: Time,
-    /// A master has lost its history, for which every link to it is closed.
-    pub is_upset: bool,
 }
 
 impl World {
@@ -22,10 +20,7 @@ impl World {
         let Some(worker) = worker.filter(|worker| worker.stop.is_none()) else {
             return;
         };
-        worker.stop = Some(Stop {
-            began: self.now,
-            is_upset: false,
-        });
+        worker.stop = Some(Stop { began: self.now });
         worker.with(Multiplexer::begin_shutdown);
         self.trace(format_args!("the worker of proxy {proxy} is stopping"));
         self.plan(POLL, Event::Stopping { proxy });
@@ -35,7 +30,7 @@ impl World {
         let Some(worker) = &self.traffic.workers[proxy] else {
             return;
         };
-        let Some(Stop { began, .. }) = worker.stop else {
+        let Some(Stop { began }) = worker.stop else {
             return;
         };
         for &index in worker.seats.iter().flatten() {
@@ -59,7 +54,10 @@ impl World {
         let wire = &mut self.traffic.wires[index];
         let worker = self.traffic.workers[wire.proxy].as_ref().expect("it runs");
         let mut apps = worker.seats.iter().flatten();
-        let is_dismissed = worker.stop.as_ref().is_some_and(|stop| !stop.is_upset)
+        // Every link to a master is closed when it turns out to have another history.
+        let first_stream = wire.backend.and_then(|it| worker.first_streams.get(&it));
+        let is_dismissed = worker.stop.is_some()
+            && first_stream == Some(&self.nodes[wire.node].current.id)
             && wire.is_intact()
             && (wire.backend).is_some_and(|it| worker.multiplexer.nodes().is_serving(it))
             // Either of these closes a blocked app, as it would be on Redis.

@@ -9,13 +9,13 @@ use super::server::Client;
 use crate::engine::Time;
 use crate::engine::simulator::World;
 use crate::engine::simulator::network::Direction;
-use crate::proxy::simulated::{BackendId, Connect, LinkId, ReplyReader};
+use crate::proxy::simulated::{BackendId, Connect, ExchangeId, LinkId, ReplyReader};
 
 /// Who has the proxy's end.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Owner {
     Link(LinkId),
-    Barrier(usize),
+    Exchange(ExchangeId),
     Nobody,
 }
 
@@ -40,6 +40,8 @@ pub(super) struct Wire {
     pub is_dismissed: bool,
     /// What the link is to be connected as, until it is.
     pub order: Option<Connect>,
+    /// Set for an exchange, once the node has accepted it.
+    pub is_connected: bool,
     /// What has reached the proxy, whether any of it is new, and whether that is all.
     pub inbox: BytesMut,
     pub has_news: bool,
@@ -71,6 +73,7 @@ impl World {
             backend: None,
             is_dismissed: false,
             order: None,
+            is_connected: false,
             inbox: BytesMut::new(),
             has_news: false,
             is_broken: false,
@@ -184,7 +187,7 @@ impl World {
     pub(super) fn wake_wire(&mut self, wire: usize) {
         match self.traffic.wires[wire].owner {
             Owner::Link(link) => self.wake_link(self.traffic.wires[wire].proxy, link),
-            Owner::Barrier(barrier) => self.read_reports(barrier, wire),
+            Owner::Exchange(id) => self.turn_exchange(self.traffic.wires[wire].proxy, id),
             Owner::Nobody => {}
         }
     }

@@ -14,12 +14,13 @@ use super::workload::Habit;
 use super::{APPS_PER_PROXY, Event, Traffic};
 use crate::config::{InDoubt, MasterConfig};
 use crate::engine::Time;
+use crate::engine::context::Id;
 use crate::engine::simulator::network::Direction;
 use crate::engine::simulator::{NAME, World, ms};
 use crate::metrics::proxy::ProxyFamilies;
 use crate::proxy::simulated::{
-    BackendId, CommandTable, Connect, Failure, HandshakeOrder, LinkId, LinkPhase, Login,
-    Multiplexer, Next, Role, SharedState, Status, Task, Wake,
+    BackendId, CommandTable, Connect, ExchangeId, Failure, HandshakeOrder, LinkId, LinkPhase,
+    Login, Multiplexer, Next, Role, SharedState, Status, Task, Wake,
 };
 
 /// How long the driver pauses before it connects again.
@@ -36,9 +37,12 @@ thread_local! {
 pub(super) struct Worker {
     pub multiplexer: Multiplexer,
     pub config: MasterConfig,
-    /// The barrier of each node that has been its master.
-    pub barriers: BTreeMap<BackendId, usize>,
+    pub exchanges: BTreeMap<ExchangeId, usize>,
+    /// When `handle_timeout` is planned.
+    timeout: Option<Time>,
     pub stop: Option<Stop>,
+    /// The replication id with which each node was first verified.
+    pub first_streams: BTreeMap<BackendId, Id>,
     shared: Arc<SharedState>,
     pub seats: [Option<usize>; APPS_PER_PROXY],
     wires: BTreeMap<LinkId, usize>,
@@ -75,8 +79,10 @@ impl World {
         self.traffic.workers[proxy] = Some(Worker {
             multiplexer: Multiplexer::new(&config, Arc::clone(&shared), seed),
             config,
-            barriers: BTreeMap::new(),
+            exchanges: BTreeMap::new(),
+            timeout: None,
             stop: None,
+            first_streams: BTreeMap::new(),
             shared,
             seats: Default::default(),
             wires: BTreeMap::new(),
@@ -101,35 +107,39 @@ impl World {
             let app = &mut self.traffic.apps[app];
             (app.client, app.handshake) = (None, None);
         }
-        (worker.wires.into_values()).for_each(|wire| self.abandon_wire(wire));
-        (worker.barriers.into_values()).for_each(|barrier| self.abandon_barrier(barrier));
+        for wire in (worker.wires.into_values()).chain(worker.exchanges.into_values()) {
+            self.abandon_wire(wire);
+        }
     }
 
     /// It is called in the middle of the engine's turn, so the turns that follow are planned.
     pub(in crate::engine::simulator) fn follow_route(&mut self, proxy: usize) {
         let (route, now) = (self.proxies[proxy].route.clone(), self.now);
-        let timeout = self.worker(proxy).with(|multiplexer| {
-            multiplexer.handle_route(&route, now);
-            multiplexer.poll_timeout()
-        });
-        self.plan(Time::ZERO, Event::Routed { proxy });
-        if let Some(timeout) = timeout {
-            self.plan(timeout.saturating_sub(now), Event::WorkerTimeout { proxy });
-        }
+        (self.worker(proxy)).with(|multiplexer| multiplexer.handle_route(&route, now));
+        self.plan(Time::ZERO, Event::WorkerTimeout { proxy });
     }
 
     pub(super) fn time_out_worker(&mut self, proxy: usize) {
-        let now = self.now;
-        let Some(worker) = &mut self.traffic.workers[proxy] else {
-            return;
-        };
-        let before = worker.multiplexer.poll_timeout();
-        worker.with(|multiplexer| multiplexer.handle_timeout(now));
-        let next = worker.multiplexer.poll_timeout();
-        if let Some(next) = next.filter(|_| next != before) {
-            self.plan(next - now, Event::WorkerTimeout { proxy });
+        if let Some(worker) = &mut self.traffic.workers[proxy] {
+            worker.timeout.take_if(|at| *at <= self.now);
+            worker.wake(Wake::Timer);
         }
-        self.update_barriers(proxy);
+    }
+
+    fn turn_timer(&mut self, proxy: usize) {
+        let now = self.now;
+        let worker = self.worker(proxy);
+        match worker.multiplexer.poll_timeout() {
+            Some(at) if at <= now => {
+                worker.with(|multiplexer| multiplexer.handle_timeout(now));
+                worker.wake(Wake::Timer);
+            }
+            Some(at) if worker.timeout.is_none_or(|planned| at < planned) => {
+                worker.timeout = Some(at);
+                self.plan(at - now, Event::WorkerTimeout { proxy });
+            }
+            _ => {}
+        }
     }
 
     pub(super) fn sweep_worker(&mut self, proxy: usize) {
@@ -161,14 +171,7 @@ impl World {
             assert!(turns < TURNS_MAX, "the worker of proxy {proxy} never rests");
             match worker.multiplexer.poll_task() {
                 Some(Task::Connect(order)) => self.connect(proxy, order),
-                Some(Task::Confirm {
-                    client,
-                    backend,
-                    ticket,
-                }) => {
-                    let barrier = worker.barriers[&backend];
-                    self.join_round(barrier, client, ticket);
-                }
+                Some(Task::Dial(order)) => self.open_exchange(proxy, &order),
                 Some(Task::FindApps { .. }) => unreachable!("no app asks for the others"),
                 Some(Task::ProbeMaster) => self.plan(Time::ZERO, Event::Hint { proxy }),
                 None if worker.due.is_empty() => worker.is_stirred = false,
@@ -177,6 +180,8 @@ impl World {
                     .swap_remove(self.random.usize(..worker.due.len()))
                 {
                     Wake::Link(link) => self.turn_link(proxy, link),
+                    Wake::Exchange(exchange) => self.turn_exchange(proxy, exchange),
+                    Wake::Timer => self.turn_timer(proxy),
                     Wake::Client(client) => {
                         let mut apps = worker.seats.into_iter().flatten();
                         let is_meant = |&app: &usize| self.traffic.apps[app].client == Some(client);
@@ -356,6 +361,8 @@ impl World {
             .node_of(proxy, id)
             .filter(|&node| self.is_in_reach(proxy, node))?;
         let (node, is_loading) = (&self.nodes[index], self.is_loading(index));
+        let mut report = String::new();
+        self.report_replication(index, &mut report);
         let worker = self.traffic.workers[proxy].as_mut()?;
         let backend = worker.multiplexer.nodes().get(id)?;
         let is_fit = node.is_running
@@ -363,7 +370,10 @@ impl World {
             && (node.is_master() || backend.role() == Role::Reader)
             && !is_loading;
         if is_fit {
-            worker.multiplexer.handle_node_verified(id);
+            worker
+                .multiplexer
+                .handle_node_verified(id, report.as_bytes());
+            (worker.first_streams.entry(id)).or_insert_with(|| node.current.id.clone());
             if !worker.shared.knows_commands() {
                 let commands = CommandTable::from_reply(COMMAND_REPLY);
                 worker.shared.learn_commands(Some(commands));
@@ -371,9 +381,6 @@ impl World {
         }
         if worker.with(|multiplexer| multiplexer.handle_connect_outcome(id, !is_fit)) {
             self.plan(Time::ZERO, Event::Hint { proxy });
-        }
-        if is_fit {
-            self.note_verified(proxy, id);
         }
         is_fit.then_some(index)
     }
@@ -431,10 +438,11 @@ impl World {
 
     /// Now and then the socket takes only a part, or the link is judged to be stuck.
     fn write_link(&mut self, proxy: usize, id: LinkId, wire: usize) {
+        // This adds what ends the batch, so that the socket can also stop in the middle of that.
+        (self.worker(proxy)).with(|multiplexer| multiplexer.write_link(id, |_| ()));
         let Some(link) = self.worker(proxy).multiplexer.link(id) else {
             return;
         };
-        link.prepare_write();
         let (waiting, is_half_closed) = (link.unwritten(), link.phase() == LinkPhase::HalfClosed);
         let mut taken = waiting;
         if waiting > 0 {
