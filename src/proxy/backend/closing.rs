@@ -29,6 +29,10 @@ impl ClosingMarks {
         self.unanswered.push_back((mark, batch));
     }
 
+    pub fn are_answered(&self) -> bool {
+        self.unanswered.is_empty()
+    }
+
     /// The mark that follows the oldest unanswered requests, which begin at `position`.
     #[inline]
     pub fn covering(&self, position: u64) -> Option<u64> {

@@ -288,6 +288,10 @@ impl Link {
         self.closing_marks.covering(self.batches.front()?.start)
     }
 
+    pub fn awaits_closing_mark(&self) -> bool {
+        !self.closing_marks.are_answered()
+    }
+
     /// Whether the reply that comes next is to a closing mark.
     #[inline]
     pub fn is_at_closing_mark(&self) -> bool {

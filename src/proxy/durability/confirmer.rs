@@ -8,6 +8,7 @@ use bytes::Bytes;
 use super::barrier::Barrier;
 use super::batches::Batches;
 use super::exchanges::{Dial, ExchangeId, Exchanges};
+use super::history::Continuity;
 use super::listeners::{Listeners, News};
 use super::outcome::{Event, Events, Waiter};
 use super::permissions::Permissions;
@@ -60,9 +61,17 @@ impl Confirmer {
         (self.min_acks, self.ack_timeout) = (config.min_acks, config.ack_timeout);
     }
 
-    /// `report` is the `INFO replication` of a new connection, from before its first request.
+    /// `report` is the `INFO replication` of a new connection, from before its first request. A
+    /// promotion closes all connections, so this keeps up with the history even if no round runs.
     pub fn handle_node_verified(&mut self, backend: BackendId, report: &[u8]) {
-        (self.records.entry(backend)).or_insert_with(|| Record::new(report));
+        let record = (self.records.entry(backend)).or_insert_with(|| Record::new(report));
+        if record.follow(report) == Continuity::Lost {
+            self.events.extend(
+                self.watches
+                    .contains_key(&backend)
+                    .then_some(Event::HistoryLost(backend)),
+            );
+        }
     }
 
     /// A number and a command with which `user` can close a batch of writes, if that would be heard.

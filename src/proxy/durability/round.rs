@@ -32,6 +32,10 @@ impl Record {
             as_replica: Bytes::copy_from_slice(first_report),
         }
     }
+
+    pub fn follow(&mut self, report: &[u8]) -> Continuity {
+        self.history.follow(&InfoFields::of_reply(report))
+    }
 }
 
 pub(super) struct Context<'a> {

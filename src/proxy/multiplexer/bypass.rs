@@ -41,14 +41,15 @@ impl Bypass<'_> {
     }
 
     /// Takes other clients off a shared link on which `slow` is next in line, so that it can be
-    /// paused. Those with a write in flight have to stay. Returns whether there were any others.
+    /// paused. Those with a write in flight have to stay. Returns whether it has done anything.
     pub fn make_way(&mut self, link: LinkId, slow: ClientId) -> bool {
         let mut others = self.clients_on(link);
         others.retain(|other| *other != slow);
-        if others.is_empty() {
+        let Resources { pools, links, .. } = &mut self.resources;
+        // A client that is alone takes the link as its own, unless a closing mark is due on it.
+        if others.is_empty() && !links.get(link).is_some_and(Link::awaits_closing_mark) {
             return false;
         }
-        let Resources { pools, links, .. } = &mut self.resources;
         pools.retire_link(link, links);
         self.clients[slow].session().handle_slow_reading();
         self.move_readers(link, others);

@@ -511,13 +511,15 @@ impl Multiplexer {
                     confirmer.handle_mark_refused(link.backend(), user.unwrap_or_default(), input);
                 }
                 let delivered = reader.deliver(input, entered, count, link.is_shared())?;
-                if let Some(mark) = link.closing_mark()
+                // At once, or the client's next batch would lend these replies its mark.
+                if environment.settings.replicated
                     && let Some(ticket) = self
                         .clients
                         .get_mut(client)
                         .and_then(|it| it.session().poll_ticket())
                 {
-                    confirmer.join(link.backend(), Waiter { client, ticket }, Some(mark), nodes);
+                    let waiter = Waiter { client, ticket };
+                    confirmer.join(link.backend(), waiter, link.closing_mark(), nodes);
                 }
                 if !link.note_delivered(delivered) {
                     break;

@@ -112,9 +112,12 @@ impl Request {
         matches!(self.kind, Kind::Blocking | Kind::OpaqueBlocking) && !self.is_stream_read()
     }
 
-    /// The same, whether or not it blocks.
+    /// Whether it is known to be a pop, blocking or not. A module's blocking command may be any write.
     pub fn brings_item(&self) -> bool {
-        self.takes_item() || self.kind == Kind::Write && is_pop(&self.bytes)
+        match self.kind {
+            Kind::Blocking => !self.is_stream_read(),
+            kind => kind == Kind::Write && is_pop(&self.bytes),
+        }
     }
 
     /// Whether it is the one blocking command that changes nothing.

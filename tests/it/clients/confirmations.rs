@@ -16,7 +16,7 @@ fn count_rounds(master: &Redis) -> String {
 }
 
 #[track_caller]
-fn await_closing_marks(cluster: &Cluster, client: &mut Client) {
+pub(super) fn await_closing_marks(cluster: &Cluster, client: &mut Client) {
     eventually("a run of writes needs no round", || {
         let before = count_rounds(&cluster.nodes[0]);
         (0..20).all(|_| client.call("SET k v") == "OK") && count_rounds(&cluster.nodes[0]) == before

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use super::confirmations::await_closing_marks;
 use super::tools::cli;
 use super::*;
 use crate::rig::{encode, throughout};
@@ -137,6 +138,25 @@ fn a_client_that_does_not_read_delays_nobody_and_loses_nothing() {
         throughout(QUIET, "the neighbour is served", || {
             neighbour.call("PING") == "PONG"
         });
+        (0..100).for_each(|_| assert_eq!(slow.read_raw().len(), 1_000_012));
+    });
+}
+
+#[test]
+fn replies_stay_with_redis_also_where_a_closing_mark_is_behind_them() {
+    let cluster = Cluster::of(2, 1)
+        .set("master.durability", "replicated")
+        .set("master.down_after", "30s")
+        .start();
+    let mut slow = cluster.client();
+    slow.call("SETRANGE big 999999 x");
+    await_closing_marks(&cluster, &mut slow);
+    assert_bounded(&cluster.proxies[0], 16 * MIB, || {
+        slow.send_raw(&[&b"SET k v\r\n"[..], &b"GET big\r\n".repeat(100)].concat());
+        throughout(QUIET, "a neighbour is served", || {
+            cluster.client().call("PING") == "PONG"
+        });
+        assert_eq!(slow.read(), "OK");
         (0..100).for_each(|_| assert_eq!(slow.read_raw().len(), 1_000_012));
     });
 }
