@@ -204,6 +204,12 @@ mod tests {
     }
 
     #[test]
+    fn the_present_version_is_read_and_written_whole() {
+        let sample = include_str!("version-3.json");
+        assert!(keeps_all_of(&parse(&rewritten(sample)), &parse(sample)));
+    }
+
+    #[test]
     fn a_file_that_cannot_be_trusted_is_refused_with_advice() {
         let directory = tempfile::tempdir().unwrap();
         let file = StateFile::open(directory.path()).unwrap();
