@@ -223,21 +223,22 @@ fn an_observer_that_starts_beside_an_empty_master_first_listens_for_the_voters()
 }
 
 #[test]
-fn an_observer_that_first_met_a_loading_master_finds_its_successor() {
+fn an_observer_that_first_met_a_restarted_master_finds_its_successor() {
     let mut layout = Layout::new(3, 3);
     layout.observers = 1;
     let mut world = running(layout).with(AOF);
     let observer = world.inject(Fault::kill_proxy(3));
-    let (node, how, loading) = (0, Stop::PowerCut, ms(5000));
-    let loads = world.inject(Fault::KillNode { node, how, loading });
-    world.heal(loads);
+    let with_master = world.inject(Fault::partition([0, world.proxy_host(3)]));
+    let restart = world.inject(Fault::crash(0));
+    world.heal(restart);
     world.heal(observer);
     world.run_for(ms(20));
     let cut_off = world.inject(Fault::partition([world.proxy_host(3)]));
+    world.heal(with_master);
     let crash = world.inject(Fault::crash(0));
-    world.run_for(ms(3000));
+    world.run_for(ms(1300));
     world.heal(crash);
-    world.run_for(ms(3000));
+    world.run_for(ms(300));
     world.heal(cut_off);
     world.run_until("it serves", ms(10_000), |world| world.serves(3).is_some());
     assert_eq!(world.serves(3), world.serves(0));
