@@ -96,11 +96,13 @@ fn voters_go_to_this_build_and_back_one_at_a_time_under_load() {
     installed.replace_with(previous);
     let start = || Command::new(installed.path());
     let mut cluster = mixed(&start, &start);
-    for build in [standfast, previous] {
+    // The changelog's way back is to delete the state file, whose format is newer.
+    let (upgrade, go_back): (fn(&mut Proxy), _) = (Proxy::restart, Proxy::restart_without_state);
+    for (build, restart) in [standfast, previous].into_iter().zip([upgrade, go_back]) {
         installed.replace_with(build);
         for index in 0..3 {
             let writers = writers_on(&cluster.proxies[(index + 1) % 3..][..1]);
-            cluster.proxies[index].restart();
+            restart(&mut cluster.proxies[index]);
             cluster.wait_until_settled(3);
             let old = sole_master(&mut cluster);
             assert_eq!(cluster.proxies[index].sentinel("FAILOVER mymaster"), "OK");
