@@ -88,9 +88,9 @@ pub(super) fn handle_info(
 }
 
 fn review_master(context: &mut Context, view: &mut View) {
-    // A master that was only ever a guess has shown nothing by which to tell a stranger.
+    // A newcomer's first master was only a guess, and it must go on listening there for the voters.
     let is_foreign =
-        view.config.is_settled() && view.is_restarted() && strangers::has_stranger_for_master(view);
+        !view.is_newcomer() && view.is_restarted() && strangers::has_stranger_for_master(view);
     context.news |= view.master().is_foreign() != is_foreign;
     view.nodes.master_mut().set_foreign(is_foreign);
     let Some(info) = view.master().info().filter(|_| !is_foreign) else {

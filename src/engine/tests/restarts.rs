@@ -236,9 +236,9 @@ fn an_observer_that_first_met_a_restarted_master_finds_its_successor() {
     let cut_off = world.inject(Fault::partition([world.proxy_host(3)]));
     world.heal(with_master);
     let crash = world.inject(Fault::crash(0));
-    world.run_for(ms(1300));
+    world.run_for(ms(3000));
     world.heal(crash);
-    world.run_for(ms(300));
+    world.run_for(ms(3000));
     world.heal(cut_off);
     world.run_until("it serves", ms(10_000), |world| world.serves(3).is_some());
     assert_eq!(world.serves(3), world.serves(0));
