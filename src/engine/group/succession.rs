@@ -105,7 +105,9 @@ pub(super) fn review_restart(context: &mut Context, view: &mut View, detector: &
 /// one, so that every later leader knows which history counts.
 fn may_accept_restart(context: &Context, view: &View, detector: &Detector) -> bool {
     let has_no_leader = context.membership.observer && view.voters.iter().all(Peer::is_stock);
-    let has_no_replica = !view.nodes.replicas().any(Node::is_counted);
+    // The other voters may know replicas that a learner does not, and would take its word later.
+    let has_no_replica =
+        !view.nodes.replicas().any(Node::is_counted) && !view.ballot.is_learner(context);
     // An observer waits for a later epoch to be committed, and knows from it that this one is over.
     let is_replaced = (view.voters.reports()).any(|it| it.config_epoch > view.config.epoch());
     (view.settings().min_acks == 0 || has_no_leader || has_no_replica)

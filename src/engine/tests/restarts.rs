@@ -245,9 +245,29 @@ fn an_observer_that_first_met_a_restarted_master_finds_its_successor() {
 }
 
 #[test]
-fn an_observer_with_peers_does_not_take_an_old_master_for_a_lone_redis() {
+fn a_learner_that_knows_no_replica_does_not_make_the_others_accept_an_empty_master() {
+    let mut world = replicated(3);
+    let voter = world.inject(Fault::KillProxy {
+        proxy: 1,
+        loses_state: true,
+    });
+    let partition = world.inject(Fault::partition([0, world.proxy_host(1)]));
+    (1..3).for_each(|replica| world.nodes[replica].priority = 0);
+    world.run_for(ms(4000));
+    world.heal(voter);
+    world.run_for(ms(50));
+    let crash = world.inject(Fault::crash(0));
+    world.run_for(ms(2500));
+    world.heal(partition);
+    world.heal(crash);
+    world.run_for(ms(5000));
+    assert_eq!(world.writes_missing_on(0), [0; 0]);
+}
+
+#[test]
+fn an_observer_does_not_take_an_old_master_for_a_lone_redis() {
     let mut layout = Layout::new(3, 3);
-    (layout.observers, layout.lists_peers) = (1, true);
+    layout.observers = 1;
     let mut world = running(layout);
     let observer = world.inject(Fault::kill_proxy(3));
     let old = world.inject(Fault::crash(0));

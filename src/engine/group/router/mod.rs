@@ -234,10 +234,10 @@ fn is_followed_by_all(context: &mut Context, view: &View, since: Time) -> bool {
     let matters = |node: &&Node| node.is_counted() || !view.config.is_settled();
     let mut replicas = view.nodes.replicas().filter(matters).peekable();
     if replicas.peek().is_none() {
-        // It may be an old master that has come back alone. The voters would know.
-        let membership = &context.membership;
-        let follows_voters = membership.observer && !membership.peers.is_empty();
-        return !follows_voters && view.voters.has_found_everyone(context, &view.nodes);
+        // It may be an old master that has come back alone. The voters would know, and an
+        // observer always has some.
+        return !context.membership.observer
+            && view.voters.has_found_everyone(context, &view.nodes);
     }
     replicas.all(|node| {
         let info = node.info_since(since);
