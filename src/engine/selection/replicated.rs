@@ -22,7 +22,9 @@ impl Proof<'_> {
         let source = choice.source();
         // While a replica runs that may have what the master's disk had yet to sync, a node that
         // is away is worth waiting for. After a power cut, no node can know better than the master.
-        let is_site_restart = !self.table.iter().any(Evidence::is_live);
+        let has_kept_running = |node: &Evidence| !node.is_ready() && node.unbroken;
+        let is_site_restart = !self.table.iter().any(Evidence::is_live)
+            && !self.table[LAST_MASTER + 1..].iter().any(has_kept_running);
         let is_master_back = source == LAST_MASTER && self.has_whole_aof(source);
         // One of ours that was promoted unseen and has restarted looks like a stranger.
         let had_keys =

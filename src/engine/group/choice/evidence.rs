@@ -31,6 +31,7 @@ pub(super) fn on(
         Data::Live(_) => node.run_id(),
         Data::Aof(_) | Data::Unverified(_) if is_master => view.config.run_id(),
         Data::Aof(_) => sighting.map(|sighting| &sighting.run_id),
+        Data::Unverified(_) if info.is_none() && has_outlived_master(view, node) => node.run_id(),
         _ => None,
     };
     let eligibility = Eligibility::new(now, view, detector);
@@ -55,6 +56,11 @@ pub(super) fn on(
         priority: saved.priority,
         run_id: node.run_id().cloned(),
     }
+}
+
+/// Whether the node has answered since the master came back as another process.
+fn has_outlived_master(view: &View, node: &Node) -> bool {
+    view.is_restarted() && node.observed.asked_at() > view.master().observed.met_at()
 }
 
 fn presence(
