@@ -310,3 +310,20 @@ fn a_node_that_was_behind_is_waited_for_only_where_the_choice_would_be_empty() {
     let table = [at(Ready, Snapshot, LOW / 2), absent];
     assert_eq!(choose(&table, rules), Ok(Choice::of(LAST_MASTER)));
 }
+
+#[test]
+fn a_master_that_is_back_from_its_aof_waits_for_a_replica_that_was_seen_to_outlive_it() {
+    let master = at(Ready, Aof, HIGH);
+    let choice = |unbroken| {
+        let replica = Evidence {
+            unbroken,
+            ..at(Down, Unverified, HIGH)
+        };
+        in_the_end(&[master.clone(), replica], Some(1))
+    };
+    assert_eq!(choice(false), Ok(LAST_MASTER));
+    assert!(matches!(
+        choice(true),
+        Err(NoMaster::TooFewWitnesses { .. })
+    ));
+}
