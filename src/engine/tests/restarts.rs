@@ -258,8 +258,18 @@ fn a_learner_that_knows_no_replica_does_not_make_the_others_accept_an_empty_mast
     world.run_for(ms(50));
     let crash = world.inject(Fault::crash(0));
     world.run_for(ms(2500));
-    world.heal(partition);
     world.heal(crash);
+    world.run_for(ms(500));
+    let learnt = world.proxies[1]
+        .report
+        .as_ref()
+        .and_then(|it| it.voter_state.as_ref());
+    assert_eq!(
+        learnt.unwrap().history.restarts,
+        0,
+        "it accepts the restart"
+    );
+    world.heal(partition);
     world.run_for(ms(5000));
     assert_eq!(world.writes_missing_on(0), [0; 0]);
 }
