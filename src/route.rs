@@ -69,9 +69,14 @@ pub(crate) struct Route {
     pub readers: Vec<Node>,
     /// Those of them that are used only while all the others fail.
     pub distant_readers: Vec<Address>,
+    /// The replicas that follow the master, of which any might succeed it.
+    pub replicas: Vec<Address>,
     /// The replicas whose acknowledgement makes a write durable, each with the address at which it is
     /// reached, and then the others under which the master may list it.
     pub acknowledgers: Vec<Vec<Address>>,
+    /// How many of them must have a write before its reply is delivered. It can be 0, or more than
+    /// there are, and it changes while writes wait.
+    pub acks_needed: usize,
     /// Too few of them follow the master, so a write could not be confirmed.
     pub lacks_replicas: bool,
 }
@@ -83,7 +88,9 @@ impl Route {
             previous_answers: false,
             readers: Vec::new(),
             distant_readers: Vec::new(),
+            replicas: Vec::new(),
             acknowledgers: Vec::new(),
+            acks_needed: 0,
             lacks_replicas: false,
         }
     }

@@ -288,10 +288,12 @@ pub(crate) enum Connections {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Durability {
     Async,
-    /// A write's reply waits until `min_acks` replicas have it.
+    /// A write's reply waits until one in-sync replica has it, unless there is none.
+    InSync,
+    /// A write's reply waits until `min_acks` in-sync replicas have it.
     Replicated,
 }
 

@@ -64,7 +64,7 @@ impl From<&MasterConfig> for Definition {
                 fence: config.fence,
                 replica_choice: config.replica_choice,
                 min_acks: match config.durability {
-                    Durability::Async => 0,
+                    Durability::Async | Durability::InSync => 0,
                     Durability::Replicated => config.min_acks,
                 },
                 username: credentials

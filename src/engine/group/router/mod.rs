@@ -118,6 +118,8 @@ impl Router {
             previous_answers: self.previous_answers,
             distant_readers: replicas::distant(view, &readers, &self.route),
             readers,
+            replicas: replicas::following(view),
+            acks_needed: view.settings().min_acks,
             lacks_replicas: replicas::are_too_few(view, &acknowledgers),
             acknowledgers,
             target,

@@ -60,6 +60,15 @@ pub(super) fn distant(view: &View, readers: &[route::Node], published: &Route) -
         .collect()
 }
 
+/// One whose link has broken stays, since that is how every replica of a dead master looks.
+pub(super) fn following(view: &View) -> Vec<Address> {
+    let replicas = view.nodes.replicas();
+    let following = replicas.filter(|node| node.is_counted() && !node.is_down());
+    let mut addresses: Vec<_> = following.map(|node| node.address().clone()).collect();
+    addresses.sort_unstable();
+    addresses
+}
+
 /// An acknowledgement counts only from a replica that a majority has on disk. A later leader that
 /// did not know of the replica would not look there for the write.
 pub(super) fn acknowledgers(
