@@ -39,8 +39,9 @@ pub(crate) struct Backend {
     is_failing: bool,
     /// A reader for which the route has nearer ones.
     is_distant: bool,
-    /// For a master, as the last route that named it has them.
+    /// For a master, as the route has them. One that was replaced has none.
     acknowledgers: Vec<Vec<Address>>,
+    acks_needed: usize,
     lacks_replicas: bool,
 }
 
@@ -78,8 +79,27 @@ impl Backend {
         &self.acknowledgers
     }
 
+    /// How many acknowledgers must have a write that waits. Only a master that is served can go
+    /// on alone: one that is held may have been replaced.
+    #[inline]
+    pub fn acks_needed(&self) -> usize {
+        (self.acks_needed).max(usize::from(self.status != Status::Serving))
+    }
+
     pub fn is_failing(&self) -> bool {
         self.is_failing
+    }
+
+    /// During a hold the route may speak of the next master, so it can only make this one stricter.
+    fn follow_replicas(&mut self, route: &Route) {
+        if self.status == Status::Serving {
+            self.acknowledgers.clone_from(&route.acknowledgers);
+            self.acks_needed = route.acks_needed;
+        } else {
+            (self.acknowledgers).retain(|replica| route.acknowledgers.contains(replica));
+            self.acks_needed = self.acks_needed.max(route.acks_needed);
+        }
+        self.lacks_replicas = route.lacks_replicas;
     }
 
     fn hold(&mut self, reason: Hold, answers: bool, now: Time) {
@@ -189,6 +209,7 @@ impl Nodes {
             alternative,
             is_new_master: backend.is_some_and(|backend| backend.promoted_at.is_some()),
             is_failing: backend.is_some_and(Backend::is_failing),
+            needs_acks: backend.is_some_and(|backend| backend.acks_needed > 0),
             lacks_replicas: backend.is_some_and(|backend| backend.lacks_replicas),
             is_demoted: backend
                 .is_some_and(|backend| backend.is_distrusted || backend.status == Status::Draining),
@@ -229,9 +250,8 @@ impl Nodes {
         };
         let before = (master(self), readers(self));
         self.follow_master(route, now, links);
-        if let Some(master) = self.master.map(|id| &mut self.table[id]) {
-            master.acknowledgers.clone_from(&route.acknowledgers);
-            master.lacks_replicas = route.lacks_replicas;
+        if let Some(master) = self.master {
+            self.table[master].follow_replicas(route);
         }
         self.follow_readers(&route.readers, now, links);
         for id in &self.readers {
@@ -300,6 +320,7 @@ impl Nodes {
             is_failing: false,
             is_distant: false,
             acknowledgers: Vec::new(),
+            acks_needed: 0,
             lacks_replicas: false,
         })
     }
@@ -308,6 +329,7 @@ impl Nodes {
     /// meanwhile is lost with it, so its replies must not reach any client.
     fn replace(&mut self, id: BackendId, answers: bool, now: Time, links: &mut Links) {
         let backend = &mut self.table[id];
+        backend.acknowledgers.clear();
         let is_doubted =
             matches!(backend.status, Status::Held { reason, .. } if reason != Hold::Unconfirmed);
         if answers && !is_doubted {

@@ -13,7 +13,7 @@ use super::listeners::{Listeners, News};
 use super::outcome::{Event, Events, Waiter};
 use super::permissions::Permissions;
 use super::round::{Context, Record};
-use crate::config::MasterConfig;
+use crate::config::{Durability, MasterConfig};
 use crate::proxy::backend::{Backend, BackendId, Nodes};
 use crate::proxy::command::MarkChannel;
 use crate::proxy::session::{Role, Status, Time};
@@ -24,12 +24,13 @@ struct Watch {
     listeners: Listeners,
     permissions: Permissions,
     batches: Batches,
+    acks_needed: usize,
 }
 
 /// After any call, drain the `poll_*` methods.
 pub(crate) struct Confirmer {
-    min_acks: usize,
-    ack_timeout: Duration,
+    /// How long a write may wait.
+    patience: Duration,
     channel: MarkChannel,
     /// One for each node that has answered a write.
     watches: BTreeMap<BackendId, Watch>,
@@ -45,8 +46,7 @@ impl Confirmer {
     /// `seed` must differ from that of every other worker.
     pub fn new(config: &MasterConfig, seed: u64) -> Self {
         Self {
-            min_acks: config.min_acks,
-            ack_timeout: config.ack_timeout,
+            patience: patience(config),
             channel: MarkChannel::new(seed),
             watches: BTreeMap::new(),
             records: BTreeMap::new(),
@@ -58,7 +58,7 @@ impl Confirmer {
     }
 
     pub fn configure(&mut self, config: &MasterConfig) {
-        (self.min_acks, self.ack_timeout) = (config.min_acks, config.ack_timeout);
+        self.patience = patience(config);
     }
 
     /// `report` is the `INFO replication` of a new connection, from before its first request. A
@@ -85,7 +85,7 @@ impl Confirmer {
         let (watch, node) = (self.watches.get_mut(&backend)?, nodes.get(backend)?);
         let master = &node.node().address;
         if node.status() != Status::Serving
-            || watch.listeners.count_listening() < self.min_acks
+            || watch.listeners.count_listening() < node.acks_needed().max(1)
             || !(watch.permissions).allow(user, master, &self.channel, &mut self.exchanges)
         {
             // The driver starts a new connection at the next timeout.
@@ -112,9 +112,10 @@ impl Confirmer {
             listeners: listen(node, &mut self.exchanges),
             permissions: Permissions::default(),
             batches: Batches::default(),
+            acks_needed: node.acks_needed(),
         });
         match mark.and_then(|mark| Some((mark, watch.batches.count_holders(mark)?))) {
-            Some((_, holders)) if holders >= self.min_acks => {
+            Some((_, holders)) if holders >= node.acks_needed().max(1) => {
                 self.events.push_back(Event::Confirmed(waiter));
             }
             Some((mark, _)) => watch.batches.join(mark, waiter),
@@ -140,6 +141,10 @@ impl Confirmer {
     pub fn handle_route(&mut self, nodes: &Nodes) {
         for (backend, watch) in &mut self.watches {
             watch.barrier.handle_route();
+            let needed = nodes.get(*backend).map_or(1, Backend::acks_needed);
+            if std::mem::replace(&mut watch.acks_needed, needed) != needed {
+                watch.barrier.join(watch.batches.give_up());
+            }
             if let Some(node) = nodes.get(*backend)
                 && !watch.listeners.are_for(node.acknowledgers())
             {
@@ -158,7 +163,7 @@ impl Confirmer {
                 match (watch.listeners).handle_reply(listener, &reply, &self.channel, exchanges) {
                     Some(News::Mark(mark)) => {
                         let confirm = |waiter| events.push_back(Event::Confirmed(waiter));
-                        (watch.batches).note_heard(mark, listener, self.min_acks, confirm);
+                        (watch.batches).note_heard(mark, listener, watch.acks_needed, confirm);
                     }
                     Some(News::Refusal) => events.push_back(Event::MarksForbidden),
                     None => {}
@@ -188,7 +193,6 @@ impl Confirmer {
     pub fn handle_timeout(&mut self, now: Time, nodes: &Nodes) {
         let mut cx = Context {
             now,
-            min_acks: self.min_acks,
             nodes,
             records: &mut self.records,
             exchanges: &mut self.exchanges,
@@ -197,7 +201,7 @@ impl Confirmer {
         self.timeout = None;
         self.watches.retain(|backend, watch| {
             watch.barrier.join(watch.batches.handle_timeout(now));
-            let round = watch.barrier.advance(*backend, self.ack_timeout, &mut cx);
+            let round = watch.barrier.advance(*backend, self.patience, &mut cx);
             let next = [round, watch.batches.timeout()].into_iter().flatten().min();
             self.timeout = [self.timeout, next].into_iter().flatten().min();
             let is_needed = next.is_some()
@@ -258,6 +262,13 @@ impl Confirmer {
 
     fn make_due(&mut self) {
         self.is_newly_due |= self.timeout.replace(Time::ZERO) != Some(Time::ZERO);
+    }
+}
+
+fn patience(config: &MasterConfig) -> Duration {
+    match config.durability {
+        Durability::Replicated => config.ack_timeout,
+        _ => config.hold_timeout,
     }
 }
 

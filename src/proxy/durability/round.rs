@@ -40,7 +40,6 @@ impl Record {
 
 pub(super) struct Context<'a> {
     pub now: Time,
-    pub min_acks: usize,
     pub nodes: &'a Nodes,
     pub records: &'a mut BTreeMap<BackendId, Record>,
     pub exchanges: &'a mut Exchanges,
@@ -192,7 +191,8 @@ impl Round {
             return Stage::AskingReader(id);
         }
         let time_left = self.deadline - cx.now;
-        (cx.exchanges).send(id, self.confirmation.questions(cx.min_acks, time_left));
+        let needed = cx.nodes.get(self.asked).map_or(1, Backend::acks_needed);
+        (cx.exchanges).send(id, self.confirmation.questions(needed, time_left));
         Stage::AskingMaster(id, 0)
     }
 
@@ -214,7 +214,8 @@ impl Round {
             }
             Stage::AskingMaster(..) => {
                 let acknowledgers = node.map_or(&[][..], Backend::acknowledgers);
-                self.confirmation.decide(&reply, cx.min_acks, acknowledgers)
+                let needed = node.map_or(1, Backend::acks_needed);
+                self.confirmation.decide(&reply, needed, acknowledgers)
             }
             Stage::AskingReader(_) => self.read_readers_report(reply, cx),
         };

@@ -512,11 +512,10 @@ impl Multiplexer {
                 }
                 let delivered = reader.deliver(input, entered, count, link.is_shared())?;
                 // At once, or the client's next batch would lend these replies its mark.
-                if environment.settings.replicated
-                    && let Some(ticket) = self
-                        .clients
-                        .get_mut(client)
-                        .and_then(|it| it.session().poll_ticket())
+                if let Some(ticket) = self
+                    .clients
+                    .get_mut(client)
+                    .and_then(|it| it.session().poll_ticket())
                 {
                     let waiter = Waiter { client, ticket };
                     confirmer.join(link.backend(), waiter, link.closing_mark(), nodes);

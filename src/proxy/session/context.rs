@@ -42,6 +42,21 @@ pub(crate) struct Context<'a> {
     pub unread_bytes: usize,
 }
 
+impl Context<'_> {
+    /// Whether the reply to a write is withheld until replicas have it. Only replicated durability
+    /// also covers what is written to a reader.
+    #[inline]
+    pub fn writes_wait(&self) -> bool {
+        self.node.needs_acks || self.settings.replicated
+    }
+
+    /// Whether a write must not run yet, since it could not be confirmed.
+    #[inline]
+    pub fn holds_writes(&self) -> bool {
+        self.node.lacks_replicas && self.settings.replicated
+    }
+}
+
 pub(crate) struct Settings {
     pub dedicated: bool,
     pub shares_subscriptions: bool,
@@ -116,6 +131,8 @@ pub(crate) struct NodeView {
     pub is_new_master: bool,
     /// The latest attempt to connect to it failed.
     pub is_failing: bool,
+    /// The route asks for replicas to acknowledge its writes.
+    pub needs_acks: bool,
     /// Too few replicas follow it to confirm a write.
     pub lacks_replicas: bool,
     /// There is evidence, other than this client's replies, that it no longer takes writes.

@@ -25,7 +25,7 @@ impl Session {
         if is_busy || !self.state.is_plain() || self.output.is_withholding() {
             return Ok(0);
         }
-        let (mut count, mut end, writes_wait) = (0, 0, cx.settings.replicated);
+        let (mut count, mut end, writes_wait) = (0, 0, cx.writes_wait());
         while count < wanted
             && let rest @ [b'$' | b'+' | b':' | b'*' | b'_' | b'%', ..] = &input[end..]
             && let Some(request) = self.pipeline.oldest_sent()

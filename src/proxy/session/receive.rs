@@ -111,9 +111,9 @@ impl Session {
             return true;
         }
         self.deliver_refusal(cx);
-        let (transaction, replicated) = (self.state.transaction(), cx.settings.replicated);
+        let (transaction, writes_wait) = (self.state.transaction(), cx.writes_wait());
         let is_plain = match self.pipeline.oldest_sent() {
-            None => self.pipeline.has_forgotten() && !replicated,
+            None => self.pipeline.has_forgotten() && !writes_wait,
             Some(request) if request.is_hidden() || request.kind.is_subscription() => false,
             Some(request)
                 if matches!(request.kind, Kind::Scan | Kind::Clients)
@@ -123,7 +123,7 @@ impl Session {
                 false
             }
             Some(request)
-                if replicated
+                if writes_wait
                     && transaction.is_write(request.kind)
                     && !request.is_stream_read() =>
             {
@@ -277,7 +277,7 @@ impl Session {
             self.binding.note_write();
         }
         if self.state.filter_reply(kind, reply) {
-            if is_write && cx.settings.replicated && request.is_acknowledged_by(reply) {
+            if is_write && cx.writes_wait() && request.is_acknowledged_by(reply) {
                 let ticket = self.output.withhold(reply, request.brings_item());
                 if let Some((ticket, receipt)) = ticket.zip(self.marking.receipt()) {
                     self.doubts.note_withheld(ticket, receipt);

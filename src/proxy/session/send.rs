@@ -105,7 +105,7 @@ impl Session {
             Kind::Unknown => false,
             kind => kind.writes() && !request.is_stream_read(),
         };
-        cx.node.lacks_replicas && self.pipeline.next_unsent().is_some_and(writes)
+        cx.holds_writes() && self.pipeline.next_unsent().is_some_and(writes)
     }
 
     /// Nothing may follow a marked batch, not even a command that restores state.

@@ -24,7 +24,7 @@ impl Session {
         // A mark is a write.
         let mx = self.mark_context(cx).filter(|_| traffic.takes_writes());
         let (role, process) = (cx.node.role, cx.node.process);
-        let (is_replicated, lacks_replicas) = (cx.settings.replicated, cx.node.lacks_replicas);
+        let (writes_wait, holds_writes) = (cx.writes_wait(), cx.holds_writes());
         let allows_transactions = cx.pool.is_some_and(|pool| pool.allows_transactions);
         let Some(link) = cx.link.as_mut().filter(|link| link.is_connected()) else {
             return Step::Wait;
@@ -35,7 +35,7 @@ impl Session {
             && (traffic.takes_writes() || passes_pause(&self.pipeline, unit))
             && self.pipeline.sent_weight() + unit.bytes <= SHARED_REQUEST_BYTES_MAX
             && self.foreign_cursor(role, process).is_none()
-            && !(lacks_replicas && unit.writes)
+            && !(holds_writes && unit.writes)
         {
             match self.mark_next(unit, mx, link) {
                 Some(Step::Wait) => return Step::Wait,
@@ -46,7 +46,7 @@ impl Session {
                     self.pipeline.mark_sent(end);
                 }
             }
-            link.has_write |= is_replicated && unit.writes;
+            link.has_write |= writes_wait && unit.writes;
         }
         if link.sent > 0 {
             self.end_wait();
