@@ -237,7 +237,7 @@ impl MasterConfig {
             subscriptions: Connections::Dedicated,
             handshake_cache: Duration::from_millis(100),
             list_apps: true,
-            durability: Durability::Async,
+            durability: Durability::InSync,
             min_acks: 1,
             ack_timeout: down_after,
             fence: true,
@@ -287,7 +287,8 @@ pub(crate) enum Connections {
     Dedicated,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+/// The weakest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Durability {
     Async,

@@ -135,3 +135,12 @@ pub(crate) enum Loss {
     Dropped,
     Broken,
 }
+
+/// What the driver has found out about a node, on a connection of its own.
+#[derive(Debug)]
+pub(crate) struct Audit {
+    /// The commands that its ACL denies.
+    pub denied: Vec<&'static str>,
+    /// False only if it says that it has no `save` points.
+    pub may_save_snapshots: bool,
+}

@@ -45,7 +45,7 @@ pub(crate) enum Action {
     },
     Send(LinkId, Command),
     Close(LinkId),
-    /// Find out what the node's ACL denies, and tell `Engine::handle_audit`.
+    /// Find out what the node's ACL denies and whether it saves, and tell `Engine::handle_audit`.
     Audit {
         master: Arc<str>,
         address: Address,
@@ -166,6 +166,11 @@ impl Context {
         self.news = true;
         self.revision += 1;
         self.revision
+    }
+
+    /// An observer keeps no state, and nobody relies on its word.
+    pub fn is_saved(&self, revision: u64) -> bool {
+        revision <= self.saved_revision || self.membership.observer
     }
 
     pub fn new_link(&mut self, group: u32) -> LinkId {

@@ -13,6 +13,7 @@ pub(super) struct LagWatch {
     /// always a minute behind would seem to have caught up at each new one.
     previous: Duration,
     observed_at: Option<Time>,
+    caught_up_at: Option<Time>,
 }
 
 impl LagWatch {
@@ -22,10 +23,23 @@ impl LagWatch {
             .map(|_| self.previous.max(self.age_of_mark()))
     }
 
+    /// The replica has all that the master had then.
+    pub fn caught_up_at(&self) -> Option<Time> {
+        self.caught_up_at
+    }
+
+    /// When the master had the oldest write that the replica is known to lack.
+    pub fn lacks_since(&self) -> Option<Time> {
+        self.mark.map(|(_, at)| at)
+    }
+
     pub fn observe(&mut self, at: Time, written: u64, acknowledged: u64) {
+        // Offsets start again when a master comes back from its AOF.
+        self.mark.take_if(|(offset, _)| *offset > written);
         if acknowledged >= written {
-            (self.mark, self.previous) = (None, Duration::ZERO);
+            (self.mark, self.previous, self.caught_up_at) = (None, Duration::ZERO, Some(at));
         } else if self.mark.is_none_or(|(offset, _)| acknowledged >= offset) {
+            self.caught_up_at = self.lacks_since().or(self.caught_up_at);
             (self.previous, self.mark) = (self.age_of_mark(), Some((written, at)));
         }
         self.observed_at = Some(at);

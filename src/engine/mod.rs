@@ -25,6 +25,7 @@ mod rival;
 mod saved;
 mod selection;
 mod settings;
+mod sighting;
 #[cfg(test)]
 mod simulator;
 mod sync_fault;
@@ -34,7 +35,7 @@ mod tests;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-pub(crate) use command::{Command, Input, Loss, Order, Reply, Sections};
+pub(crate) use command::{Audit, Command, Input, Loss, Order, Reply, Sections};
 pub(crate) use context::{Action, LinkId, Membership, Remote, Time};
 pub(crate) use event::Notice;
 pub(crate) use hello::{Hello, parse_id};
@@ -168,15 +169,10 @@ impl<Ticket> Engine<Ticket> {
         }
     }
 
-    /// `missing` is `None` if the audit could not be completed.
-    pub fn handle_audit(
-        &mut self,
-        master: &str,
-        address: &Address,
-        missing: Option<Vec<&'static str>>,
-    ) {
+    /// `audit` is `None` if it could not be completed.
+    pub fn handle_audit(&mut self, master: &str, address: &Address, audit: Option<Audit>) {
         if let Some(group) = self.groups.iter_mut().find(|group| group.name() == master) {
-            group.handle_audit(&mut self.context, address, missing);
+            group.handle_audit(&mut self.context, address, audit);
         }
     }
 

@@ -5,10 +5,11 @@ use serde::{Deserialize, Serialize};
 use super::context::Id;
 use super::hello::{parse_address, parse_epoch, parse_id};
 use super::history::History;
-use super::in_sync::Sighting;
+use super::in_sync::InSyncRecord;
 use super::limits::PATIENCE;
 use super::rival::{Rival, UnheardWrites};
-use crate::config::Address;
+use super::sighting::Sighting;
+use crate::config::{Address, Durability};
 
 /// The field that a standfast voter adds to Sentinel's record. Its value is a [`VoterState`] as JSON.
 pub(super) const VOTER_STATE_FIELD: &str = "standfast-state";
@@ -69,9 +70,22 @@ pub(crate) struct VoterState {
     pub unheard_writes: UnheardWrites,
     #[serde(default)]
     pub rivals: Vec<Rival>,
+    #[serde(default)]
+    pub in_sync: Option<InSyncRecord>,
+    /// Its durability is not async.
+    #[serde(default)]
+    pub waits_for_replicas: bool,
 }
 
 impl VoterState {
+    pub fn durability(&self) -> Durability {
+        match (self.min_acks, self.waits_for_replicas) {
+            (1.., _) => Durability::Replicated,
+            (0, true) => Durability::InSync,
+            (0, false) => Durability::Async,
+        }
+    }
+
     pub fn knows_of_maintenance(&self) -> bool {
         self.version >= 3
     }
@@ -152,6 +166,10 @@ impl Report {
     /// Whether its config epoch can no longer be lost. A stock Sentinel does not tell, and serves it.
     pub fn is_committed(&self) -> bool {
         (self.voter_state.as_ref()).is_none_or(|state| state.committed)
+    }
+
+    pub fn in_sync(&self) -> Option<&InSyncRecord> {
+        self.voter_state.as_ref()?.in_sync.as_ref()
     }
 
     /// The last epoch in which it voted, as far as it tells.

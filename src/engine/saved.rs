@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use super::context::Id;
 use super::history::History;
-use super::in_sync::Sighting;
+use super::in_sync::InSyncRecord;
 use super::introduction::GlobalOverride;
 use super::rival::{Rival, UnheardWrites};
 use super::settings::Override;
+use super::sighting::Sighting;
 use crate::config::Address;
 use crate::status::Vote;
 
@@ -38,6 +39,9 @@ pub(crate) struct SavedMaster {
     pub unheard_writes: UnheardWrites,
     #[serde(default)]
     pub rivals: Vec<Rival>,
+    /// `None` in a file of format 1 or 2.
+    #[serde(default)]
+    pub in_sync: Option<InSyncRecord>,
 }
 
 /// The latest `standfast pause` or `resume`.
@@ -106,6 +110,7 @@ impl SavedMaster {
             maintenance: None,
             unheard_writes: UnheardWrites::None,
             rivals: Vec::new(),
+            in_sync: None,
         }
     }
 }

@@ -33,7 +33,8 @@ pub(crate) struct Settings {
     pub parallel_syncs: usize,
     pub fence: bool,
     pub replica_choice: ReplicaChoice,
-    /// 0 with async durability.
+    pub durability: Durability,
+    /// With fewer replicas in sync, writes are refused. 0 unless durability is replicated.
     pub min_acks: usize,
     /// Empty where there is none.
     username: String,
@@ -63,6 +64,7 @@ impl From<&MasterConfig> for Definition {
                 parallel_syncs: config.parallel_syncs,
                 fence: config.fence,
                 replica_choice: config.replica_choice,
+                durability: config.durability,
                 min_acks: match config.durability {
                     Durability::Async | Durability::InSync => 0,
                     Durability::Replicated => config.min_acks,
@@ -88,6 +90,11 @@ impl Definition {
 impl Settings {
     pub(super) fn credentials(&self) -> Option<Credentials> {
         credentials(&self.username, &self.password)
+    }
+
+    /// How many in-sync replicas acknowledge a write, while there are that many.
+    pub(super) fn acks(&self) -> usize {
+        self.min_acks.max(1)
     }
 
     pub(super) fn ping_period(&self) -> Duration {

@@ -59,6 +59,8 @@ kinds! {
     NoQuorum = "no_quorum", Problem;
     NoPromotableReplica = "no_promotable_replica", Problem;
     TooFewReplicas = "too_few_replicas", Problem;
+    MasterAlone = "master_alone", Problem;
+    InSyncNotRecorded = "in_sync_not_recorded", Warning;
     NodeDown = "node_down", Problem;
     NodeDiskFails = "node_disk_fails", Problem;
     NodeLeftAlone = "node_left_alone", Problem;

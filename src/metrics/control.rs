@@ -19,7 +19,7 @@ const FAILOVER_BUCKETS: [f64; 12] = [
 type Family = (&'static str, &'static [&'static str], &'static str);
 
 #[rustfmt::skip]
-const GAUGES: [Family; 20] = [
+const GAUGES: [Family; 22] = [
     ("config_epoch", &[], "The epoch of the election that named the master."),
     ("master_sdown", &[], "1 while this proxy considers the master down."),
     ("master_odown", &[], "1 while a quorum of voters considers the master down."),
@@ -30,6 +30,8 @@ const GAUGES: [Family; 20] = [
     ("failover_in_progress", &[], "1 while this voter runs a failover."),
     ("replicas", &[], "Known replicas."),
     ("replicas_promotable", &[], "Replicas that could be promoted now."),
+    ("replicas_in_sync", &[], "Replicas whose acknowledgements this proxy counts."),
+    ("acks_needed", &[], "How many of them must have a write before it is acknowledged."),
     ("problems", &[], "Things that an operator should mend, as listed in the status."),
     ("findings", &["kind"], "Problems and warnings of this kind, as listed in the status."),
     ("paused_seconds", &[], "How much longer automatic failovers and repairs are paused."),
@@ -77,6 +79,8 @@ pub(crate) struct MasterMetrics {
     pub failover_in_progress: IntGauge,
     pub replicas: IntGauge,
     pub replicas_promotable: IntGauge,
+    pub replicas_in_sync: IntGauge,
+    pub acks_needed: IntGauge,
     pub problems: IntGauge,
     pub findings: Vec<(Kind, IntGauge)>,
     pub paused_seconds: IntGauge,
@@ -195,6 +199,8 @@ impl ControlMetrics {
             failover_in_progress: series.gauge("failover_in_progress", None),
             replicas: series.gauge("replicas", None),
             replicas_promotable: series.gauge("replicas_promotable", None),
+            replicas_in_sync: series.gauge("replicas_in_sync", None),
+            acks_needed: series.gauge("acks_needed", None),
             problems: series.gauge("problems", None),
             findings: (Kind::ALL.iter())
                 .map(|kind| (*kind, series.gauge("findings", Some(kind.name()))))

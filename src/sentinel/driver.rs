@@ -11,13 +11,15 @@ use tokio::time::{self, Instant};
 use super::control::Responder;
 use super::inspector::{self, Inspector, Reception, Visit};
 use super::link::{self, Endpoint};
-use super::permissions::missing_permissions;
+use super::permissions;
 use super::setup::Setup;
 use super::state::StateFile;
 use super::telemetry::Telemetry;
 use super::unix_ms;
 use crate::config::Address;
-use crate::engine::{Action, Command, Engine, Input, LinkId, Loss, Remote, Request, SavedState};
+use crate::engine::{
+    Action, Audit, Command, Engine, Input, LinkId, Loss, Remote, Request, SavedState,
+};
 use crate::route::{Hint, Routes};
 
 /// Ages and offsets in the status are at most about this old, while anything is being polled.
@@ -71,7 +73,7 @@ enum Chore {
     Audited {
         master: Arc<str>,
         address: Address,
-        missing: Option<Vec<&'static str>>,
+        audit: Option<Audit>,
     },
     Visited(Visit, Reception),
 }
@@ -254,15 +256,15 @@ impl Driver {
         );
         let voter = !self.setup.membership.observer;
         self.chores.spawn(async move {
-            let audit = missing_permissions(&connector, &address, credentials.as_ref(), voter);
-            let missing = time::timeout(AUDIT_TIMEOUT, audit)
+            let audit = permissions::audit(&connector, &address, credentials.as_ref(), voter);
+            let audit = time::timeout(AUDIT_TIMEOUT, audit)
                 .await
                 .ok()
                 .and_then(Result::ok);
             Chore::Audited {
                 master,
                 address,
-                missing,
+                audit,
             }
         });
     }
@@ -296,8 +298,8 @@ impl Driver {
             Chore::Audited {
                 master,
                 address,
-                missing,
-            } => self.engine.handle_audit(&master, &address, missing),
+                audit,
+            } => self.engine.handle_audit(&master, &address, audit),
             Chore::Visited(visit, reception) => {
                 self.inspector
                     .handle_reception(&visit, reception, &self.setup);

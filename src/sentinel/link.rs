@@ -133,8 +133,12 @@ impl Connection {
 
     /// Sends one command, and returns its error, if any.
     pub async fn call(&mut self, words: &[&str]) -> io::Result<Option<String>> {
+        Ok(wire::error(&self.ask(words).await?))
+    }
+
+    pub async fn ask(&mut self, words: &[&str]) -> io::Result<Frame> {
         self.exchange.send(&[codec::command(words)]).await?;
-        Ok(wire::error(&self.exchange.frame().await?))
+        self.exchange.frame().await
     }
 
     fn addresses(&self) -> Option<(Address, Address)> {

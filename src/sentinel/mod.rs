@@ -25,7 +25,7 @@ use tokio::runtime::{self, Runtime};
 use tokio::sync::{mpsc, watch};
 
 pub(crate) use control::Control;
-pub(crate) use permissions::missing_permissions;
+pub(crate) use permissions::audit;
 pub(crate) use port::EVENTS_CHANNEL;
 #[cfg(any(test, fuzzing))]
 pub(crate) use port::offline::converse;

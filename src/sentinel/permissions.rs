@@ -1,11 +1,13 @@
-//! Finds out what a node's ACL denies, before a failover depends on it.
+//! Finds out what a node's ACL denies and whether it saves, before a failover depends on it.
 
 use std::io;
 
 use super::link::{Connection, Endpoint};
-use super::wire::HELLO_CHANNEL;
+use super::wire::{self, HELLO_CHANNEL};
 use crate::config::{Address, Credentials};
+use crate::engine::Audit;
 use crate::net::Connector;
+use crate::resp::codec::Frame;
 
 /// Each ACL rule, with a command that needs it.
 type Needs = &'static [(&'static str, &'static [&'static str])];
@@ -28,14 +30,13 @@ const VOTING: Needs = &[
     ("script|kill", &["SCRIPT", "KILL"]),
 ];
 
-/// The commands that a voter, or else an observer, needs on this node and may not run. Changes
-/// nothing on the node, and has no deadline of its own.
-pub(crate) async fn missing_permissions(
+/// Asks as a voter, or else as an observer. Changes nothing on the node, and has no deadline of its own.
+pub(crate) async fn audit(
     connector: &Connector,
     address: &Address,
     credentials: Option<&Credentials>,
     voter: bool,
-) -> io::Result<Vec<&'static str>> {
+) -> io::Result<Audit> {
     let endpoint = Endpoint {
         needs_proof: false,
         connector: connector.clone(),
@@ -43,6 +44,8 @@ pub(crate) async fn missing_permissions(
         logins: Vec::from_iter(credentials.cloned()),
     };
     let mut connection = Connection::open(&endpoint, "standfast-audit").await?;
+    let username = credentials.and_then(|it| it.username.as_deref());
+    let may_save_snapshots = !voter || may_save_snapshots(&mut connection, username).await?;
     let mut missing = Vec::new();
     if voter {
         missing = try_all(
@@ -55,7 +58,23 @@ pub(crate) async fn missing_permissions(
         }
     }
     missing.extend(try_all(&mut connection, WATCHING).await?);
-    Ok(missing)
+    Ok(Audit {
+        denied: missing,
+        may_save_snapshots,
+    })
+}
+
+/// The least ACL has no `CONFIG GET`, and a refusal would show in the node's ACL log.
+async fn may_save_snapshots(connection: &mut Connection, user: Option<&str>) -> io::Result<bool> {
+    const QUESTION: [&str; 3] = ["CONFIG", "GET", "save"];
+    if let Some(user) = user {
+        let trial = [&["ACL", "DRYRUN", user][..], &QUESTION].concat();
+        if !matches!(connection.ask(&trial).await?, Frame::SimpleString(_)) {
+            return Ok(true);
+        }
+    }
+    let answer = connection.ask(&QUESTION).await?;
+    Ok(wire::texts(&answer) != ["save", ""])
 }
 
 async fn try_all(connection: &mut Connection, needs: Needs) -> io::Result<Vec<&'static str>> {

@@ -95,6 +95,8 @@ impl Telemetry {
         metrics.hold_unreachable.set(holds(Hold::Unreachable));
         metrics.hold_fenced.set(holds(Hold::Fenced));
         metrics.hold_restarted.set(holds(Hold::Restarted));
+        (metrics.replicas_in_sync).set(gauge(route.acknowledgers.len()));
+        metrics.acks_needed.set(gauge(route.acks_needed));
     }
 
     pub fn note_write_error(&self) {

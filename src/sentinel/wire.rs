@@ -205,7 +205,7 @@ fn text(frame: &Frame) -> Option<&str> {
     str::from_utf8(bytes(frame)?).ok()
 }
 
-fn texts(frame: &Frame) -> Vec<&str> {
+pub(super) fn texts(frame: &Frame) -> Vec<&str> {
     items(frame)
         .iter()
         .map(|item| text(item).unwrap_or_default())

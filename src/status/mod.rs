@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use board::StatusBoard;
 pub(crate) use concerns::concerns;
 
-use crate::config::Address;
+use crate::config::{Address, Durability};
 use crate::findings::Finding;
 use crate::findings::nodes::LAG_MAX;
 
@@ -67,6 +67,9 @@ pub(crate) struct MasterStatus {
     /// The quorum or a majority of `voters`, whichever is more.
     pub votes_needed: usize,
     pub replicas: Vec<NodeStatus>,
+    /// How many in-sync replicas must have a write now, before this proxy acknowledges it.
+    #[serde(default)]
+    pub acks_needed: usize,
     pub peers: Vec<PeerStatus>,
     pub settings: SettingsStatus,
     /// The findings that are problems, as text.
@@ -130,7 +133,9 @@ pub(crate) struct SettingsStatus {
     pub failover_timeout_ms: u64,
     pub parallel_syncs: usize,
     pub fence: bool,
-    /// How many replicas must have a write before it is acknowledged; 0 with async durability.
+    #[serde(default)]
+    pub durability: Option<Durability>,
+    /// With fewer replicas in sync, writes are refused. 0 unless durability is replicated.
     pub min_acks: usize,
 }
 
@@ -177,6 +182,9 @@ pub(crate) struct NodeStatus {
     /// The shortest of the latest probes.
     #[serde(default)]
     pub round_trip_us: Option<u64>,
+    /// This proxy counts its acknowledgements.
+    #[serde(default)]
+    pub in_sync: bool,
     /// It answers `MISCONF`.
     #[serde(default)]
     pub disk_fails: bool,

@@ -8,7 +8,7 @@ use crate::cli::connection::Connection;
 use crate::config::{Address, MasterConfig, Role};
 use crate::net::Connector;
 use crate::resp::codec::Frame;
-use crate::sentinel::missing_permissions;
+use crate::sentinel::audit;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -60,8 +60,8 @@ impl Prober<'_> {
 
     async fn for_control_plane(&self, address: &Address) -> io::Result<BTreeSet<String>> {
         let (credentials, voter) = (self.master.credentials.as_ref(), self.role == Role::Voter);
-        let commands = missing_permissions(&self.connector, address, credentials, voter);
-        let commands = tokio::time::timeout(TIMEOUT, commands).await??;
+        let audit = audit(&self.connector, address, credentials, voter);
+        let commands = tokio::time::timeout(TIMEOUT, audit).await??.denied;
         let mut rules: BTreeSet<String> = commands.iter().map(|name| format!("+{name}")).collect();
         // These two are also refused for want of the channel.
         if rules.contains("+publish") || rules.contains("+subscribe") {

@@ -2,10 +2,14 @@
 //!
 //! A master may be back in a moment with all its data, so it is given up early only if the replicas
 //! have all that it was last seen with. Otherwise `crash_after` and `down_after` apply. One that was
-//! killed may have had more: what it had yet to send is unknown to anyone.
+//! killed may have had more: what it had yet to send is unknown to anyone. But unless durability is
+//! async, no app was told of that, so it is enough that the in-sync replicas answer.
 
+use super::in_sync;
 use super::view::View;
+use crate::config::Durability;
 use crate::engine::context::{Context, Time};
+use crate::engine::in_sync::{Alone, Standing};
 use crate::engine::info::{Info, Pulse};
 use crate::engine::node::Node;
 
@@ -36,8 +40,28 @@ impl<'a> Stop<'a> {
         self.seen_at
     }
 
-    /// Whether a replica can take over, and whichever is chosen has the master's last known write.
+    /// Whether a replica can take over without loss.
     pub fn is_covered(&self, context: &mut Context, view: &View) -> bool {
+        self.has_exited && self.is_covered_by_members(context.now, view)
+            || self.is_covered_by_offsets(context, view)
+    }
+
+    fn is_covered_by_members(&self, now: Time, view: &View) -> bool {
+        let is_witness = |node: &Node| {
+            node.info_since(self.seen_at).is_some() && node.is_intact() && node.takes_orders(now)
+        };
+        let standing = |node: &Node| Some(view.in_sync.member(node)?.standing);
+        let owes = |node: &&Node| standing(node).is_some_and(|it| it != Standing::Relieved);
+        let members = || view.nodes.replicas().filter(owes);
+        view.settings().durability != Durability::Async
+            && in_sync::is_recorded(view)
+            && view.in_sync.alone() == Alone::No
+            && members().all(is_witness)
+            && members().any(|node| node.saved().priority > 0)
+    }
+
+    /// Whether whichever replica is chosen has the master's last known write.
+    fn is_covered_by_offsets(&self, context: &mut Context, view: &View) -> bool {
         let mut heirs = Vec::new();
         for node in view.nodes.replicas().filter(|node| is_level(view, node)) {
             match node.info_since(if self.has_exited {

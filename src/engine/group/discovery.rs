@@ -1,6 +1,7 @@
 //! Learns from each `INFO` which nodes there are, and how each stands towards the master.
 
 use super::detector::Detector;
+use super::nodes::Nodes;
 use super::strangers;
 use super::view::View;
 use crate::config::Address;
@@ -79,6 +80,7 @@ pub(super) fn handle_info(
     } else {
         let upstream = review_replica(context, view, id);
         review_sync(context, view, detector, id);
+        note_progress(&mut view.nodes, id);
         // On a first start, the configured node may be a replica that leads to the master.
         if let Some(address) = upstream.filter(|_| !view.config.is_settled()) {
             view.nodes.add(context, view.setup.settings(), &address);
@@ -104,7 +106,7 @@ fn review_master(context: &mut Context, view: &mut View) {
     let replicas = info.replicas.iter().filter(|_| !view.is_restarted());
     let unlisted = replicas.filter(|replica| !is_listed(&replica.address));
     let unlisted: Vec<_> = unlisted.map(|replica| replica.address.clone()).collect();
-    let (upstream, written) = (info.points_at().cloned(), info.offset());
+    let upstream = info.points_at().cloned();
 
     let (nodes, settings) = (&mut view.nodes, view.setup.settings());
     for address in unlisted {
@@ -115,13 +117,26 @@ fn review_master(context: &mut Context, view: &mut View) {
     }
     let asked_at = nodes.master().observed.asked_at();
     for id in nodes.replica_ids() {
-        let listing = nodes.listing(&nodes[id]);
-        let acknowledged = listing.filter(|it| it.online).map(|it| it.offset);
-        if listing.is_some_and(ListedReplica::is_active) {
+        if (nodes.listing(&nodes[id])).is_some_and(ListedReplica::is_active) {
             nodes[id].following.note_listed(asked_at);
         }
-        (nodes[id].following).note_offsets(asked_at, written, acknowledged);
+        note_progress(nodes, id);
     }
+}
+
+/// A replica tells its master how far it is only once a second, so its own word counts too.
+fn note_progress(nodes: &mut Nodes, id: NodeId) {
+    let (node, master) = (&nodes[id], nodes.master());
+    let Some(written) = master.info().map(|info| &info.current) else {
+        return;
+    };
+    let own = node
+        .info()
+        .filter(|it| it.link_up() && it.current.id == written.id);
+    let listing = nodes.listing(node).filter(|listed| listed.online);
+    let reached = listing.map(|listed| listed.offset.max(own.map_or(0, Info::offset)));
+    let (asked_at, written) = (master.observed.asked_at(), written.end);
+    nodes[id].following.note_offsets(asked_at, written, reached);
 }
 
 /// Returns the master that it has been told to follow.

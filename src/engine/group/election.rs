@@ -40,8 +40,8 @@ pub(super) fn is_free_to_campaign(context: &mut Context, view: &View) -> bool {
 }
 
 /// Whether an election would end with a master, by the latest probes.
-pub(super) fn could_name_master(now: Time, view: &View, detector: &Detector) -> bool {
-    Survey::recent(now, view, detector).choose().is_ok()
+pub(super) fn could_name_master(context: &Context, view: &View, detector: &Detector) -> bool {
+    Survey::recent(context, view, detector).choose().is_ok()
 }
 
 impl Election {
@@ -51,7 +51,7 @@ impl Election {
         context: &mut Context,
         view: &View,
         detector: &Detector,
-        is_repair_blocked: bool,
+        is_blocked_by_vote: bool,
     ) -> Option<Cause> {
         // A restart that we saw happen needs no second opinion. Nor can it wait for one, since
         // the replicas are about to copy the new process. A pause leaves them at that risk for long.
@@ -73,7 +73,7 @@ impl Election {
             (is_stuck, Cause::Down)
         } else {
             let quorum = Quorum::of(view);
-            let is_waiting = is_repair_blocked || !view.config.is_committed();
+            let is_waiting = is_blocked_by_vote || !view.config.is_committed();
             let is_needed =
                 is_waiting && quorum.is_unresolved(context) || quorum.is_contested(context);
             let is_stuck = is_needed
@@ -120,7 +120,7 @@ impl Election {
     fn is_worthwhile(&self, context: &mut Context, view: &View, detector: &Detector) -> bool {
         self.refused_at.is_none()
             || context.lasted(self.refused_at, view.settings().failover_timeout)
-            || could_name_master(context.now, view, detector)
+            || could_name_master(context, view, detector)
     }
 
     /// Turns go by id, and rotate with the epoch so that a voter that cannot succeed does not

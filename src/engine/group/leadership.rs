@@ -158,11 +158,11 @@ impl Leadership {
         if self.failover.is_some() || view.voters.is_anyone_busy() {
             return;
         }
-        let is_stuck = !election::could_name_master(context.now, view, detector)
+        let is_stuck = !election::could_name_master(context, view, detector)
             || !Quorum::of(view).could_win(context);
         // Detaching voids any earlier leader's order that is still on its way, which could
         // otherwise pass for an operator's and cost acknowledged writes.
-        let must_be_detached = view.min_acks().is_some();
+        let must_be_detached = view.acks().is_some();
         for node in view.nodes.iter_mut() {
             if let Some(info) = node.info_since(since).filter(|info| !info.is_master()) {
                 node.set_stranded(is_stuck && (info.is_detached() || !must_be_detached));
@@ -176,11 +176,11 @@ impl Leadership {
         context: &mut Context,
         view: &mut View,
         detector: &Detector,
-        is_repair_blocked: bool,
+        is_blocked_by_vote: bool,
     ) {
         (view.voters.iter_mut()).for_each(|peer| peer.expire_busy(context));
         self.consider_request(context, view, detector);
-        let cause = (self.election).review_cause(context, view, detector, is_repair_blocked);
+        let cause = (self.election).review_cause(context, view, detector, is_blocked_by_vote);
         match cause.filter(|_| self.is_free(context, view) && Quorum::of(view).could_win(context)) {
             Some(cause) if self.election.await_turn(context, view) => {
                 self.campaign(context, view, cause, false);
@@ -306,6 +306,9 @@ pub(super) fn start_voting(context: &mut Context, view: &mut View) {
         .unwrap_or(0);
     context.adopt_epoch(epoch);
     discovery::add_nodes_known_to_voters(context, view, Time::ZERO);
+    let has_heard_all = view.voters.reports().count() + 1 >= view.voters.count_met();
+    let records = view.voters.reports().filter_map(Report::in_sync);
+    (view.in_sync).inherit(context, &view.nodes, records, has_heard_all);
     view.ballot.start_voting_after(context, epoch);
 }
 

@@ -25,6 +25,7 @@ mod dispute;
 mod election;
 mod failover;
 mod forgetting;
+mod in_sync;
 mod leadership;
 mod maintenance;
 mod nodes;
@@ -43,7 +44,7 @@ mod voters;
 
 use std::time::Duration;
 
-use super::command::Input;
+use super::command::{Audit, Input};
 use super::context::{Context, Id, LinkId, Remote, Time};
 use super::event::{Abort, Event};
 use super::hello::Hello;
@@ -122,8 +123,10 @@ impl Group {
         self.sightings.advance(context, view);
         detector.advance(context, view);
         self.leadership.review_stranded(context, view, detector);
-        self.leadership
-            .consider_campaign(context, view, detector, self.repair.is_blocked());
+        let is_on_its_own = self.router.is_on_its_own(context, view);
+        let is_blocked =
+            in_sync::review(context, view, detector, is_on_its_own) || self.repair.is_blocked();
+        (self.leadership).consider_campaign(context, view, detector, is_blocked);
         self.lead(context);
         let view = &mut self.view;
         dispute::review(context, view);
@@ -240,15 +243,10 @@ impl Group {
         context.news = true;
     }
 
-    pub fn handle_audit(
-        &mut self,
-        context: &mut Context,
-        address: &Address,
-        denied: Option<Vec<&'static str>>,
-    ) {
+    pub fn handle_audit(&mut self, context: &mut Context, address: &Address, audit: Option<Audit>) {
         let mut nodes = self.view.nodes.iter_mut();
         if let Some(node) = nodes.find(|node| node.address() == address) {
-            node.orders.handle_audit(context.now, denied);
+            node.handle_audit(context.now, audit);
             context.news = true;
         }
     }
@@ -554,6 +552,7 @@ impl Group {
     fn swap_master(&mut self, context: &mut Context, node: NodeId) {
         self.view.nodes.set_master(context.now, node);
         self.view.config.handle_new_master();
+        (self.view.in_sync).handle_new_master(context, self.view.nodes.master());
         self.detector.handle_new_master(context, &mut self.view);
         self.repair.handle_new_master();
     }
@@ -568,6 +567,7 @@ impl Group {
             held: self.router.holds_requests(),
             uncommitted: !view.config.is_committed()
                 || view.voters.reports().any(|it| it.config_epoch > epoch),
+            grant_awaited: self.router.awaits_grant(),
             repair_blocked: self.repair.is_blocked(),
             voter_busy: view.voters.is_anyone_busy(),
             voter_learning: !view.voters.reports().all(Report::is_voting),
@@ -583,7 +583,7 @@ impl Group {
             view: &self.view,
             detector: &self.detector,
             failover: self.leadership.failover(),
-            hold: self.router.hold(),
+            router: &self.router,
         }
     }
 }

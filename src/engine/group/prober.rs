@@ -37,6 +37,7 @@ pub(super) struct Situation {
     pub odown: bool,
     pub held: bool,
     pub uncommitted: bool,
+    pub grant_awaited: bool,
     pub repair_blocked: bool,
     pub voter_busy: bool,
     pub voter_learning: bool,

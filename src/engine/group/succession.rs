@@ -4,7 +4,8 @@
 use super::choice::Survey;
 use super::detector::Detector;
 use super::view::View;
-use super::{authority, discovery};
+use super::{authority, discovery, in_sync};
+use crate::config::Durability;
 use crate::engine::context::{Context, Time};
 use crate::engine::history::History;
 use crate::engine::info::Info;
@@ -101,8 +102,8 @@ pub(super) fn review_restart(context: &mut Context, view: &mut View, detector: &
     is_accepted
 }
 
-/// Whether a restarted master may go on without an election. With replicated durability it needs
-/// one, so that every later leader knows which history counts.
+/// Whether a restarted master may go on without an election. Where voters promise to keep every
+/// write it needs one, so that every later leader knows which history counts.
 fn may_accept_restart(context: &Context, view: &View, detector: &Detector) -> bool {
     let has_no_leader = context.membership.observer && view.voters.iter().all(Peer::is_stock);
     // The other voters may know replicas that a learner does not, and would take its word later.
@@ -110,9 +111,14 @@ fn may_accept_restart(context: &Context, view: &View, detector: &Detector) -> bo
         !view.nodes.replicas().any(Node::is_counted) && !view.ballot.is_learner(context);
     // An observer waits for a later epoch to be committed, and knows from it that this one is over.
     let is_replaced = (view.voters.reports()).any(|it| it.config_epoch > view.config.epoch());
-    (view.settings().min_acks == 0 || has_no_leader || has_no_replica)
+    let needs_election = match view.settings().durability {
+        Durability::Async => false,
+        Durability::InSync => in_sync::is_recorded(view) && view.voters.iter().len() > 0,
+        Durability::Replicated => true,
+    };
+    (!needs_election || has_no_leader || has_no_replica)
         && !is_replaced
-        && Survey::since_restart(context.now, view, detector).restart_lost_nothing(has_no_leader)
+        && Survey::since_restart(context, view, detector).restart_lost_nothing(has_no_leader)
 }
 
 /// Extends the history by what the master has last said.

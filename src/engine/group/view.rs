@@ -3,11 +3,13 @@
 
 use super::ballot::Ballot;
 use super::configuration::Configuration;
+use super::in_sync::InSyncSet;
 use super::maintenance::Maintenance;
 use super::nodes::Nodes;
 use super::rivals::{self, Rivals};
 use super::setup::Setup;
 use super::voters::Voters;
+use crate::config::Durability;
 use crate::engine::context::{Context, Time};
 use crate::engine::event::{Event, Instance};
 use crate::engine::history::{History, Segment};
@@ -28,6 +30,7 @@ pub(super) struct View {
     pub ballot: Ballot,
     pub maintenance: Maintenance,
     pub rivals: Rivals,
+    pub in_sync: InSyncSet,
 }
 
 /// Why a node must not be pointed at the master.
@@ -50,8 +53,10 @@ impl View {
     ) -> Self {
         let revision = if saved.is_none() { context.record() } else { 0 };
         let saved = saved.unwrap_or_else(|| SavedMaster::new(definition.nodes[0].clone()));
+        let nodes = Nodes::new(&definition.name, saved.master, saved.replicas);
         Self {
-            nodes: Nodes::new(&definition.name, saved.master, saved.replicas),
+            in_sync: InSyncSet::new(context.now, saved.in_sync, &nodes),
+            nodes,
             voters: Voters::new(context.now, saved.peers),
             config: Configuration::new(context.now, &saved.hard_state, revision),
             ballot: Ballot::new(&saved.hard_state),
@@ -80,6 +85,7 @@ impl View {
             maintenance: self.maintenance.saved(context),
             unheard_writes: self.rivals.writes().clone(),
             rivals: self.rivals.own().to_vec(),
+            in_sync: Some(self.in_sync.saved()),
         }
     }
 
@@ -111,13 +117,23 @@ impl View {
         revisions.iter().all(|&at| at <= context.saved_revision)
     }
 
-    /// The weakest `min_acks` among the living voters with replicated durability, since any of
-    /// them may have acknowledged writes under its own. `None` if all are async.
-    pub fn min_acks(&self) -> Option<usize> {
+    /// The strictest durability among the living voters, which a leader has to keep.
+    pub fn durability(&self) -> Durability {
+        let all = self.durabilities().map(|(durability, _)| durability);
+        all.max().unwrap_or(self.settings().durability)
+    }
+
+    /// The fewest acknowledgements that any of them asks of its replicas. `None` if all are async.
+    pub fn acks(&self) -> Option<usize> {
+        let waiting = (self.durabilities()).filter(|(it, _)| *it != Durability::Async);
+        waiting.map(|(_, min_acks)| min_acks.max(1)).min()
+    }
+
+    fn durabilities(&self) -> impl Iterator<Item = (Durability, usize)> {
         let living = self.voters.iter().filter(|peer| !peer.health().is_down());
-        let theirs = living.filter_map(|peer| Some(peer.state()?.min_acks));
-        let all = theirs.chain([self.settings().min_acks]);
-        all.filter(|&min_acks| min_acks > 0).min()
+        let theirs = living.filter_map(|peer| peer.state());
+        let own = (self.settings().durability, self.settings().min_acks);
+        theirs.map(|it| (it.durability(), it.min_acks)).chain([own])
     }
 
     /// Whether this process started without state, and has only the nodes' word for who the master is.

@@ -47,6 +47,15 @@ impl Following {
         self.lag_watch.lag()
     }
 
+    /// It has all that the master had then.
+    pub fn caught_up_at(&self) -> Option<Time> {
+        self.lag_watch.caught_up_at()
+    }
+
+    pub fn lacks_since(&self) -> Option<Time> {
+        self.lag_watch.lacks_since()
+    }
+
     /// `acknowledged` is `None` while the master sends it no stream.
     pub fn note_offsets(&mut self, at: Time, written: u64, acknowledged: Option<u64>) {
         match acknowledged {
@@ -95,6 +104,7 @@ impl Following {
 
     pub(super) fn handle_new_process(&mut self) {
         (self.stray_since, self.catch_up_to) = (None, None);
+        self.lag_watch = LagWatch::default();
         self.restart_sync_watch();
     }
 }

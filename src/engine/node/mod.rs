@@ -15,15 +15,15 @@ use hello_channel::HelloChannel;
 use observation::Observation;
 use orders::Orders;
 
-use super::command::{Command, Input, Loss, Order, Reply};
+use super::command::{Audit, Command, Input, Loss, Order, Reply};
 use super::context::{Action, Context, Id, LinkId, Time};
 use super::health::Health;
 use super::hello::Hello;
 use super::history::{History, Segment};
-use super::in_sync::Sighting;
 use super::info::Info;
 use super::link::Upkeep;
 use super::saved::SavedNode;
+use super::sighting::Sighting;
 use crate::config::Address;
 
 /// Names a node for as long as its group knows it, whatever its role and its process.
@@ -44,6 +44,8 @@ pub(super) struct Node {
     foreign: bool,
     /// It was a replica while the voters could name no master, so only a person can promote it.
     stranded: bool,
+    /// Its present process has said that it saves no snapshots.
+    saves_nothing: bool,
     pub connection: Connection,
     pub hellos: HelloChannel,
     pub observed: Observation,
@@ -67,6 +69,7 @@ impl Node {
             aliases: Vec::new(),
             foreign: false,
             stranded: false,
+            saves_nothing: false,
             connection: Connection::default(),
             hellos: HelloChannel::default(),
             observed: Observation::default(),
@@ -146,6 +149,11 @@ impl Node {
         self.observed.process().is_none_or(|it| it.has_config_file)
     }
 
+    /// Whether its data may outlast its process.
+    pub fn may_keep_disk(&self) -> bool {
+        !self.saves_nothing || self.observed.process().is_none_or(|it| it.has_aof)
+    }
+
     pub fn is_stranded(&self) -> bool {
         self.stranded
     }
@@ -223,6 +231,13 @@ impl Node {
 
     pub fn set_stranded(&mut self, stranded: bool) {
         self.stranded = stranded;
+    }
+
+    pub fn handle_audit(&mut self, now: Time, audit: Option<Audit>) {
+        if let Some(audit) = &audit {
+            self.saves_nothing = !audit.may_save_snapshots;
+        }
+        self.orders.handle_audit(now, audit.map(|it| it.denied));
     }
 
     pub fn handle_new_config(&mut self) {
@@ -354,7 +369,7 @@ impl Node {
         let has_restarted = is_new_process && self.run_id().is_some();
         if is_new_process {
             self.aliases.clear();
-            (self.foreign, self.stranded) = (false, false);
+            (self.foreign, self.stranded, self.saves_nothing) = (false, false, false);
             self.following.handle_new_process();
             self.orders.handle_new_process(now);
         }

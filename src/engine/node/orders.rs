@@ -82,7 +82,7 @@ impl Orders {
     }
 
     /// `denied` is `None` if the audit could not be completed.
-    pub fn handle_audit(&mut self, now: Time, denied: Option<Vec<&'static str>>) {
+    pub(super) fn handle_audit(&mut self, now: Time, denied: Option<Vec<&'static str>>) {
         let has_passed = denied.as_ref().is_some_and(Vec::is_empty);
         self.audit_at = (!has_passed).then_some(now + AUDIT_RETRY);
         if let Some(denied) = denied {

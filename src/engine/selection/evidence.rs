@@ -11,6 +11,7 @@ pub(in crate::engine) struct Evidence {
     pub presence: Presence,
     /// It accepts connections, and answers nothing.
     pub mute: bool,
+    pub remains: Remains,
     pub data: Data,
     pub keys: u64,
     /// Keys that it has expired or evicted since it started. A replica without a link keeps them.
@@ -42,6 +43,19 @@ pub(in crate::engine) enum Presence {
     Down,
     /// Another deployment's process is at its address.
     Stranger,
+}
+
+/// What waiting for a node that is not ready could bring back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::engine) enum Remains {
+    /// It answers, so its position is known.
+    Known,
+    /// The process that was last seen there may still run.
+    Memory,
+    /// That process has ended, or has not been seen since this voter started.
+    Disk,
+    /// It has ended, and kept no disk.
+    Nothing,
 }
 
 /// How much of the master's history a node holds, and how we know.

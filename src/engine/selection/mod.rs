@@ -11,24 +11,32 @@
 //! 3. A refusal has a name, so that an operator can be told what overruling it gives up.
 
 mod evidence;
+mod promise;
+mod proof;
 mod ranking;
-mod replicated;
 #[cfg(test)]
 mod tests;
 
 use std::cmp::Reverse;
 
-pub(super) use evidence::{Data, Evidence, LAST_MASTER, Presence, Role, discount_flushed};
+pub(super) use evidence::{Data, Evidence, LAST_MASTER, Presence, Remains, Role, discount_flushed};
+pub(super) use promise::{Promise, Record, WithoutProof};
+use proof::Proof;
 use ranking::{Ranking, is_contradicted};
-use replicated::Proof;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Rules {
+pub(super) struct Rules<'a> {
     /// `None` with async durability.
-    pub min_acks: Option<usize>,
+    pub promise: Option<&'a Promise>,
     /// The last master is another process than the one that was served.
     pub master_restarted: bool,
     pub waited: Waited,
+}
+
+impl Rules<'_> {
+    fn is_strict(self) -> bool {
+        (self.promise).is_some_and(|it| it.without_proof == WithoutProof::Refuse)
+    }
 }
 
 /// How long the nodes that are away have had to come back.
@@ -56,6 +64,8 @@ pub(super) enum NoMaster {
     Loading(usize),
     /// This node may have more than any that answers, and still has time to come back.
     Awaited(usize),
+    /// This member of the in-sync set is away, and may hold the only copy of an acknowledged write.
+    MemberAway(usize),
     /// An acknowledged write may be only on nodes that are away or have restarted.
     TooFewWitnesses {
         needed: usize,
@@ -82,21 +92,28 @@ impl Choice {
 
 /// Chooses a master. The table has the last master first.
 pub(super) fn choose(table: &[Evidence], rules: Rules) -> Result<Choice, NoMaster> {
+    let ranking = &Ranking::new(table);
     let selection = Selection {
         table,
-        ranking: Ranking::new(table),
+        ranking,
         rules,
     };
-    let choice = match rules.min_acks {
+    let proof = |promise| Proof {
+        table,
+        ranking,
+        promise,
+    };
+    let choice = match rules.promise.map(proof) {
         None => selection.best_placed(),
-        Some(min_acks) => selection.complete(min_acks),
+        Some(proof) if rules.is_strict() => selection.complete(&proof),
+        Some(proof) => selection.complete_if_possible(&proof),
     };
     // An operator's choice ends a refusal. It yields only where a choice has become possible that
     // keeps a promise which the operator's would break.
     let is_adopted = |&row: &usize| {
         let node = &table[row];
         node.role == Role::PromotedByHand
-            && (choice.is_err() || rules.min_acks.is_none() && node.promotable)
+            && (choice.is_err() || rules.promise.is_none() && node.promotable)
     };
     let adopted = selection.ranking.ready().into_iter().find(is_adopted);
     adopted.map_or(choice, |row| Ok(Choice::of(row)))
@@ -112,7 +129,7 @@ pub(super) fn choose_without_failover(
     let (master, stay) = (&table[LAST_MASTER], Choice::of(LAST_MASTER));
     let is_whole =
         saw_exit && matches!(master.data, Data::Aof(_)) && !is_contradicted(table, master);
-    let is_trusted = is_whole && master.is_ready() && master.promotable && rules.min_acks.is_none();
+    let is_trusted = is_whole && master.is_ready() && master.promotable && !rules.is_strict();
     match choose(table, rules) {
         Ok(choice) if choice == stay || table[choice.target].role == Role::PromotedByHand => {
             Ok(choice)
@@ -156,10 +173,11 @@ pub(super) fn restart_lost_nothing(table: &[Evidence], ignores_down: bool) -> bo
     master.is_ready() && master.role != Role::Replica && replicas.all(has_no_more)
 }
 
+#[derive(Clone, Copy)]
 struct Selection<'a> {
     table: &'a [Evidence],
-    ranking: Ranking<'a>,
-    rules: Rules,
+    ranking: &'a Ranking<'a>,
+    rules: Rules<'a>,
 }
 
 impl Selection<'_> {
@@ -171,14 +189,30 @@ impl Selection<'_> {
         Ok(choice)
     }
 
+    /// With in-sync durability.
+    fn complete_if_possible(&self, proof: &Proof) -> Result<Choice, NoMaster> {
+        let is_site_restart = !self.table.iter().any(Evidence::is_live);
+        let mut by_evidence = *self;
+        if is_site_restart {
+            by_evidence.rules.promise = None;
+        } else if let Ok(choice) = self.complete(proof) {
+            return Ok(choice);
+        }
+        let best = *self.ranking.ready().first().ok_or(NoMaster::NoCandidate)?;
+        let choice = by_evidence.choice_with_data_of(best)?;
+        let waits = proof.promise.without_proof == WithoutProof::Wait;
+        match proof.awaited(choice, is_site_restart).filter(|_| waits) {
+            Some(row) if self.table[row].presence == Presence::Loading => {
+                Err(NoMaster::Loading(row))
+            }
+            Some(row) => Err(NoMaster::MemberAway(row)),
+            None => self.check_nobody_is_coming(best).map(|()| choice),
+        }
+    }
+
     /// With replicated durability.
-    fn complete(&self, min_acks: usize) -> Result<Choice, NoMaster> {
-        let (table, ranking) = (self.table, &self.ranking);
-        let proof = Proof {
-            table,
-            ranking,
-            min_acks,
-        };
+    fn complete(&self, proof: &Proof) -> Result<Choice, NoMaster> {
+        let (table, ranking) = (self.table, self.ranking);
         let ready = ranking.ready();
         let best = self.choice_with_data_of(*ready.first().ok_or(NoMaster::NoCandidate)?)?;
         // Proof comes first: it does not depend on what a disk had synced.
@@ -210,7 +244,7 @@ impl Selection<'_> {
         }
         // Priority may cost writes only where the master has taken them with it.
         let is_lossless =
-            self.rules.min_acks.is_some() || master_may_stay && !self.rules.master_restarted;
+            self.rules.promise.is_some() || master_may_stay && !self.rules.master_restarted;
         let will_do = |row| match is_lossless {
             true => self.has_all_of(row, source),
             false => self.ranking.is_level_with(row, source),
@@ -237,7 +271,7 @@ impl Selection<'_> {
 
     fn has_all_of(&self, row: usize, source: usize) -> bool {
         let (held, needed) = (self.table[row].data, self.table[source].data);
-        match (self.rules.min_acks, needed) {
+        match (self.rules.promise, needed) {
             _ if row == source => true,
             (None, _) => self.ranking.of(row) >= self.ranking.of(source),
             (Some(_), Data::Live(_) | Data::Snapshot(_)) => held.proven() >= needed.proven(),

@@ -1,9 +1,12 @@
 //! The rules of selection, over every table of three nodes that a set of typical rows can form.
 
+use std::sync::LazyLock;
+
 use super::Data::{Aof, Live, Nothing, Reduced, Snapshot, Unknown, Unverified};
 use super::Presence::{Down, Loading, Ready};
 use super::*;
 use crate::engine::history::Position;
+use crate::engine::in_sync::Standing;
 
 const LOW: u64 = 100;
 const HIGH: u64 = 900;
@@ -12,6 +15,10 @@ fn row(presence: Presence, data: Data, keys: u64, behind: bool) -> Evidence {
     Evidence {
         presence,
         mute: false,
+        remains: match presence {
+            Ready => Remains::Known,
+            _ => Remains::Disk,
+        },
         data,
         keys,
         keys_dropped: 0,
@@ -35,16 +42,31 @@ fn empty() -> Evidence {
     row(Ready, Nothing, 0, false)
 }
 
-fn rules(min_acks: Option<usize>, waited: Waited) -> Rules {
+fn rules(promise: Option<&Promise>, waited: Waited) -> Rules<'_> {
     Rules {
-        min_acks,
+        promise,
         master_restarted: true,
         waited,
     }
 }
 
+/// Every node is in the set.
+fn promise(nodes: usize, acks: usize, without_proof: WithoutProof) -> Promise {
+    let record = Record {
+        standings: vec![Some(Standing::Counted); nodes],
+        was_alone: false,
+    };
+    Promise {
+        acks,
+        records: vec![record],
+        records_needed: 1,
+        without_proof,
+    }
+}
+
 fn in_the_end(table: &[Evidence], min_acks: Option<usize>) -> Result<usize, NoMaster> {
-    choose(table, rules(min_acks, Waited::FailoverTimeout)).map(Choice::source)
+    let promise = min_acks.map(|acks| promise(table.len(), acks, WithoutProof::Refuse));
+    choose(table, rules(promise.as_ref(), Waited::FailoverTimeout)).map(Choice::source)
 }
 
 fn typical_rows() -> Vec<Evidence> {
@@ -85,11 +107,18 @@ fn every_table() -> Vec<[Evidence; 3]> {
     tables
 }
 
-fn every_rule() -> impl Iterator<Item = Rules> {
+fn every_rule() -> impl Iterator<Item = Rules<'static>> {
+    static PROMISES: LazyLock<[Option<Promise>; 4]> = LazyLock::new(|| {
+        [
+            None,
+            Some(promise(3, 1, WithoutProof::Wait)),
+            Some(promise(3, 1, WithoutProof::Refuse)),
+            Some(promise(3, 2, WithoutProof::Refuse)),
+        ]
+    });
     let waits = [Waited::Briefly, Waited::DownAfter, Waited::FailoverTimeout];
-    waits
-        .into_iter()
-        .flat_map(|waited| [None, Some(1), Some(2)].map(|acks| rules(acks, waited)))
+    let with_each_promise = |waited| PROMISES.iter().map(move |it| rules(it.as_ref(), waited));
+    waits.into_iter().flat_map(with_each_promise)
 }
 
 #[test]

@@ -31,10 +31,10 @@ const PERSISTENCE: [Persistence; 7] = [
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
-    /// Every fault, with async durability.
-    Async,
-    /// Every fault but meddling with roles. No acknowledged write may be lost.
-    Replicated,
+    /// Every fault, meddling with roles, and forced failovers.
+    Meddling,
+    /// Every fault. No acknowledged write may be lost.
+    Durable,
     /// Switchovers with failing leaders and replicas. No acknowledged write may be lost.
     Switchover,
     /// An operator forces a failover in a minority. Neither side's writes may be overwritten.
@@ -79,9 +79,9 @@ fn layout(random: &mut Rng, kind: Kind) -> Layout {
     master.failover_on_stop = random.bool();
     master.failover_timeout = ms(3000);
     master.parallel_syncs = random.usize(1..=2);
-    // Replicated durability must not depend on the fence's timing.
+    // Durability must not depend on the fence.
     master.fence = kind == Kind::Split || random.u8(..4) != 0;
-    if kind == Kind::Replicated {
+    if kind == Kind::Durable {
         master.durability = Durability::Replicated;
         master.min_acks = random.usize(1..layout.nodes.min(4));
     }
@@ -92,14 +92,18 @@ impl Campaign {
     fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
         let kind = match random.u8(..100) {
-            0..35 => Kind::Async,
-            35..75 => Kind::Replicated,
+            0..35 => Kind::Meddling,
+            35..75 => Kind::Durable,
             75..85 => Kind::Split,
             _ => Kind::Switchover,
         };
-        let mut world = World::settled(layout(&mut random, kind), random.u64(..));
+        let mut layout = layout(&mut random, kind);
+        if (1..=3).contains(&(seed % 5)) {
+            (layout.master.durability, layout.master.min_acks) = (Durability::InSync, 1);
+        }
+        let mut world = World::settled(layout, random.u64(..));
         world.trace(format_args!("{kind:?} {:?}", world.layout));
-        world.invariants.lossless = matches!(kind, Kind::Replicated | Kind::Switchover);
+        world.invariants.lossless = matches!(kind, Kind::Durable | Kind::Switchover);
         world.network.latency = Time::from_micros([100, 500, 3000, 10_000][random.usize(..4)]);
         world.network.loss =
             [0.0, 0.005, 0.03][random.usize(..if kind == Kind::Switchover { 2 } else { 3 })];
@@ -108,9 +112,10 @@ impl Campaign {
             node.disk.persistence = usual.or(random.choice(PERSISTENCE)).unwrap();
             node.save();
             node.priority = [0, 10, 100, 100, 100, 100][random.usize(..6)];
-            node.has_config_file = matches!(kind, Kind::Replicated | Kind::Split) || random.bool();
+            node.has_config_file = matches!(kind, Kind::Durable | Kind::Split) || random.bool();
             (node.swaps_copies_in, node.feeds_a_tool) = (random.u8(..4) == 0, random.u8(..12) == 0);
         }
+        world.audit_nodes();
         world.disturb_traffic();
         Self {
             world,
@@ -217,8 +222,8 @@ impl Campaign {
     fn strike(&mut self) {
         let fault = match (self.kind, self.random.u8(..20)) {
             (Kind::Switchover, 0..9) | (_, 0..2) => return self.request_switchover(),
-            (Kind::Async, 2) => return self.meddle(),
-            (Kind::Async, 5) => return self.force_failover(),
+            (Kind::Meddling, 2) => return self.meddle(),
+            (Kind::Meddling, 5) => return self.force_failover(),
             (Kind::Switchover, _) => self.switchover_fault(),
             (_, 2..5) => return self.strike_site(),
             _ => self.any_fault(),

@@ -31,7 +31,7 @@ impl Invariants {
     pub(super) fn new(layout: &Layout) -> Self {
         Self {
             votes_needed: layout.master.quorum.max(layout.voters / 2 + 1),
-            lossless: layout.master.durability == Durability::Replicated,
+            lossless: layout.master.durability != Durability::Async,
             forced: false,
             votes: BTreeMap::new(),
             candidacies: BTreeMap::new(),
@@ -40,6 +40,10 @@ impl Invariants {
             served_epoch: 0,
             served: BTreeSet::new(),
         }
+    }
+
+    pub(super) fn has_served(&self, run_id: &Id) -> bool {
+        self.served.contains(run_id)
     }
 
     pub(super) fn check_vote(&mut self, voter: &Id, vote: &Vote) {
@@ -134,17 +138,25 @@ impl World {
         } else if !self.nodes[node].is_running {
             return self.accept_losses_of_dead(node, epoch);
         }
-        if self.invariants.lossless && is_new_epoch {
-            self.excuse_unsynced_writes(node);
-            self.check_nothing_is_lost(node);
-        }
         // An observer keeps no state, and chooses nothing. With no voter to ask, it serves what it finds.
         let is_voter_awake = |it: &Proxy| it.is_running() && !it.observer && !it.stalled;
         let can_know = !self.proxies[index].observer || self.proxies.iter().any(is_voter_awake);
-        if self.layout.master.durability == Durability::Async && can_know {
+        if self.layout.master.durability != Durability::Replicated && can_know {
             self.check_no_copy_is_passed_over(node, epoch);
         }
+        if self.invariants.lossless && is_new_epoch {
+            self.excuse_what_is_not_promised(node);
+            self.check_nothing_is_lost(node);
+        }
+        self.copies.set_restarted(node, false);
         self.accept_losses_of(node);
+    }
+
+    fn excuse_what_is_not_promised(&mut self, master: usize) {
+        self.excuse_unsynced_writes(master);
+        if self.layout.master.durability == Durability::InSync {
+            (self.writes_beyond_promise(master).into_iter()).for_each(|it| self.excuse_write(it));
+        }
     }
 
     #[track_caller]

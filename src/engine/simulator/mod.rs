@@ -3,6 +3,7 @@
 
 mod campaign;
 mod clients;
+mod copies;
 mod disk;
 mod faults;
 mod fingerprint;
@@ -24,9 +25,10 @@ pub(super) use faults::Fault;
 pub(super) use redis::Role;
 
 use super::{Notice, Time};
-use crate::config::{Address, MasterConfig};
+use crate::config::{Address, Durability, MasterConfig};
 use crate::route::Target;
 use clients::{Traffic, Write};
+use copies::Copies;
 use fingerprint::Fingerprint;
 use invariants::Invariants;
 use network::{Connection, Direction, Network};
@@ -55,6 +57,7 @@ impl Layout {
     pub fn new(nodes: usize, voters: usize) -> Self {
         let mut master = MasterConfig::new(NAME, vec![node_address(0)], ms(1000));
         (master.failover_timeout, master.failover_on_stop) = (ms(5000), false);
+        master.durability = Durability::Async;
         Self {
             nodes,
             voters,
@@ -112,6 +115,7 @@ pub(super) struct World {
     writes: Vec<Write>,
     traffic: Traffic,
     knowledge: Knowledge,
+    copies: Copies,
     /// Source of ids, and of order among happenings of the same moment.
     serial: u64,
     /// Prints what happens, to study a failing seed.
@@ -157,6 +161,7 @@ impl World {
             writes: Vec::new(),
             traffic: Traffic::new(proxies),
             knowledge: Knowledge::default(),
+            copies: Copies::default(),
             serial: 0,
             traced: std::env::var_os("SIMULATE_TRACE").is_some(),
             fingerprint: Fingerprint::from_environment(),

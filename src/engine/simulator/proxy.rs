@@ -3,12 +3,12 @@
 use rustc_hash::FxHashMap;
 
 use super::network::{Authority, Packet, Server};
-use super::{Happening, NAME, World, ms, proxy_address};
+use super::{Happening, NAME, Persistence, World, ms, node_address, proxy_address};
 use crate::config::Address;
 use crate::engine::context::Id;
 use crate::engine::{
-    Action, Answer, Command, Definition, Engine, FailoverMode, Input, LinkId, Membership, Notice,
-    Order, Refusal, Reply, Report, Request, SavedState, Time,
+    Action, Answer, Audit, Command, Definition, Engine, FailoverMode, Input, LinkId, Membership,
+    Notice, Order, Refusal, Reply, Report, Request, SavedState, Time,
 };
 use crate::route::{Hold, Route, Target};
 use crate::status::MasterStatus;
@@ -140,6 +140,7 @@ impl World {
 
     pub(super) fn kill_proxy(&mut self, index: usize) {
         self.kill_worker(index);
+        self.copies.note_voter_restart();
         let proxy = &mut self.proxies[index];
         // A write that was under way may or may not have reached the disk.
         if let Some(state) = proxy
@@ -336,7 +337,7 @@ impl World {
                 );
             }
             Action::Close(link) => self.close_link(index, link),
-            Action::Audit { .. } => {}
+            Action::Audit { address, .. } => self.audit(index, &address),
             Action::Route { route, .. } => {
                 self.proxies[index].route = route;
                 self.check_route(index);
@@ -345,6 +346,24 @@ impl World {
                 }
             }
             Action::Event(notice) => self.announce(index, notice),
+        }
+    }
+
+    fn audit(&mut self, index: usize, address: &Address) {
+        let node = self.nodes.iter().find(|node| node.address == *address);
+        let audit = node.map(|node| Audit {
+            denied: Vec::new(),
+            may_save_snapshots: node.disk.persistence != Persistence::None,
+        });
+        if let Some((engine, _)) = self.engine(index) {
+            engine.handle_audit(NAME, address, audit);
+        }
+    }
+
+    /// As if the nodes had had their present settings from the start.
+    pub(in crate::engine) fn audit_nodes(&mut self) {
+        for index in 0..self.proxies.len() {
+            (0..self.nodes.len()).for_each(|node| self.audit(index, &node_address(node)));
         }
     }
 

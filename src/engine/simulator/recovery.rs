@@ -1,7 +1,7 @@
 //! The end of a run: once faults stop, a master comes, or the voters name a way out that works.
 
 use super::redis::Role;
-use super::{NAME, World, ms};
+use super::{NAME, Persistence, World, ms};
 use crate::config::{Address, Durability};
 use crate::engine::{Answer, FailoverMode, Refusal, Request, Time};
 
@@ -75,11 +75,23 @@ impl World {
     /// Whether these nodes can justify a refusal.
     fn may_need_an_operator(&self) -> bool {
         let config = &self.layout.master;
-        if config.durability == Durability::Replicated {
-            let broken = self.nodes.iter().filter(|node| node.has_been_broken);
-            if broken.count() > config.min_acks {
-                return true;
+        let broken = self
+            .nodes
+            .iter()
+            .filter(|node| node.has_been_broken)
+            .count();
+        let keeps_disk = |node: &super::Redis| node.disk.persistence != Persistence::None;
+        let mut stopped = self.nodes.iter().filter(|node| !node.is_running);
+        let may_hold_writes = match config.durability {
+            Durability::Async => false,
+            // A voter that has restarted no longer knows whether the node saves.
+            Durability::InSync => {
+                stopped.any(|it| keeps_disk(it) || self.copies.has_a_voter_restarted())
             }
+            Durability::Replicated => broken > config.min_acks,
+        };
+        if may_hold_writes {
+            return true;
         }
         // Sentinel passes over a replica whose link has been down for long, too.
         let lately = self

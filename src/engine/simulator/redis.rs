@@ -208,6 +208,8 @@ impl World {
         self.kill_clients(index, None, true);
         self.drop_replicas(index);
         let node = &mut self.nodes[index];
+        self.copies.note_held(index, &node.data);
+        self.copies.set_restarted(index, true);
         let left = node.disk.stop(how, node.memory());
         let shows_its_age = node
             .disk

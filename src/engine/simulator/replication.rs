@@ -133,6 +133,9 @@ impl World {
 
     fn resume(&mut self, replica: usize, source: usize) {
         let id = self.nodes[source].current.id.clone();
+        if self.invariants.has_served(&self.nodes[source].run_id) {
+            self.copies.set_restarted(replica, false);
+        }
         let node = &mut self.nodes[replica];
         (node.replication.feed, node.replication.can_resume) = (Feed::Streaming, true);
         (node.replication.heard_at, node.has_backlog) = (self.now, true);
@@ -156,6 +159,8 @@ impl World {
         let unsynced = master.unsynced.clone();
         let node = &mut self.nodes[replica];
         let fails = node.copies_fail;
+        self.copies.note_held(replica, &node.data);
+        self.copies.set_restarted(replica, true);
         if fails && node.swaps_copies_in {
             return self.lose_feed(replica);
         }

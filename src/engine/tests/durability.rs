@@ -224,7 +224,6 @@ fn a_dead_voter_does_not_keep_the_others_in_replicated_mode() {
 fn stuck_without_a_replica() -> World {
     let mut world = replicated(3);
     world.inject(Fault::crash(2));
-    world.run_for(ms(500));
     world.inject(Fault::crash(0));
     world.run_for(ms(3000));
     world.assert_problem(0, "needs 2 of the 3 nodes");

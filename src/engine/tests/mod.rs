@@ -5,6 +5,7 @@ mod bounds;
 mod clean_stop;
 mod durability;
 mod elections;
+mod in_sync;
 mod membership;
 mod pause;
 mod restarts;
@@ -26,6 +27,12 @@ const RDB: Persistence = Persistence::Snapshots {
 
 fn world(nodes: usize, voters: usize) -> World {
     running(Layout::new(nodes, voters))
+}
+
+fn in_sync(nodes: usize) -> World {
+    let mut layout = Layout::new(nodes, 3);
+    (layout.master.durability, layout.observers) = (Durability::InSync, 1);
+    running(layout)
 }
 
 fn replicated(nodes: usize) -> World {
@@ -64,6 +71,7 @@ impl World {
             node.disk.persistence = persistence;
             node.save();
         }
+        self.audit_nodes();
         self
     }
 

@@ -355,6 +355,7 @@ fn a_voter_that_was_away_does_not_take_a_promoted_replica_for_a_stranger() {
 fn a_replica_that_has_just_resumed_from_an_old_snapshot_is_not_level() {
     let master_keeps_id = false;
     let mut world = replicated(2).with(Persistence::Snapshots { master_keeps_id });
+    world.run_for(ms(100));
     let replica = world.stop_node(1, Stop::PowerCut, 0);
     world.run_for(ms(1000));
     world.nodes[1].lag = ms(60_000);

@@ -1,7 +1,7 @@
 //! One master's status, as text.
 
 use crate::cli::remote::table;
-use crate::config::Address;
+use crate::config::{Address, Durability};
 use crate::findings::{Finding, Level};
 use crate::status::{
     Holding, LinkStatus, MasterStatus, NodeRole, NodeStatus, OutageStatus, PeerStatus, Status,
@@ -49,6 +49,7 @@ fn outage(outage: &OutageStatus) -> String {
 
 fn headline(master: &MasterStatus) -> String {
     let durability = match master.settings.min_acks {
+        0 if master.settings.durability == Some(Durability::InSync) => "in_sync".to_owned(),
         0 => "async".to_owned(),
         acks => format!("replicated to {acks}"),
     };
@@ -93,6 +94,7 @@ fn node_row(node: &NodeStatus) -> [String; 7] {
             .map_or("-".to_owned(), |lag| format!("{lag} B")),
         node.priority.to_string(),
         note.map(|why| format!("not promotable: {why}"))
+            .or(node.in_sync.then(|| "in sync".to_owned()))
             .unwrap_or_default(),
     ]
 }

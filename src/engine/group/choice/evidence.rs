@@ -1,13 +1,15 @@
 //! Sums up what is known of one node as a row of the table from which a master is chosen.
 
 use super::eligibility::Eligibility;
+use crate::config::Durability;
 use crate::engine::context::Time;
 use crate::engine::group::detector::Detector;
 use crate::engine::group::view::View;
 use crate::engine::history::Position;
+use crate::engine::in_sync::{Member, Standing};
 use crate::engine::info::Info;
 use crate::engine::node::Node;
-use crate::engine::selection::{Data, Evidence, Presence, Role};
+use crate::engine::selection::{Data, Evidence, Presence, Remains, Role};
 
 pub(super) fn on(
     now: Time,
@@ -38,6 +40,7 @@ pub(super) fn on(
     Evidence {
         presence,
         mute: node.connection.is_mute() && presence != Presence::Ready,
+        remains: remains(node, presence, has_answered),
         data,
         keys: match info {
             Some(_) => node.observed.keys(),
@@ -45,7 +48,8 @@ pub(super) fn on(
         },
         keys_dropped: info.map_or(0, |_| keys_dropped(node)),
         behind: !is_master && sighting.is_some_and(|seen| seen.is_behind(view.history())),
-        unbroken: holder.is_some() && holder == saved.intact.as_ref(),
+        unbroken: holder.is_some() && holder == saved.intact.as_ref()
+            || matches!(data, Data::Live(_)) && is_counted_by_a_voter(view, node),
         listed: node.is_enrolled(),
         has_synced: sighting.is_some() || data.position().is_some(),
         role: role_of(view, node, data),
@@ -55,6 +59,29 @@ pub(super) fn on(
         },
         priority: saved.priority,
         run_id: node.run_id().cloned(),
+    }
+}
+
+/// Another voter may have seen this process catch up, a moment before we would have.
+fn is_counted_by_a_voter(view: &View, node: &Node) -> bool {
+    let reports = view.voters.reports().filter(|it| view.is_named_by(it));
+    let mut members = reports
+        .filter_map(|it| it.in_sync())
+        .flat_map(|it| &it.members);
+    members
+        .any(|it: &Member| it.standing == Standing::Counted && it.run_id.as_ref() == node.run_id())
+}
+
+fn remains(node: &Node, presence: Presence, has_answered: bool) -> Remains {
+    if node.health().is_refusing() && !node.may_keep_disk() {
+        Remains::Nothing
+    } else if node.connection.has_exited() || presence == Presence::Loading || node.info().is_none()
+    {
+        Remains::Disk
+    } else if has_answered && !node.observed.is_loading() {
+        Remains::Known
+    } else {
+        Remains::Memory
     }
 }
 
@@ -70,9 +97,9 @@ fn presence(
     node: &Node,
     has_answered: bool,
 ) -> Presence {
-    // One that is down with an error such as MISCONF still tells what it holds, which replicated
-    // durability cannot do without.
-    let counts = !node.is_down() || view.min_acks().is_some();
+    // One that is down with an error such as MISCONF still tells what it holds, which the proof
+    // that no write is lost cannot do without.
+    let counts = !node.is_down() || view.acks().is_some();
     if node.is_surely_foreign() {
         Presence::Stranger
     } else if counts && node.takes_orders(now) && has_answered {
@@ -168,7 +195,7 @@ fn role_of(view: &View, node: &Node, data: Data) -> Role {
     let is_manual_only = || {
         let mut replicas = view.nodes.replicas().filter(|node| node.is_counted());
         !view.nodes.is_master(node.id())
-            && view.min_acks().is_none()
+            && view.durability() != Durability::Replicated
             && replicas.all(|node| node.saved().priority == 0)
     };
     match node.info().is_some_and(Info::is_master) {

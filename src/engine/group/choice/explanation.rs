@@ -22,6 +22,10 @@ pub(super) fn of_refusal<'a>(
              that the others lack",
             address(row)
         ),
+        NoMaster::MemberAway(row) => format!(
+            "waiting for {} to come back: it may have acknowledged writes that the others lack",
+            address(row)
+        ),
         NoMaster::TooFewWitnesses {
             needed,
             nodes,

@@ -4,16 +4,17 @@
 mod eligibility;
 mod evidence;
 mod explanation;
+mod promise;
 
 pub(super) use eligibility::Eligibility;
 
 use super::detector::Detector;
 use super::view::View;
 use crate::config::Address;
-use crate::engine::context::Time;
+use crate::engine::context::{Context, Time};
 use crate::engine::node::{Node, NodeId};
 use crate::engine::selection::{
-    self, Choice, Evidence, LAST_MASTER, NoMaster, Presence, Rules, Waited,
+    self, Choice, Evidence, LAST_MASTER, NoMaster, Presence, Promise, Rules, Waited,
 };
 use crate::status::Holding;
 
@@ -23,6 +24,7 @@ pub(super) struct Survey<'a> {
     view: &'a View,
     detector: &'a Detector,
     table: Vec<Evidence>,
+    promise: Option<Promise>,
 }
 
 #[derive(Clone, Copy)]
@@ -35,19 +37,25 @@ pub(super) struct Plan {
 impl<'a> Survey<'a> {
     /// For a leader to act on. A node is ready only if it has answered since `since`, and since its
     /// last order.
-    pub fn since(now: Time, view: &'a View, detector: &'a Detector, since: Time) -> Self {
-        Self::new(now, view, detector, |node| node.info_since(since).is_some())
+    pub fn since(context: &Context, view: &'a View, detector: &'a Detector, since: Time) -> Self {
+        let promise = promise::gather(context, view, true);
+        Self::new(context.now, view, detector, promise, |node| {
+            node.info_since(since).is_some()
+        })
     }
 
     /// By the answers that were asked for after the master's present process was first seen.
-    pub fn since_restart(now: Time, view: &'a View, detector: &'a Detector) -> Self {
-        Self::since(now, view, detector, view.master().observed.met_at())
+    pub fn since_restart(context: &Context, view: &'a View, detector: &'a Detector) -> Self {
+        Self::since(context, view, detector, view.master().observed.met_at())
     }
 
     /// By the latest probes, to show and to decide whether an election is worth holding.
-    pub fn recent(now: Time, view: &'a View, detector: &'a Detector) -> Self {
-        let fresh = view.fresh_since(now);
-        Self::new(now, view, detector, |node| {
+    pub fn recent(context: &Context, view: &'a View, detector: &'a Detector) -> Self {
+        let (fresh, promise) = (
+            view.fresh_since(context.now),
+            promise::gather(context, view, false),
+        );
+        Self::new(context.now, view, detector, promise, |node| {
             node.last_info_since(fresh).is_some()
         })
     }
@@ -56,6 +64,7 @@ impl<'a> Survey<'a> {
         now: Time,
         view: &'a View,
         detector: &'a Detector,
+        promise: Option<Promise>,
         has_answered: impl Fn(&Node) -> bool,
     ) -> Self {
         let row = |node| evidence::on(now, view, detector, node, has_answered(node));
@@ -66,6 +75,7 @@ impl<'a> Survey<'a> {
             view,
             detector,
             table,
+            promise,
         }
     }
 
@@ -149,9 +159,9 @@ impl<'a> Survey<'a> {
         explanation::of_loss(entry(kept), given_up.into_iter().map(entry))
     }
 
-    fn rules(&self, waited: Waited) -> Rules {
+    fn rules(&self, waited: Waited) -> Rules<'_> {
         Rules {
-            min_acks: self.view.min_acks(),
+            promise: self.promise.as_ref(),
             master_restarted: self.view.is_restarted(),
             waited,
         }

@@ -30,7 +30,7 @@ impl Leader<'_> {
 
     pub fn survey(&self) -> Survey<'_> {
         let since = self.failover.survey_at;
-        Survey::since(self.context.now, self.view, self.detector, since)
+        Survey::since(self.context, self.view, self.detector, since)
     }
 
     /// The node of a process that can still play its part.

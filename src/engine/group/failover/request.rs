@@ -1,11 +1,12 @@
 //! An operator's request for a failover: whether it is accepted, and when its election begins.
 
 use super::{Cause, Failover};
-use crate::config::Address;
+use crate::config::{Address, Durability};
 use crate::engine::context::{Context, Time};
 use crate::engine::event::Abort;
 use crate::engine::group::choice::Eligibility;
 use crate::engine::group::detector::Detector;
+use crate::engine::group::in_sync;
 use crate::engine::group::quorum::Quorum;
 use crate::engine::group::view::View;
 use crate::engine::limits::{ELECTION_TIMEOUT, LEASE, PATIENCE};
@@ -192,15 +193,19 @@ impl FailoverRequest {
         reason.map(refusal).map_or(Ok(()), Err)
     }
 
-    /// Like Sentinel's, a plain failover needs no majority. With replicated durability it does,
-    /// or the other side could go on acknowledging writes.
+    /// Like Sentinel's, a plain failover needs no majority. It does where the voters promise to keep
+    /// every write, since the other side could go on acknowledging them.
     fn may_act_alone(&self, context: &mut Context, view: &View, detector: &Detector) -> bool {
         match self.mode {
             FailoverMode::Coordinated => false,
             FailoverMode::Plain => {
                 detector.is_master_unreachable(context, view)
                     && view.ballot.is_voting()
-                    && view.min_acks().is_none()
+                    && match view.durability() {
+                        Durability::Async => true,
+                        Durability::InSync => !in_sync::is_recorded(view),
+                        Durability::Replicated => false,
+                    }
             }
             FailoverMode::Forced => true,
         }

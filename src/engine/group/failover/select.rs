@@ -12,6 +12,8 @@ use crate::engine::group::{authority, discovery, dispute};
 use crate::engine::info::Info;
 use crate::engine::limits::{ELECTION_TIMEOUT, PATIENCE};
 use crate::engine::node::NodeId;
+use crate::engine::peer::Peer;
+use crate::engine::report::Report;
 use crate::engine::request::FailoverMode;
 use crate::engine::selection::NoMaster;
 
@@ -83,10 +85,10 @@ pub(super) fn select(leader: &mut Leader) -> Option<Outcome> {
         }
         _ => {}
     }
-    // With replicated durability, offsets must stand still to be compared. A replica that follows
+    // Unless durability is async, offsets must stand still to be compared. A replica that follows
     // a restarted master may copy it after it has been chosen, and a demoted master may begin a copy.
     let view = &*leader.view;
-    let detaches = view.min_acks().is_some() || view.is_restarted() || view.is_demoted();
+    let detaches = view.acks().is_some() || view.is_restarted() || view.is_demoted();
     if (detaches || is_renewed) && !detach_all(leader) {
         return None;
     }
@@ -109,7 +111,7 @@ fn ask_all_nodes(leader: &mut Leader) -> bool {
 }
 
 fn is_restarted_without_loss(leader: &Leader) -> bool {
-    let survey = || Survey::since_restart(leader.context.now, leader.view, leader.detector);
+    let survey = || Survey::since_restart(leader.context, leader.view, leader.detector);
     leader.view.is_restarted() && survey().restart_lost_nothing(false)
 }
 
@@ -180,7 +182,7 @@ fn follow_choice(leader: &mut Leader) -> Option<Outcome> {
             let abort = Abort::NoMaster(survey.explain(refusal));
             // Left alone, the replicas would copy whatever comes up at the master's address.
             let is_safe = refusal == NoMaster::NoCandidate || detach_all(leader);
-            return is_safe.then_some(Outcome::Abort(abort));
+            return (is_safe && !awaits_records(leader)).then_some(Outcome::Abort(abort));
         }
     };
     let nodes = &leader.view.nodes;
@@ -198,6 +200,19 @@ fn follow_choice(leader: &mut Leader) -> Option<Outcome> {
         }),
         None => promotion::begin(leader, plan.target, target),
     })
+}
+
+/// A voter that has yet to report may have a later in-sync set than one of those that have.
+fn awaits_records(leader: &mut Leader) -> bool {
+    let (context, epoch) = (&mut *leader.context, leader.failover.epoch);
+    let is_late = |peer: &Peer| {
+        let report = peer.report().filter(|it| it.in_sync().is_some());
+        let has_reported = |it: &Report| it.vote_epoch() >= epoch && it.is_bound_to(u64::MAX);
+        report.is_some_and(|it| !has_reported(it)) && peer.is_usable(context)
+    };
+    leader.view.acks().is_some()
+        && leader.view.voters.iter().any(is_late)
+        && !context.reached(leader.failover.started_at + PATIENCE)
 }
 
 fn follow_rival(leader: &mut Leader, id: NodeId) -> Option<Outcome> {

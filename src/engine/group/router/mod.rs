@@ -1,13 +1,15 @@
 //! Where this proxy's traffic may go.
 
+mod acknowledgers;
 mod fence;
 mod replicas;
 mod stopwatch;
 
 use std::time::Duration;
 
+use super::quorum::Quorum;
 use super::view::View;
-use super::{authority, dispute};
+use super::{authority, dispute, in_sync};
 use crate::engine::context::{Action, Context, Time};
 use crate::engine::event::Event;
 use crate::engine::info::Info;
@@ -15,10 +17,12 @@ use crate::engine::limits::{ELECTION_TIMEOUT, PATIENCE};
 use crate::engine::node::Node;
 use crate::findings::Complaint;
 use crate::route::{self, Hold, Route, Target};
+use acknowledgers::Acknowledgers;
 use stopwatch::Stopwatch;
 
 pub(super) struct Router {
     admission: Admission,
+    acknowledgers: Acknowledgers,
     /// Replies that the last master still owes may be passed on.
     previous_answers: bool,
     /// Since when a rival has waited for an election.
@@ -32,7 +36,7 @@ pub(super) struct Router {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Admission {
     Pending,
-    /// Every replica that we know follows it. That is too little to call a write durable.
+    /// Every replica that we know follows it, so a write is durable only if they all have it.
     ByReplicas,
     ByVoters,
     /// An operator has forced it while too few voters could be reached.
@@ -43,6 +47,7 @@ impl Router {
     pub fn new() -> Self {
         Self {
             admission: Admission::Pending,
+            acknowledgers: Acknowledgers::default(),
             previous_answers: false,
             disputed_since: None,
             stopwatch: Stopwatch::default(),
@@ -64,8 +69,28 @@ impl Router {
         self.admission > Admission::Pending
     }
 
+    /// Whether the voters are about to grant another in-sync set, by what this process sees.
+    pub fn awaits_grant(&self) -> bool {
+        !self.acknowledgers.is_settled()
+    }
+
+    pub fn acks_needed(&self) -> usize {
+        self.acknowledgers.needed()
+    }
+
+    pub fn counts(&self, node: &Node) -> bool {
+        self.acknowledgers.includes(node)
+    }
+
+    /// Whether no other voter's record of the in-sync set is to be had.
+    pub fn is_on_its_own(&self, context: &Context, view: &View) -> bool {
+        let is_only_voter = view.voters.count(context) == 1 && !context.membership.observer;
+        is_only_voter || self.admission == Admission::ByOperator || !in_sync::is_recorded(view)
+    }
+
+    /// Another process is the master, for which nothing has been granted yet.
     pub fn set_admission(&mut self, admission: Admission) {
-        self.admission = admission;
+        (self.admission, self.acknowledgers) = (admission, Acknowledgers::default());
     }
 
     /// No voter will confirm what an operator forced without them, and nor will a dead replica. So
@@ -94,6 +119,8 @@ impl Router {
     pub fn advance(&mut self, context: &mut Context, view: &mut View, is_electing: bool) {
         if self.admission < Admission::ByVoters {
             self.admission = self.admission.max(seek_admission(context, view));
+        } else if self.admission == Admission::ByOperator && is_confirmed(context, view) {
+            self.admission = Admission::ByVoters;
         }
         if self.is_admitted() {
             view.config.settle(context);
@@ -113,14 +140,16 @@ impl Router {
             None => replicas::readers(context.now, view),
             Some(_) => Vec::new(),
         };
-        let acknowledgers = replicas::acknowledgers(context, view, self.admission, &self.route);
+        let is_on_its_own = self.is_on_its_own(context, view);
+        (self.acknowledgers).advance(context, view, self.admission, is_on_its_own);
+        let (acknowledgers, acks_needed) = (self.acknowledgers.addresses(view), self.acks_needed());
         let route = Route {
             previous_answers: self.previous_answers,
             distant_readers: replicas::distant(view, &readers, &self.route),
             readers,
             replicas: replicas::following(view),
-            acks_needed: view.settings().min_acks,
-            lacks_replicas: replicas::are_too_few(view, &acknowledgers),
+            acks_needed,
+            lacks_replicas: replicas::are_too_few(view, &acknowledgers, acks_needed),
             acknowledgers,
             target,
         };
@@ -197,6 +226,11 @@ fn hold_of(target: &Target) -> Option<Hold> {
     }
 }
 
+fn is_confirmed(context: &Context, view: &View) -> bool {
+    let since = view.config.changed_at().max(view.fresh_since(context.now));
+    Quorum::of(view).is_confirmed_since(context, since)
+}
+
 /// A master is first served once the voters confirm it, or every replica follows it: either shows
 /// that it has not been replaced.
 fn seek_admission(context: &mut Context, view: &mut View) -> Admission {
@@ -209,11 +243,11 @@ fn seek_admission(context: &mut Context, view: &mut View) -> Admission {
         return Admission::ByVoters;
     }
     let settings = view.settings();
-    let is_async = settings.min_acks == 0;
+    let is_strict = settings.min_acks > 0;
     let overdue_at = changed_at + settings.down_after;
-    let is_unfenced = is_async && !settings.fence && context.reached(overdue_at);
+    let is_unfenced = !is_strict && !settings.fence && context.reached(overdue_at);
     // A master whose writes cannot be confirmed yet is better held for a moment than served.
-    let is_early = !is_async && !context.reached(overdue_at);
+    let is_early = is_strict && !context.reached(overdue_at);
     let is_disputed = view.voters.reports_since(since).any(|report| {
         report.is_voting()
             && report.config_epoch == view.config.epoch()

@@ -1,14 +1,11 @@
-//! Which replicas may serve reads, and whose acknowledgements make a write durable.
+//! Which replicas may serve reads, and which follow the master.
 
 use std::time::Duration;
 
-use super::Admission;
 use crate::config::{Address, ReplicaChoice};
-use crate::engine::context::{Context, Id, Time};
-use crate::engine::group::quorum::Quorum;
+use crate::engine::context::Time;
 use crate::engine::group::view::View;
 use crate::engine::node::Node;
-use crate::engine::report::Report;
 use crate::route::{self, Route};
 
 /// Replicas acknowledge once a second, and the master counts whole seconds.
@@ -69,58 +66,12 @@ pub(super) fn following(view: &View) -> Vec<Address> {
     addresses
 }
 
-/// An acknowledgement counts only from a replica that a majority has on disk. A later leader that
-/// did not know of the replica would not look there for the write.
-pub(super) fn acknowledgers(
-    context: &Context,
-    view: &View,
-    admission: Admission,
-    published: &Route,
-) -> Vec<Vec<Address>> {
-    if view.settings().min_acks == 0 || admission < Admission::ByVoters {
-        return Vec::new();
-    }
-    let quorum = Quorum::of(view);
-    let own = usize::from(quorum.is_bound_to(context, u64::MAX));
-    let is_widely_known = |node: &Node| {
-        let knowing = view.voters.reports().filter(|it| remembers(it, node));
-        // A write to the disk that is under way does not unsay what was saved before it.
-        let mut already = published.acknowledgers.iter().flatten();
-        already.any(|address| address == node.address())
-            || admission == Admission::ByOperator
-            || own + knowing.count() >= quorum.majority(context)
-    };
-    let addresses_of = |node: &Node| {
-        let mut addresses: Vec<_> = node.addresses().cloned().collect();
-        addresses[1..].sort_unstable();
-        addresses.dedup();
-        addresses
-    };
-    let replicas = view.nodes.replicas();
-    let known = replicas.filter(|node| node.is_counted() && is_widely_known(node));
-    let mut acknowledgers: Vec<_> = known.map(addresses_of).collect();
-    acknowledgers.sort_unstable();
-    acknowledgers
-}
-
 /// It goes by the master's word, since a replica that this proxy cannot reach still acknowledges.
-pub(super) fn are_too_few(view: &View, acknowledgers: &[Vec<Address>]) -> bool {
+pub(super) fn are_too_few(view: &View, acknowledgers: &[Vec<Address>], needed: usize) -> bool {
     let listed = view.master().info().map_or(&[][..], |info| &info.replicas);
     let follows = |addresses: &&Vec<Address>| {
         let mut own = listed.iter().filter(|it| addresses.contains(&it.address));
         own.any(|it| it.online && it.silent_for <= SILENCE_MAX)
     };
-    acknowledgers.iter().filter(follows).count() < view.settings().min_acks
-}
-
-/// A stock Sentinel does not tell, and is taken to.
-fn remembers(report: &Report, node: &Node) -> bool {
-    report.voter_state.as_ref().is_none_or(|state| {
-        let mut replicas = state.replicas.iter();
-        let is_it = |(address, run_id): &(Address, Option<Id>)| {
-            run_id.is_some() && node.is_meant_by(address, run_id.as_ref())
-        };
-        let knows = replicas.any(is_it) || node.is_at(&report.address);
-        state.voting && state.saved && knows
-    })
+    view.settings().min_acks > 0 && acknowledgers.iter().filter(follows).count() < needed
 }

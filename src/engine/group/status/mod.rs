@@ -1,5 +1,6 @@
 //! What a group shows to operators and to other voters.
 
+mod durability_findings;
 mod node_findings;
 mod outage;
 mod voter_findings;
@@ -8,7 +9,9 @@ use super::choice::Eligibility;
 use super::detector::Detector;
 use super::failover::Failover;
 use super::quorum::Quorum;
+use super::router::Router;
 use super::view::View;
+use crate::config::Durability;
 use crate::engine::context::{Context, Time, milliseconds};
 use crate::engine::health::Health;
 use crate::engine::info::Info;
@@ -16,7 +19,6 @@ use crate::engine::link::Link;
 use crate::engine::node::Node;
 use crate::engine::peer::Peer;
 use crate::engine::report::{NodeRecord, VOTER_STATE_FIELD, VOTER_STATE_VERSION, VoterState};
-use crate::route::Hold;
 use crate::status::{LinkStatus, MasterStatus, NodeRole, NodeStatus, PeerStatus, SettingsStatus};
 
 /// Voters and replicas take a moment to find each other after a start or a failover.
@@ -28,7 +30,7 @@ pub(super) struct Overview<'a> {
     pub view: &'a View,
     pub detector: &'a Detector,
     pub failover: Option<&'a Failover>,
-    pub hold: Option<Hold>,
+    pub router: &'a Router,
 }
 
 impl Overview<'_> {
@@ -41,7 +43,7 @@ impl Overview<'_> {
             name: view.nodes.name().to_string(),
             node: self.node_status(view.master()),
             config_epoch: view.config.epoch(),
-            hold: self.hold.map(|hold| hold.to_string()),
+            hold: self.router.hold().map(|hold| hold.to_string()),
             odown_ms: detector.odown_since().map(|since| age(now, since)),
             failover: self.failover.map(|own| own.status(now, &view.nodes)),
             vote: view.ballot.vote().clone(),
@@ -49,6 +51,7 @@ impl Overview<'_> {
             voters_usable: quorum.usable(),
             votes_needed: quorum.votes_needed(context),
             replicas: replicas.map(|node| self.node_status(node)).collect(),
+            acks_needed: self.router.acks_needed(),
             peers: peers.filter_map(|peer| self.peer_status(peer)).collect(),
             settings: SettingsStatus {
                 quorum: settings.quorum,
@@ -57,16 +60,23 @@ impl Overview<'_> {
                 failover_timeout_ms: milliseconds(settings.failover_timeout),
                 parallel_syncs: settings.parallel_syncs,
                 fence: settings.fence,
+                durability: Some(settings.durability),
                 min_acks: settings.min_acks,
             },
             problems: Vec::new(),
             findings: Vec::new(),
             paused_ms: view.maintenance.remaining(now).map(milliseconds),
             certificates: Vec::new(),
-            outage: outage::describe(context, view, detector, self.hold),
+            outage: outage::describe(context, view, detector, self.router.hold()),
             extra_fields: vec![(VOTER_STATE_FIELD, state)],
         };
         let mut findings = voter_findings::list(context, view, detector);
+        findings.extend(durability_findings::list(
+            context,
+            view,
+            detector,
+            self.router,
+        ));
         findings.extend(node_findings::list(
             context,
             view,
@@ -136,6 +146,8 @@ impl Overview<'_> {
             maintenance: view.maintenance.record(self.context.now),
             unheard_writes: view.rivals.writes().clone(),
             rivals: view.rivals.own().to_vec(),
+            in_sync: Some(view.in_sync.reported(self.context)),
+            waits_for_replicas: view.settings().durability != Durability::Async,
         }
     }
 
@@ -167,6 +179,7 @@ impl Overview<'_> {
             lag_ms: node.following.lag().map(milliseconds),
             round_trip_us: (node.connection.round_trip())
                 .and_then(|it| it.as_micros().try_into().ok()),
+            in_sync: self.router.counts(node),
             disk_fails: node.health().has_failing_disk(),
             announced: upstream.is_none_or(|upstream| upstream.announced),
             ineligible: (!is_master).then(|| eligibility.flaw_of(node)).flatten(),

@@ -21,7 +21,7 @@ pub(super) fn describe(
         true => obstacle(context, view, detector).unwrap_or("a failover is under way".into()),
         false => hold?.to_string(),
     };
-    let survey = Survey::recent(context.now, view, detector);
+    let survey = Survey::recent(context, view, detector);
     Some(OutageStatus {
         reason,
         nodes: survey.holdings(),
@@ -34,7 +34,7 @@ pub(super) fn finding(context: &Context, view: &View, detector: &Detector) -> Op
         "the master cannot be replaced: {}",
         obstacle(context, view, detector)?
     );
-    let remedy = match Survey::recent(context.now, view, detector).fullest() {
+    let remedy = match Survey::recent(context, view, detector).fullest() {
         Some(node) => format!(
             "Mend that, or go on now and lose what only other nodes hold: `{}`.",
             force_command(view, node)
@@ -49,7 +49,7 @@ fn obstacle(context: &Context, view: &View, detector: &Detector) -> Option<Strin
     let quorum = Quorum::of(view);
     let (usable, needed) = (quorum.usable(), quorum.votes_needed(context));
     let is_overdue = context.now > detector.sdown_since()? + view.settings().failover_timeout;
-    let survey = Survey::recent(context.now, view, detector);
+    let survey = Survey::recent(context, view, detector);
     match survey.choose() {
         Err(refusal) => Some(survey.explain(refusal)),
         Ok(_) if usable < needed => Some(format!(

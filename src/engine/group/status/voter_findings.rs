@@ -23,15 +23,8 @@ pub(super) fn list(context: &Context, view: &View, detector: &Detector) -> Vec<F
     if detector.is_sdown() || has_settled {
         findings.extend(quorum(context, view));
     }
-    if !detector.is_sdown() && has_settled {
-        findings.extend(acknowledgers(view));
-    }
     for peer in view.voters.iter() {
-        let found = [
-            health(peer),
-            disagreement(view, peer),
-            disobedience(view, peer),
-        ];
+        let found = [health(peer), disobedience(view, peer)];
         findings.extend(
             found
                 .into_iter()
@@ -79,28 +72,6 @@ fn health(peer: &Peer) -> Option<Finding> {
             remedy,
         )
     })
-}
-
-fn disagreement(view: &View, peer: &Peer) -> Option<Finding> {
-    let (address, own) = (peer.address(), view.settings().min_acks);
-    let (message, remedy) = match peer.state() {
-        Some(state) if state.min_acks != own => (
-            format!(
-                "voter {address} disagrees on durability: it has {}, and this proxy has {}",
-                durability(state.min_acks),
-                durability(own)
-            ),
-            "Give every proxy the same durability and min_acks, and run `standfast reload`.",
-        ),
-        None if peer.is_stock() && own > 0 => (
-            format!(
-                "voter {address} is a stock Sentinel, which ignores replicated durability when it leads"
-            ),
-            "Replace it with standfast, or use async durability until then.",
-        ),
-        _ => return None,
-    };
-    Some(Finding::new(Kind::VotersDisagree, message, remedy))
 }
 
 fn disobedience(view: &View, peer: &Peer) -> Option<Finding> {
@@ -152,27 +123,4 @@ fn quorum(context: &Context, view: &View) -> Option<Finding> {
         }
     };
     Some(Finding::new(Kind::NoQuorum, message, remedy))
-}
-
-fn acknowledgers(view: &View) -> Option<Finding> {
-    let replicas = view.nodes.replicas();
-    let followers = replicas.filter(|node| !node.is_down() && node.is_following());
-    let (following, min_acks) = (followers.count(), view.settings().min_acks);
-    (following < min_acks).then(|| {
-        let message = format!(
-            "writes cannot be confirmed: min_acks is {min_acks}, and {following} replicas follow"
-        );
-        Finding::new(
-            Kind::TooFewReplicas,
-            message,
-            "Mend or add replicas, or lower min_acks.",
-        )
-    })
-}
-
-fn durability(min_acks: usize) -> String {
-    match min_acks {
-        0 => "async".to_owned(),
-        _ => format!("replicated with min_acks = {min_acks}"),
-    }
 }

@@ -56,6 +56,10 @@ impl World {
         }
     }
 
+    pub(in crate::engine::simulator) fn excuse_write(&mut self, id: usize) {
+        self.writes[id].is_excused = true;
+    }
+
     pub(in crate::engine) fn acknowledged_writes(&self) -> usize {
         self.writes
             .iter()

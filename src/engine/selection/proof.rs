@@ -1,20 +1,39 @@
-//! Whether a node is sure to hold every write that replicated durability has acknowledged.
+//! Whether a node is sure to hold every acknowledged write.
 
-use super::evidence::{Data, Evidence, LAST_MASTER, Presence};
+use super::evidence::{Data, Evidence, LAST_MASTER, Presence, Remains};
+use super::promise::{Promise, Record};
 use super::ranking::{Ranking, is_contradicted};
 use super::{Choice, NoMaster};
 
 pub(super) struct Proof<'a> {
     pub table: &'a [Evidence],
     pub ranking: &'a Ranking<'a>,
-    pub min_acks: usize,
+    pub promise: &'a Promise,
 }
 
 impl Proof<'_> {
-    /// An acknowledged write is on `min_acks + 1` nodes. So any group of all but `min_acks` nodes
-    /// has it, and leaves too few outside to acknowledge another.
     pub fn has_overlap(&self, choice: Choice) -> bool {
-        self.count_witnesses(choice) >= self.witnesses_needed()
+        self.promise.holds(|record| self.covers(record, choice))
+    }
+
+    /// A member that is away, and may bring back a write that the choice lacks. After a restart of
+    /// the site the nodes' persistence bounds the promise, so a member's disk is not waited for,
+    /// unless it is that of a master that was alone.
+    pub fn awaited(&self, choice: Choice, is_site_restart: bool) -> Option<usize> {
+        let find = |record: &Record| {
+            let may_have_more = |&row: &usize| match self.table[row].remains {
+                _ if !self.is_away(row) || self.is_excused(record, row) => false,
+                Remains::Known => self.ranking.is_known_ahead(row, choice.source()),
+                Remains::Memory => true,
+                Remains::Disk => !is_site_restart || row == LAST_MASTER && record.was_alone,
+                Remains::Nothing => false,
+            };
+            // A replica is the more likely to come back, since the master has just failed.
+            let last = record.holders().filter(may_have_more).last();
+            last.filter(|_| !self.covers(record, choice))
+        };
+        let is_settled = self.promise.holds(|record| find(record).is_none());
+        (self.promise.records.iter().find_map(find)).filter(|_| !is_settled)
     }
 
     /// Without an overlap, the choice must outrank whatever could hold a write.
@@ -42,11 +61,15 @@ impl Proof<'_> {
         let best = choice.source();
         match self.find_rival(best).filter(|_| self.is_everyone_ready()) {
             Some(rival) => NoMaster::Incomparable { best, rival },
-            None => NoMaster::TooFewWitnesses {
-                needed: self.witnesses_needed(),
-                nodes: self.listed().count(),
-                found: self.count_witnesses(choice),
-            },
+            None => {
+                let mut records = self.promise.records.iter();
+                let record = records.find(|record| !self.covers(record, choice));
+                record.map_or(NoMaster::NoCandidate, |record| NoMaster::TooFewWitnesses {
+                    needed: self.witnesses_needed(record),
+                    nodes: record.holders().count(),
+                    found: self.count_witnesses(record, choice),
+                })
+            }
         }
     }
 
@@ -54,34 +77,65 @@ impl Proof<'_> {
         (0..self.table.len()).filter(|&row| row == LAST_MASTER || self.table[row].listed)
     }
 
-    fn witnesses_needed(&self) -> usize {
-        self.listed().count().saturating_sub(self.min_acks)
+    /// A write is on the master and on `acks` other members. So any group of all but `acks` members
+    /// has it, and leaves too few outside to acknowledge another. The master alone does both too.
+    fn covers(&self, record: &Record, choice: Choice) -> bool {
+        self.is_witness(LAST_MASTER, choice) && self.table[LAST_MASTER].is_live()
+            || self.count_witnesses(record, choice) >= self.witnesses_needed(record)
     }
 
-    /// The unbroken nodes whose writes the choice is sure to have.
-    fn count_witnesses(&self, choice: Choice) -> usize {
-        let source = choice.source();
+    fn witnesses_needed(&self, record: &Record) -> usize {
+        let spared = if record.was_alone {
+            0
+        } else {
+            self.promise.acks
+        };
+        record.holders().count().saturating_sub(spared)
+    }
+
+    fn count_witnesses(&self, record: &Record, choice: Choice) -> usize {
+        let counts = |&row: &usize| {
+            let node = &self.table[row];
+            match record.has_relieved(row) && node.is_live() {
+                true => self.has_reached(choice.source(), row),
+                false => self.is_excused(record, row) || self.is_witness(row, choice),
+            }
+        };
+        record.holders().filter(counts).count()
+    }
+
+    /// Whether the node has lost no write, takes no more, and has none that the choice lacks.
+    fn is_witness(&self, row: usize, choice: Choice) -> bool {
+        let (node, source) = (&self.table[row], choice.source());
         // A master that is promoted again would be served by proxies that know nothing of this
         // election, so it does not count as stopped.
         let keeps_master = choice.target == LAST_MASTER || source == LAST_MASTER;
-        let is_witness = |&row: &usize| {
-            let node = &self.table[row];
-            let is_covered = match node.data {
-                Data::Live(_) => self.has_reached(source, row),
-                _ => row == source && self.has_whole_aof(row),
-            };
-            node.is_ready() && node.unbroken && is_covered && !(row == LAST_MASTER && keeps_master)
+        let is_covered = match node.data {
+            Data::Live(_) => self.has_reached(source, row),
+            _ => row == source && self.has_whole_aof(row),
         };
-        self.listed().filter(is_witness).count()
+        node.is_ready() && node.unbroken && is_covered && !(row == LAST_MASTER && keeps_master)
+    }
+
+    /// A relieved member holds nothing of its own, unless it has followed the master again since.
+    fn is_excused(&self, record: &Record, row: usize) -> bool {
+        let node = &self.table[row];
+        let may_have_followed = match self.is_away(row) {
+            true => matches!(node.remains, Remains::Known | Remains::Memory),
+            false => node.is_live(),
+        };
+        record.has_relieved(row) && !may_have_followed
+    }
+
+    fn is_away(&self, row: usize) -> bool {
+        !matches!(
+            self.table[row].presence,
+            Presence::Ready | Presence::Stranger
+        )
     }
 
     fn is_everyone_ready(&self) -> bool {
-        self.listed().all(|row| {
-            matches!(
-                self.table[row].presence,
-                Presence::Ready | Presence::Stranger
-            )
-        })
+        !self.listed().any(|row| self.is_away(row))
     }
 
     /// A node that may hold an acknowledged write which `source` lacks.

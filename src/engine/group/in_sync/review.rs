@@ -1,0 +1,165 @@
+//! Decides who joins the set and who leaves it.
+
+use super::fitness;
+use crate::engine::context::{Context, Time};
+use crate::engine::group::authority;
+use crate::engine::group::detector::Detector;
+use crate::engine::group::view::View;
+use crate::engine::in_sync::Alone;
+use crate::engine::limits::LEASE;
+use crate::engine::node::Node;
+
+/// Whether every voter that answers keeps a record. A stock Sentinel would lead without regard to any.
+pub(in crate::engine::group) fn is_recorded(view: &View) -> bool {
+    let living = view.voters.iter().filter(|peer| !peer.health().is_down());
+    let mut reports = living.filter_map(|peer| peer.report());
+    reports.all(|report| report.in_sync().is_some())
+}
+
+/// `is_on_its_own` is true if this process goes by its own record alone. Returns whether a grant
+/// has to wait for an election.
+pub(in crate::engine::group) fn review(
+    context: &mut Context,
+    view: &mut View,
+    detector: &Detector,
+    is_on_its_own: bool,
+) -> bool {
+    view.in_sync.follow_nodes(context, &view.nodes);
+    if !view.config.is_settled() {
+        return false;
+    }
+    view.in_sync.add(context, view.nodes.master());
+    let is_recorded = is_recorded(view);
+    // The other proxies count whom they like.
+    for node in (view.nodes.iter()).filter(|node| !is_recorded && node.is_enrolled()) {
+        view.in_sync.add(context, node);
+    }
+    // A replica that seems to fail while the master is out of sight may be about to replace it.
+    let seen_at = view.master().observed.asked_at();
+    if detector.is_sdown()
+        || view.config.master_seen_at() != Some(seen_at)
+        || seen_at < view.config.changed_at()
+    {
+        return false;
+    }
+    uncount_unfit(context, view);
+    let is_blocked = grant(context, view, detector, is_on_its_own);
+    if view.in_sync.may_forget(context) {
+        forget_what_is_covered(context, view, is_recorded);
+    }
+    is_blocked
+}
+
+fn uncount_unfit(context: &mut Context, view: &mut View) {
+    let is_in_reach = |node: &&Node| !fitness::is_out_of_reach(context.now, node);
+    let has_enough = counted(view).filter(is_in_reach).count() >= view.settings().acks();
+    for id in view.nodes.replica_ids() {
+        let node = &view.nodes[id];
+        if !view.in_sync.counts(node) {
+            continue;
+        }
+        if fitness::has_dropped_out(view, node)
+            || has_enough && fitness::is_out_of_reach(context.now, node)
+        {
+            view.in_sync.uncount(context, &view.nodes[id]);
+        } else if let Some(at) = fitness::overdue_at(view, node).filter(|at| context.reached(*at)) {
+            view.nodes.master_mut().connection.ask_since(at);
+        }
+    }
+}
+
+/// Returns whether a grant is due, and barred by a vote. That vote was a promise to a leader which
+/// may have read this record, and looks for writes nowhere else.
+fn grant(context: &mut Context, view: &mut View, detector: &Detector, is_on_its_own: bool) -> bool {
+    let has_promised = view.ballot.vote().epoch > view.config.epoch() && !is_on_its_own;
+    let mut is_blocked = false;
+    for id in view.nodes.replica_ids() {
+        let node = &view.nodes[id];
+        // A deposed master would vouch for a node that lacks its successor's writes.
+        let is_whole = node.is_intact() || is_on_its_own;
+        if !view.in_sync.counts(node) && is_whole && fitness::may_join(context, view, node) {
+            is_blocked |= has_promised;
+            if !has_promised {
+                view.in_sync.count(context, &view.nodes[id]);
+            }
+        }
+    }
+    if view.settings().min_acks > 0 {
+        view.in_sync.end_alone(context);
+    } else if seek_leave_to_go_alone(context, view, detector, is_on_its_own) {
+        is_blocked |= has_promised;
+        if !has_promised {
+            view.in_sync.grant_alone(context);
+        }
+    }
+    is_blocked
+}
+
+/// From then on this voter can help to replace the master only with the master's own data. So it
+/// first makes sure that the master answers, and that enough voters are there to grant the same.
+fn seek_leave_to_go_alone(
+    context: &mut Context,
+    view: &mut View,
+    detector: &Detector,
+    is_on_its_own: bool,
+) -> bool {
+    if view.in_sync.alone() == Alone::Granted || counted(view).next().is_some() {
+        return false;
+    }
+    let emptied_at = view.in_sync.note_empty(context.now);
+    let since = emptied_at.max(context.ago(LEASE));
+    let is_verified = detector.verify_master(view, since)
+        & (is_on_its_own || authority::seek_confirmation(context, view, since));
+    let mut is_awaiting = false;
+    for id in view.nodes.replica_ids() {
+        if fitness::is_about_to_join(context, view, &view.nodes[id])
+            && !context.reached(emptied_at + LEASE)
+        {
+            view.nodes[id].connection.retry_soon();
+            is_awaiting = true;
+        }
+    }
+    is_verified && !is_awaiting
+}
+
+fn forget_what_is_covered(context: &mut Context, view: &mut View, is_recorded: bool) {
+    if (view.in_sync.alone_until()).is_some_and(|until| verify_copies(context, view, until)) {
+        view.in_sync.forget_alone(context);
+    }
+    for id in view.nodes.replica_ids().into_iter().filter(|_| is_recorded) {
+        let counted_until = view.in_sync.counted_until(&view.nodes[id]);
+        if counted_until.is_some_and(|until| verify_copies(context, view, until)) {
+            view.in_sync.remove(context, &view.nodes[id]);
+        } else if fitness::is_broken(view, &view.nodes[id])
+            && let Some(broke_at) = view.in_sync.note_broken(context.now, &view.nodes[id])
+            && verify_copies(context, view, broke_at)
+        {
+            view.in_sync.relieve(context, &view.nodes[id]);
+        }
+    }
+}
+
+/// Asks the nodes once `moment` has come. Returns whether enough counted members have all that the
+/// master had by then.
+fn verify_copies(context: &mut Context, view: &mut View, moment: Time) -> bool {
+    let (moment, needed) = (moment.max(view.config.changed_at()), view.settings().acks());
+    if counted(view).count() < needed || !context.reached(moment) {
+        return false;
+    }
+    let has_all = |node: &&Node| node.following.caught_up_at() >= Some(moment);
+    if counted(view).filter(has_all).count() >= needed {
+        return true;
+    }
+    // A replica that is asked together with the master may not have its last write yet.
+    let answered_at = view.master().observed.asked_at();
+    let just_after = answered_at + Time::from_nanos(1);
+    view.nodes.master_mut().connection.ask_since(moment);
+    for id in counted(view).map(Node::id).collect::<Vec<_>>() {
+        view.nodes[id].connection.ask_since(just_after);
+    }
+    false
+}
+
+fn counted(view: &View) -> impl Iterator<Item = &Node> {
+    (view.nodes.replicas()).filter(|node| view.in_sync.counts(node))
+}

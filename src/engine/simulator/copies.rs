@@ -1,0 +1,66 @@
+//! Where in-sync durability's promise ends: at a write whose second copy is destroyed too, and at a
+//! restart of the whole site.
+
+use std::collections::BTreeSet;
+
+use super::World;
+
+#[derive(Default)]
+pub(super) struct Copies {
+    /// For each write, a bit for each node that has had it.
+    holders: Vec<u64>,
+    /// The nodes that have restarted, or copied one that has, and have had no served master since.
+    restarted: BTreeSet<usize>,
+    has_a_voter_restarted: bool,
+}
+
+impl Copies {
+    /// Call it before the node may lose what it has.
+    pub fn note_held(&mut self, node: usize, data: &[usize]) {
+        for &write in data {
+            self.holders.resize(self.holders.len().max(write + 1), 0);
+            self.holders[write] |= 1 << node;
+        }
+    }
+
+    pub fn set_restarted(&mut self, node: usize, is_restarted: bool) {
+        match is_restarted {
+            true => self.restarted.insert(node),
+            false => self.restarted.remove(&node),
+        };
+    }
+
+    pub fn has_a_voter_restarted(&self) -> bool {
+        self.has_a_voter_restarted
+    }
+
+    pub fn note_voter_restart(&mut self) {
+        self.has_a_voter_restarted = true;
+    }
+}
+
+impl World {
+    /// The writes that `master` lacks, and that it was not promised to have.
+    pub(super) fn writes_beyond_promise(&mut self, master: usize) -> Vec<usize> {
+        for (index, node) in self.nodes.iter().enumerate() {
+            self.copies.note_held(index, &node.data);
+        }
+        let copies = &self.copies;
+        let is_beyond = |write: &usize| {
+            let holders =
+                || (0..self.nodes.len()).filter(|&it| self.nodes[it].data.contains(write));
+            let made = copies
+                .holders
+                .get(*write)
+                .map_or(0, |bits| bits.count_ones() as usize);
+            let has_kept_running =
+                |node: usize| self.nodes[node].is_running && !copies.restarted.contains(&node);
+            // A voter that has restarted cannot tell a silent node from one that has lost its power.
+            let is_site_restart = copies.restarted.contains(&master)
+                && (copies.has_a_voter_restarted || !holders().any(has_kept_running));
+            made >= holders().count() + 2 || made >= 2 && is_site_restart
+        };
+        let missing = self.writes_missing_on(master);
+        missing.into_iter().filter(is_beyond).collect()
+    }
+}
