@@ -16,11 +16,17 @@ pub(super) struct Applicants {
     waiting: Vec<(Peer, Remote)>,
     /// The last one that could not be used: when, where and why.
     rejection: Option<(Time, Address, Complaint)>,
+    /// When an application last ended.
+    ended_at: Time,
 }
 
 impl Applicants {
     pub fn count(&self) -> usize {
         self.waiting.len()
+    }
+
+    pub fn empty_since(&self) -> Option<Time> {
+        self.waiting.is_empty().then_some(self.ended_at)
     }
 
     /// The address of one that has lately said hello and could not be used, and the reason.
@@ -57,6 +63,7 @@ impl Applicants {
             return None;
         }
         let (mut applicant, _) = self.waiting.swap_remove(index);
+        self.ended_at = context.now;
         if let Some(answer) = answer
             && matches!(&answer.0, Reply::Report(report) if is_colleague(context, report))
             && applicant.is_identified()
@@ -90,6 +97,7 @@ impl Applicants {
     fn remove(&mut self, context: &mut Context, is_unwanted: impl Fn(&Peer, Remote) -> bool) {
         for (mut applicant, _) in (self.waiting).extract_if(.., |(it, how)| is_unwanted(it, *how)) {
             applicant.close(context);
+            self.ended_at = context.now;
         }
     }
 }

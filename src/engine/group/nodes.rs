@@ -115,6 +115,11 @@ impl Nodes {
         Some(written.saturating_sub(self.listing(node)?.offset))
     }
 
+    /// Whether the master sends it its stream, and has lately had an acknowledgement.
+    pub fn is_streaming_to(&self, node: &Node) -> bool {
+        (self.listing(node)).is_some_and(|listed| listed.online && listed.is_active())
+    }
+
     pub fn is_copying_master(&self, node: &Node) -> bool {
         self.listing(node).is_some_and(|listed| !listed.online)
     }

@@ -93,14 +93,19 @@ impl Voters {
     /// Whether every voter that listens on our nodes has had time to make itself known. While the
     /// master was away, there may have been no node to hear them on.
     pub fn has_found_everyone(&self, context: &mut Context, nodes: &Nodes) -> bool {
-        let master_met_at = nodes.master().observed.met_at();
-        let since = self.listening_since.map(|since| since.max(master_met_at));
+        self.found_everyone_at(context, nodes).is_some()
+    }
+
+    /// Since when that has been so.
+    pub fn found_everyone_at(&self, context: &mut Context, nodes: &Nodes) -> Option<Time> {
+        let since = self.listening_since?.max(nodes.master().observed.met_at());
         // Nobody answers an observer, so it waits for the voters' next hellos.
         let wait = match context.membership.observer && self.peers.is_empty() {
             true => HELLO_PERIOD + DISCOVERY_TIME,
             false => DISCOVERY_TIME,
         };
-        self.applicants.count() == 0 && context.lasted(since, wait)
+        let at = self.applicants.empty_since()?.max(since + wait);
+        context.reached(at).then_some(at)
     }
 
     pub fn on_link(&mut self, link: LinkId) -> Option<&mut Peer> {

@@ -62,7 +62,8 @@ fn the_only_proxy_waits_for_a_replica_and_goes_on_without_it() {
     layout.master.durability = Durability::InSync;
     let mut world = World::new(layout, 1);
     world.start_proxy(0);
-    world.await_set(&[1], 2000);
+    world.await_writes(2000);
+    world.await_set(&[1], 0);
     world.inject(Fault::crash(1));
     world.await_set(&[], 100);
 }

@@ -25,7 +25,7 @@ pub(super) fn has_dropped_out(view: &View, node: &Node) -> bool {
     is_broken(view, node)
         || is_unlisted
         || needs_copy
-        || node.is_down() && !is_streaming(view, node)
+        || node.is_down() && !view.nodes.is_streaming_to(node)
         || node.following.lag() >= Some(down_after)
         || !is_wanted(view, node)
 }
@@ -75,9 +75,5 @@ fn is_wanted(view: &View, node: &Node) -> bool {
 /// The limit is half of that for leaving, so that a slow replica does not come and go.
 fn keeps_up(view: &View, node: &Node) -> bool {
     let lag = node.following.lag();
-    is_streaming(view, node) && lag.is_some_and(|lag| lag < view.settings().down_after / 2)
-}
-
-fn is_streaming(view: &View, node: &Node) -> bool {
-    (view.nodes.listing(node)).is_some_and(|it| it.online && it.is_active())
+    view.nodes.is_streaming_to(node) && lag.is_some_and(|lag| lag < view.settings().down_after / 2)
 }

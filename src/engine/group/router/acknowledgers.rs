@@ -80,20 +80,22 @@ impl Acknowledgers {
     /// them is safe whichever it is. One that then vanishes may be about to be promoted, so it stays.
     fn require_all(&mut self, view: &View, has_unknown_members: bool) {
         let floor = view.settings().min_acks;
+        let wanted = || (view.nodes.replicas()).filter(|it| it.saved().priority > 0 || floor > 0);
         let may_be_member = |node: &&Node| {
-            let is_streaming =
-                (view.nodes.listing(node)).is_some_and(|it| it.online && it.is_active());
-            let may_answer = node.saved().listed && !node.is_down() && !node.health().is_refusing();
-            let has_followed = match self.was_granted {
-                true => self.includes(node) || node.is_counted() && is_streaming,
-                false => node.is_counted() || may_answer && !node.is_enrolled(),
-            };
-            has_followed && (node.saved().priority > 0 || floor > 0)
+            let is_streaming = view.nodes.is_streaming_to(node);
+            node.is_counted() && (!self.was_granted || is_streaming) || self.includes(node)
         };
-        let replicas = view.nodes.replicas().filter(may_be_member);
-        self.replicas = replicas.map(Node::id).collect();
-        let least = usize::from(has_unknown_members && !self.was_granted);
-        self.needed = self.replicas.len().max(floor).max(least);
+        self.replicas = wanted().filter(may_be_member).map(Node::id).collect();
+        // What the master lists may be a replica that this process has yet to reach.
+        let is_unmet = |node: &&Node| {
+            let may_answer = !node.is_down() && !node.health().is_refusing();
+            node.saved().listed && !node.is_enrolled() && may_answer
+        };
+        let all = self.replicas.len() + wanted().filter(is_unmet).count();
+        self.needed = match self.was_granted {
+            true => self.replicas.len().max(floor),
+            false => all.max(floor).max(has_unknown_members.into()),
+        };
     }
 }
 

@@ -253,7 +253,10 @@ fn seek_admission(context: &mut Context, view: &mut View) -> Admission {
             && report.config_epoch == view.config.epoch()
             && !view.is_confirmed_by(report)
     });
-    let must_wait = is_early || is_disputed || awaits_voters(context, view);
+    let Some(since) = seek_end_of_discovery(context, view).map(|at| at.max(since)) else {
+        return Admission::Pending;
+    };
+    let must_wait = is_early || is_disputed;
     match !must_wait && (is_unfenced || is_followed_by_all(context, view, since)) {
         true => Admission::ByReplicas,
         false => Admission::Pending,
@@ -261,9 +264,15 @@ fn seek_admission(context: &mut Context, view: &mut View) -> Admission {
 }
 
 /// The master may have just restarted without its data, and its replicas may have copied that. A
-/// process without state cannot tell, so it first gives the voters time to be heard.
-fn awaits_voters(context: &mut Context, view: &View) -> bool {
-    view.is_newcomer() && !view.voters.has_found_everyone(context, &view.nodes)
+/// process without state cannot tell, so it first gives the voters time to be heard. Returns from
+/// when on the replicas' word counts: a partition that hid the voters would hide them too.
+fn seek_end_of_discovery(context: &mut Context, view: &mut View) -> Option<Time> {
+    if !view.is_newcomer() {
+        return Some(Time::ZERO);
+    }
+    let ended_at = view.voters.found_everyone_at(context, &view.nodes)?;
+    view.nodes.ask_since(ended_at);
+    Some(ended_at)
 }
 
 fn is_followed_by_all(context: &mut Context, view: &View, since: Time) -> bool {
