@@ -144,13 +144,17 @@ impl Proof<'_> {
             return None;
         }
         let outranks = |row| self.ranking.of(source) >= self.ranking.of(row);
+        let own_keys = (self.table[source].keys).saturating_add(self.table[source].keys_dropped);
+        let is_fuller = |row: usize| self.table[row].keys > own_keys;
         let is_rival = |&row: &usize| match self.table[row].data {
             _ if row == source || !self.table[row].is_ready() => false,
             Data::Nothing => false,
             // Every acknowledged write went through the master, so one that never stopped has all.
             _ if self.is_unbroken_master(source) => !outranks(row),
             // A master's snapshot without an id promises no more than any other snapshot.
-            Data::Live(_) | Data::Snapshot(_) if self.has_bare_snapshot(source) => !outranks(row),
+            Data::Live(_) | Data::Snapshot(_) if self.has_bare_snapshot(source) => {
+                !outranks(row) || is_fuller(row)
+            }
             Data::Live(_) | Data::Snapshot(_) => !self.has_reached(source, row),
             _ if self.has_bare_snapshot(row) => {
                 !outranks(row) || self.table[row].keys > self.table[source].keys

@@ -356,3 +356,40 @@ fn a_master_that_is_back_from_its_aof_waits_for_a_replica_that_was_seen_to_outli
         Err(NoMaster::TooFewWitnesses { .. })
     ));
 }
+
+#[test]
+fn a_masters_snapshot_of_unknown_age_is_not_kept_over_one_with_more_keys() {
+    let master = Evidence {
+        unbroken: true,
+        ..row(Ready, Unverified(Position::at(44)), 42, false)
+    };
+    let replica = |keys| row(Ready, Snapshot(Position::at(keys)), keys, false);
+    let with = |keys| in_the_end(&[master.clone(), replica(keys), empty()], Some(2));
+    assert_eq!(with(42), Ok(LAST_MASTER));
+    assert_eq!(with(43), Err(NoMaster::Incomparable { best: 0, rival: 1 }));
+}
+
+#[test]
+fn a_leader_needs_a_majority_of_the_records_and_not_all() {
+    let master = Evidence {
+        remains: Remains::Memory,
+        ..at(Down, Unverified, HIGH)
+    };
+    let table = [master, at(Ready, Live, HIGH), at(Down, Unverified, LOW)];
+    let record = |has_third: bool| Record {
+        standings: [true, true, has_third]
+            .map(|is_in| is_in.then_some(Standing::Counted))
+            .into(),
+        was_alone: false,
+    };
+    let with = |records: [bool; 3]| {
+        let promise = Promise {
+            records: records.map(record).into(),
+            records_needed: 2,
+            ..promise(3, 1, WithoutProof::Wait)
+        };
+        choose(&table, rules(Some(&promise), Waited::FailoverTimeout)).map(Choice::source)
+    };
+    assert_eq!(with([true, false, false]), Ok(1));
+    assert_eq!(with([true, true, false]), Err(NoMaster::MemberAway(2)));
+}
