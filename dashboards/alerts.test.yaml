@@ -47,6 +47,19 @@ tests:
 
   - interval: 1m
     input_series:
+      - { series: 'standfast_findings{master="m", instance="a", kind="master_alone"}', values: 0x2 1x5 }
+    alert_rule_test:
+      - { alertname: StandfastMasterAlone, eval_time: 3m, exp_alerts: [] }
+      - alertname: StandfastMasterAlone
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { master: m, severity: critical }
+            exp_annotations:
+              summary: "m acknowledges writes that no replica has."
+              remedy: "Run standfast status, and mend or add a replica."
+
+  - interval: 1m
+    input_series:
       - { series: 'standfast_voters{master="m", instance="a"}', values: 3x20 }
       - { series: 'standfast_voters_usable{master="m", instance="a"}', values: 3 2x20 }
     alert_rule_test:

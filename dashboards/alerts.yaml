@@ -42,6 +42,14 @@ groups:
           summary: "No replica of {{ $labels.master }} could take over."
           remedy: "Run standfast status, which gives the reason for each replica."
 
+      - alert: StandfastMasterAlone
+        expr: max by (master) (standfast_findings{kind="master_alone"}) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.master }} acknowledges writes that no replica has."
+          remedy: "Run standfast status, and mend or add a replica."
+
       - alert: StandfastNodeDown
         expr: max by (master, node) (standfast_node_up) == 0
         for: 5m
@@ -109,7 +117,7 @@ groups:
       # Every kind of finding that has no alert of its own.
       - alert: StandfastMisconfigured
         expr: >-
-          max by (master, kind) (standfast_findings{kind!~"no_master|no_quorum|no_promotable_replica|node_down|node_disk_fails|replica_cannot_sync|replica_lags|login_refused|certificate_.*|voter_down|state_not_saved|reload_refused|paused"}) > 0
+          max by (master, kind) (standfast_findings{kind!~"no_master|no_quorum|no_promotable_replica|master_alone|node_down|node_disk_fails|replica_cannot_sync|replica_lags|login_refused|certificate_.*|voter_down|state_not_saved|reload_refused|paused"}) > 0
         for: 10m
         labels: { severity: warning }
         annotations:

@@ -150,14 +150,19 @@ impl Network {
         for replica in &nodes[1..] {
             eventually("a replica has synced", || replica.follows(master));
         }
-        let voters = layout.voters.iter().map(|host| {
-            let config = voter_config(*host, master);
+        let voters = layout
+            .voters
+            .iter()
+            .map(|host| (*host, voter_config(*host, master)));
+        let observers =
+            (layout.observers.iter()).map(|host| (*host, observer_config(*host, master)));
+        let proxies = voters.chain(observers).map(|(host, config)| {
             let settings = layout.settings.iter();
             let config = settings.fold(config, |config, (key, value)| config.set(key, *value));
-            let _inside = self.hosts[*host].enter();
+            let _inside = self.hosts[host].enter();
             config.start()
         });
-        let proxies = voters.collect();
+        let proxies = proxies.collect();
         let cluster = Cluster { proxies, nodes };
         cluster.wait_until_settled(layout.voters.len());
         cluster
@@ -177,6 +182,7 @@ impl Network {
 pub struct Layout<'a> {
     pub nodes: &'a [usize],
     pub voters: &'a [usize],
+    pub observers: &'a [usize],
     /// Lines for each `redis.conf`.
     pub redis: &'a [&'a str],
     /// Keys for each `proxy.toml`.
@@ -188,6 +194,7 @@ impl Default for Layout<'_> {
         Self {
             nodes: &[0, 1, 2],
             voters: &[0, 1, 2],
+            observers: &[],
             redis: &[],
             settings: &[],
         }
@@ -195,8 +202,16 @@ impl Default for Layout<'_> {
 }
 
 pub fn voter_config(host: usize, master: SocketAddr) -> ProxyConfig {
+    proxy_config(host, [6379, 26379, 9379], master)
+}
+
+fn observer_config(host: usize, master: SocketAddr) -> ProxyConfig {
+    proxy_config(host, [6378, 26378, 9378], master).set("sentinel.role", "observer")
+}
+
+fn proxy_config(host: usize, ports: [u16; 3], master: SocketAddr) -> ProxyConfig {
     let mut config = ProxyConfig::new(master);
-    let [app, sentinel, admin] = [6379, 26379, 9379].map(|port| SocketAddr::from((ip(host), port)));
+    let [app, sentinel, admin] = ports.map(|port| SocketAddr::from((ip(host), port)));
     (config.app, config.sentinel, config.admin) = (app, sentinel, admin);
     config
         .set("master.listen", app.to_string())

@@ -29,6 +29,7 @@ enum Fault {
     FreezeNode,
     KillProxy,
     FreezeProxy,
+    FreezeObserver,
     Isolate,
     /// What it sends to the next host is dropped, but not the reverse.
     BlockOneWay,
@@ -39,11 +40,12 @@ enum Fault {
 
 /// Only one of these at a time, so that some node with each acknowledged write survives.
 const DESTRUCTIVE: [Fault; 3] = [Fault::KillNode, Fault::KillHost, Fault::CrashSite];
-const HARMLESS: [Fault; 7] = [
+const HARMLESS: [Fault; 8] = [
     Fault::CrashNode,
     Fault::FreezeNode,
     Fault::KillProxy,
     Fault::FreezeProxy,
+    Fault::FreezeObserver,
     Fault::Isolate,
     Fault::BlockOneWay,
     Fault::Switchover,
@@ -53,18 +55,17 @@ struct Run {
     writers: Vec<Writer>,
     /// Of writers whose proxy was killed.
     retired: Vec<WriteLog>,
+    /// A voter on each host, and then the observers.
     cluster: Cluster,
     network: Network,
 }
 
 impl Run {
-    fn start(in_doubt: &'static str) -> Self {
+    fn start(settings: &[(&str, &str)]) -> Self {
         let network = Network::of(HOSTS);
         let cluster = network.cluster(&Layout {
-            settings: &[
-                ("master.durability", "replicated"),
-                ("master.in_doubt", in_doubt),
-            ],
+            settings,
+            observers: &[0, 1],
             // As by default since Redis 7, only shorter. With no delay, the replicas of a master
             // that restarts empty can copy it before any voter has seen it.
             redis: &[
@@ -108,6 +109,7 @@ impl Run {
             Fault::FreezeNode => node.freeze(),
             Fault::KillProxy => proxy.kill(),
             Fault::FreezeProxy => proxy.freeze(),
+            Fault::FreezeObserver => self.cluster.proxies[HOSTS + host % 2].freeze(),
             Fault::Isolate => self.network.isolate(host),
             Fault::BlockOneWay => self.network.block(host, (host + 1) % HOSTS),
             // It may be refused, if another fault is under way.
@@ -118,29 +120,28 @@ impl Run {
     /// Undoes every fault, and waits until writes flow and all nodes have them again.
     fn recover(&mut self) {
         self.network.heal();
-        let mut restarted = Vec::new();
-        for (host, namespace) in self.network.hosts.iter().enumerate() {
+        for (node, namespace) in self.cluster.nodes.iter_mut().zip(&self.network.hosts) {
             let _inside = namespace.enter();
-            let (node, proxy) = (
-                &mut self.cluster.nodes[host],
-                &mut self.cluster.proxies[host],
-            );
             if node.is_running() {
                 node.thaw()
             } else {
                 node.restart()
             }
+        }
+        let mut restarted = Vec::new();
+        for (index, proxy) in self.cluster.proxies.iter_mut().enumerate() {
+            let _inside = self.network.hosts[index % HOSTS].enter();
             if proxy.is_running() {
                 proxy.thaw();
             } else {
                 proxy.restart();
-                restarted.push(host);
+                restarted.push(index);
             }
         }
-        for host in restarted {
-            let fresh = Writer::start(self.cluster.proxies[host].client());
+        for index in restarted {
+            let fresh = Writer::start(self.cluster.proxies[index].client());
             self.retired
-                .push(std::mem::replace(&mut self.writers[host], fresh).stop());
+                .push(std::mem::replace(&mut self.writers[index], fresh).stop());
         }
         self.writers.iter().for_each(Writer::wait_for_progress);
         sole_master(&mut self.cluster);
@@ -190,9 +191,15 @@ fn random_faults_lose_and_double_no_acknowledged_write() {
     let (faults, seed) = (setting("CHAOS_FAULTS", 4), setting("CHAOS_SEED", 1));
     println!("{faults} faults, seed {seed}");
     let mut rng = Rng::with_seed(seed);
-    let in_doubt = ["error", "resolve", "resolve", "resolve"][usize::try_from(seed % 4).unwrap()];
-    println!("in_doubt = {in_doubt}");
-    let mut run = Run::start(in_doubt);
+    let settings: &[_] = match seed % 4 {
+        0 => &[
+            ("master.durability", "replicated"),
+            ("master.in_doubt", "error"),
+        ],
+        _ => &[],
+    };
+    println!("settings: {settings:?}");
+    let mut run = Run::start(settings);
     let mut faults_left = usize::try_from(faults).unwrap();
     while faults_left > 0 {
         faults_left -= run.round(&mut rng, faults_left);

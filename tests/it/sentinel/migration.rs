@@ -137,3 +137,25 @@ fn sentinels_are_replaced_one_by_one_under_load() {
     fail_over(&mut cluster, &voters);
     assert!(cluster.proxies[0].status()["config_epoch"].as_u64() > Some(7));
 }
+
+#[test]
+fn beside_a_stock_sentinel_writes_wait_for_a_replica_while_there_is_one() {
+    let mut cluster = Cluster::of(2, 0).start();
+    let stock = Sentinel::start(cluster.nodes[0].address, 2, &[]);
+    cluster.proxies.push(voter(&cluster, 2));
+    let proxy = &cluster.proxies[0];
+    wait_until_acquainted(&[stock.address, proxy.config.sentinel], 1);
+    eventually("the status says so", || {
+        let status = proxy.status();
+        status["findings"]
+            .to_string()
+            .contains("in_sync_not_recorded")
+            && status["acks_needed"] == 1
+    });
+    let mut app = proxy.client();
+    cluster.nodes[1].freeze();
+    app.send("INCR n");
+    assert!(app.is_silent_for(std::time::Duration::from_millis(200)));
+    cluster.nodes[1].kill();
+    assert_eq!(app.read(), 1);
+}

@@ -14,7 +14,7 @@ fn patient() -> ClusterBuilder {
 
 #[test]
 fn a_master_that_gets_sigterm_is_replaced_at_once_and_nothing_is_lost() {
-    for durability in ["async", "replicated"] {
+    for durability in ["async", "in_sync", "replicated"] {
         let mut cluster = patient().set("master.durability", durability).start();
         let writers = writers_on(&cluster.proxies);
         cluster.nodes[0].signal(Signal::TERM);
@@ -45,8 +45,9 @@ fn a_master_that_is_shutting_down_is_replaced_before_it_has_saved() {
 }
 
 #[test]
-fn a_master_that_stops_ahead_of_its_replicas_is_waited_for() {
-    let mut cluster = patient().redis("appendonly yes").start();
+fn with_async_durability_a_master_that_stops_ahead_of_its_replicas_is_waited_for() {
+    let builder = patient().set("master.durability", "async");
+    let mut cluster = builder.redis("appendonly yes").start();
     cluster.nodes[1..].iter().for_each(detach);
     assert_eq!(cluster.client().call("SET only-here 1"), "OK");
     // It is seen without its replicas, which takes a pulse.

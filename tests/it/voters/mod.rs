@@ -7,6 +7,7 @@ mod durability;
 mod elections;
 mod evidence;
 mod hindrances;
+mod in_sync;
 mod membership;
 mod no_master;
 mod observers;

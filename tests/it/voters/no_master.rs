@@ -45,8 +45,8 @@ fn force_ends_a_refusal_of_replicated_durability_and_says_what_it_gives_up() {
 }
 
 #[test]
-fn force_needs_neither_a_majority_nor_a_priority_in_either_durability() {
-    for durability in ["async", "replicated"] {
+fn force_needs_neither_a_majority_nor_a_priority_in_any_durability() {
+    for durability in ["async", "in_sync", "replicated"] {
         let builder = Cluster::of(3, 3).redis("replica-priority 0");
         let mut cluster = builder.set("master.durability", durability).start();
         cluster.proxies[1..]

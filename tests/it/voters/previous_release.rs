@@ -32,13 +32,24 @@ impl Installed {
 
 /// Voter 0 is of one build, and the others of the other. Only voter 0 finds the master down soon.
 fn mixed(leader: &dyn Fn() -> Command, others: &dyn Fn() -> Command) -> Cluster {
+    mixed_with(
+        |config| config.set("master.durability", "replicated"),
+        leader,
+        others,
+    )
+}
+
+fn mixed_with(
+    adjust: fn(ProxyConfig) -> ProxyConfig,
+    leader: &dyn Fn() -> Command,
+    others: &dyn Fn() -> Command,
+) -> Cluster {
     let nodes: Vec<_> = (0..3).map(|_| Redis::start(&["appendonly yes"])).collect();
     nodes[1..]
         .iter()
         .for_each(|node| node.follow(nodes[0].address));
     let config = |crash_after| {
-        ProxyConfig::new(nodes[0].address)
-            .set("master.durability", "replicated")
+        adjust(ProxyConfig::new(nodes[0].address))
             .set("master.down_after", "20s")
             .set("master.crash_after", crash_after)
             .set("master.failover_on_stop", false)
@@ -117,6 +128,34 @@ fn voters_go_to_this_build_and_back_one_at_a_time_under_load() {
 
 #[test]
 #[ignore = "needs the previous release"]
+fn a_quorum_with_default_settings_is_upgraded_under_load_and_then_keeps_every_write() {
+    let installed = Installed(TempDir::new().unwrap());
+    installed.replace_with(previous);
+    let start = || Command::new(installed.path());
+    let mut cluster = mixed_with(|config| config, &start, &start);
+    installed.replace_with(standfast);
+    let mut logs = Vec::new();
+    for index in 0..3 {
+        let mut writers = writers_on(&cluster.proxies[..index]);
+        writers.extend(writers_on(&cluster.proxies[index + 1..]));
+        cluster.proxies[index].restart();
+        cluster.wait_until_settled(3);
+        logs.extend(finish(writers, &cluster.nodes[0]));
+        let findings = cluster.proxies[index].status()["findings"].to_string();
+        assert_eq!(findings.contains("in_sync_not_recorded"), index < 2);
+    }
+    assert!(logs.iter().all(|log| log.errors.is_empty()));
+
+    let writers = writers_on(&cluster.proxies);
+    cluster.nodes[0].kill();
+    let promoted = cluster.wait_for_new_master(0);
+    let master = &cluster.nodes[promoted];
+    logs.extend(finish(writers, master));
+    assert_eq!(lost(&logs, master), 0);
+}
+
+#[test]
+#[ignore = "needs the previous release"]
 fn the_changelog_lets_these_two_versions_share_a_quorum() {
     let [this, earlier] = [standfast, previous].map(|build| {
         let line = printed(&build().arg("--version").output().unwrap(), 0);
@@ -140,7 +179,9 @@ fn a_state_file_of_the_previous_release_is_read_whole() {
         "OK"
     );
     let view = |voter: &Proxy| {
-        let status = voter.status();
+        let mut status = voter.status();
+        // The previous release does not show it.
+        status["settings"]["durability"].take();
         let kept = ["config_epoch", "vote", "voters", "settings"].map(|key| status[key].clone());
         (voter.sentinel("MYID"), voter.serving(), kept)
     };

@@ -26,8 +26,9 @@ fn hold_back(cluster: &Cluster, behind: usize) {
 }
 
 #[test]
-fn priority_outranks_offset() {
-    let mut cluster = Cluster::of(3, 1).redis_on(2, "replica-priority 10").start();
+fn with_async_durability_priority_outranks_offset() {
+    let builder = Cluster::of(3, 1).set("master.durability", "async");
+    let mut cluster = builder.redis_on(2, "replica-priority 10").start();
     // No priority lets an empty node win against one with keys.
     assert_eq!(cluster.client().call("SET earlier value"), "OK");
     cluster.wait_for_replicas();
@@ -74,8 +75,9 @@ fn priority_zero_is_never_promoted() {
 }
 
 #[test]
-fn a_replica_that_is_down_is_passed_over() {
-    let mut cluster = Cluster::of(3, 1).redis_on(1, "replica-priority 10").start();
+fn with_async_durability_a_replica_that_is_down_is_passed_over() {
+    let builder = Cluster::of(3, 1).set("master.durability", "async");
+    let mut cluster = builder.redis_on(1, "replica-priority 10").start();
     cluster.nodes[1].freeze();
     cluster.nodes[0].kill();
     assert_eq!(cluster.wait_for_new_master(0), 2);

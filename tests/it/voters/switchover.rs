@@ -213,8 +213,9 @@ fn a_write_that_a_demoted_master_refuses_waits_for_the_next_master() {
 }
 
 #[test]
-fn with_the_master_gone_sentinel_failover_forces_one() {
-    let mut cluster = Cluster::of(2, 3).set("master.quorum", 3).start();
+fn with_async_durability_and_the_master_gone_sentinel_failover_forces_one() {
+    let builder = Cluster::of(2, 3).set("master.durability", "async");
+    let mut cluster = builder.set("master.quorum", 3).start();
     cluster.proxies[1..]
         .iter_mut()
         .for_each(|voter| voter.kill());
