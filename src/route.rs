@@ -5,11 +5,16 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use tokio::sync::{Notify, watch};
 
 use crate::config::Address;
+use crate::findings::Finding;
+
+/// Workers repeat their complaints every second, for as long as they have them.
+const COMPLAINT_LIFETIME: Duration = Duration::from_secs(3);
 
 /// One Redis process. A restart at the same address is another node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -111,6 +116,8 @@ pub(crate) struct Routes {
     changed: watch::Sender<()>,
     hinted: Mutex<BTreeSet<(String, Hint)>>,
     hint_arrived: Notify,
+    /// Each with its master, and when it was last made.
+    complaints: Mutex<Vec<(String, Finding, Instant)>>,
 }
 
 impl Routes {
@@ -144,6 +151,26 @@ impl Routes {
         let mut hinted = self.hinted.lock().unwrap_or_else(PoisonError::into_inner);
         hinted.insert((master.to_owned(), hint));
         self.hint_arrived.notify_one();
+    }
+
+    /// Has the status show what only a worker can see.
+    pub fn complain(&self, master: &str, finding: Finding) {
+        let mut all = self
+            .complaints
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        all.retain(|(name, known, _)| name != master || !known.is_same_as(&finding));
+        all.push((master.to_owned(), finding, Instant::now()));
+    }
+
+    pub fn complaints(&self, master: &str) -> Vec<Finding> {
+        let mut all = self
+            .complaints
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        all.retain(|(_, _, at)| at.elapsed() < COMPLAINT_LIFETIME);
+        let own = all.iter().filter(|(name, ..)| name == master);
+        own.map(|(_, finding, _)| finding.clone()).collect()
     }
 
     /// Waits for hints, and returns each with its master. Cancel safe.

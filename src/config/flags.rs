@@ -75,7 +75,7 @@ struct InsteadOfFile {
     /// How long a master that refuses connections is given [default: --down-after]
     #[arg(long, env = "STANDFAST_CRASH_AFTER", value_name = "DURATION", help_heading = INSTEAD)]
     crash_after: Option<String>,
-    /// For a write that got no reply: error, close, resolve or resend [default: error]
+    /// For a write that got no reply: resolve, error, close or resend [default: resolve]
     #[arg(long, env = "STANDFAST_IN_DOUBT", value_name = "POLICY", hide_possible_values = true, help_heading = INSTEAD)]
     in_doubt: Option<InDoubt>,
     /// The ACL user for the nodes

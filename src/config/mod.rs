@@ -185,8 +185,6 @@ pub(crate) struct MasterConfig {
     pub failover_timeout: Duration,
     pub hold_timeout: Duration,
     pub in_doubt: InDoubt,
-    /// Where `InDoubt::Resolve` keeps its keys.
-    pub receipts_database: usize,
     pub connections: Connections,
     pub subscriptions: Connections,
     /// For how long Redis's answer to a frequent handshake serves other clients too.
@@ -231,8 +229,7 @@ impl MasterConfig {
             failover_on_stop: true,
             failover_timeout: Duration::from_secs(30),
             hold_timeout: down_after.saturating_add(Duration::from_secs(5)),
-            in_doubt: InDoubt::Error,
-            receipts_database: 15,
+            in_doubt: InDoubt::Resolve,
             connections: Connections::Shared,
             subscriptions: Connections::Dedicated,
             handshake_cache: Duration::from_millis(100),

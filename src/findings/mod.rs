@@ -4,6 +4,7 @@
 mod certificates;
 mod complaint;
 pub(crate) mod nodes;
+pub(crate) mod writes;
 
 use std::fmt::{self, Display};
 
@@ -85,6 +86,8 @@ kinds! {
     ReloadRefused = "reload_refused", Problem;
     Paused = "paused", Warning;
     PauseIgnored = "pause_ignored", Warning;
+    MarksForbidden = "marks_forbidden", Warning;
+    WritesWaitLong = "writes_wait_long", Warning;
 }
 
 impl Finding {

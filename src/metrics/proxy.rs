@@ -180,7 +180,7 @@ impl ProxyFamilies {
             marks_refused: counter(
                 "marks_refused_total",
                 &[],
-                "Times that Redis refused a connection's mark, so that writes got no receipt.",
+                "Times that Redis refused a mark, so that writes got no receipt.",
             )?,
             expired: counter(
                 "requests_expired_total",

@@ -28,6 +28,15 @@ impl Credentials {
         }
     }
 
+    /// As Redis's ACL knows it.
+    #[inline]
+    pub fn user(&self) -> &[u8] {
+        match self {
+            Self::Password { user, .. } => user,
+            Self::Unproven | Self::Anonymous => b"default",
+        }
+    }
+
     pub fn auth_command(&self) -> Option<Bytes> {
         match self {
             Self::Password { user, password } => {

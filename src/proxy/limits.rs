@@ -47,15 +47,8 @@ pub(super) const ATTEMPTS_MAX: u8 = 8;
 /// The same after its master fell silent or died. After a silence, only a quick request is resent.
 pub(super) const STALLS_MAX: u8 = 1;
 
-/// The requests under one mark. They are also no larger in all than a shared request may be.
-pub(super) const MARKED_REQUESTS_MAX: usize = 1024;
-/// How long a receipt's key outlives its last mark, beyond the time that a request may be held.
-pub(super) const RECEIPT_LIFETIME: Duration = Duration::from_secs(60);
-pub(super) const RECEIPT_HOLD_MAX: Duration = Duration::from_secs(3600);
-/// A link that has sent no mark for half of that lifetime takes a new key.
-pub(super) const RECEIPT_IDLE_SWEEPS: u8 = 30;
-/// How long a link whose user may not mark goes without. Each attempt adds to `ACL LOG`.
-pub(super) const RECEIPT_RETRY_SWEEPS: u8 = 60;
+/// Of how many connections a listener remembers the newest mark.
+pub(super) const HEARD_SOURCES_MAX: usize = 16 * 1024;
 
 /// For each identity and kind of traffic. More than one is opened only while the others are stuck.
 pub(super) const SHARED_LINKS_MAX: usize = 4;

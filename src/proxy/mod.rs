@@ -5,10 +5,10 @@
 //!
 //! - `driver` has the threads, sockets and timers;
 //! - `multiplexer` has the table of clients, and joins their sessions to the backend;
-//! - `durability` finds out whether replicas hold a write;
+//! - `durability` finds out whether replicas hold a write, and whether a master lacks it;
 //! - `backend` has the tables of nodes, pools and links;
 //! - `session` has the rules for one client;
-//! - `receipts` proves whether a write is in a master's history;
+//! - `receipts` names the marks around writes, and keeps those that were heard;
 //! - `command` knows Redis's commands.
 //!
 //! Only `driver` does I/O or reads a clock.
@@ -44,7 +44,6 @@ use tokio::time::Instant;
 
 pub(crate) use self::driver::{Capacity, Service};
 use self::driver::{Commons, Order, Paces, Worker};
-pub(crate) use self::receipts::ACL_NEEDS as RECEIPT_NEEDS;
 use self::shared::SharedState;
 use crate::apps::Apps;
 use crate::metrics::proxy::ProxyFamilies;

@@ -10,7 +10,6 @@ use super::command::CommandTable;
 use super::identity::Identity;
 use super::scripts::{Origin, Scripts};
 use crate::metrics::proxy::{Limit, ProxyMetrics};
-use crate::resp::view;
 
 pub(crate) struct SharedState {
     pub metrics: ProxyMetrics,
@@ -22,9 +21,6 @@ pub(crate) struct SharedState {
     commands_of: Mutex<String>,
     /// The latest `notify-keyspace-events` that a client set, and who it was.
     keyspace_events: Mutex<Option<(Identity, Bytes)>>,
-    is_mark_refusal_logged: AtomicBool,
-    is_slow_confirmation_logged: AtomicBool,
-    is_round_refusal_logged: AtomicBool,
     /// How often a client may have changed a node's passwords or rights.
     access_changes: AtomicU64,
     scripts: Mutex<Scripts>,
@@ -41,9 +37,6 @@ impl SharedState {
             commands_stale: AtomicBool::new(false),
             commands_of: Mutex::default(),
             keyspace_events: Mutex::default(),
-            is_mark_refusal_logged: AtomicBool::new(false),
-            is_slow_confirmation_logged: AtomicBool::new(false),
-            is_round_refusal_logged: AtomicBool::new(false),
             access_changes: AtomicU64::new(0),
             scripts: Mutex::default(),
             carried_to: Mutex::default(),
@@ -103,34 +96,6 @@ impl SharedState {
 
     pub fn keyspace_events(&self) -> Option<(Identity, Bytes)> {
         lock(&self.keyspace_events).clone()
-    }
-
-    pub fn note_mark_refused(&self, error: &[u8]) {
-        self.metrics.marks_refused.inc();
-        let is_lasting = error.starts_with(b"-NOPERM") || error.starts_with(b"-ERR");
-        if is_lasting && !self.is_mark_refusal_logged.swap(true, Ordering::Relaxed) {
-            let cause = view::quote(error);
-            tracing::warn!("some writes get no receipts; run `standfast check`: {cause}");
-        }
-    }
-
-    pub fn note_closing_marks_forbidden(&self) {
-        if !self
-            .is_slow_confirmation_logged
-            .swap(true, Ordering::Relaxed)
-        {
-            tracing::warn!(
-                "writes wait longer for replicas than they need to: give apps' users \
-                 `+publish &__standfast__:*`, and the proxy's `+acl|dryrun &__standfast__:*`"
-            );
-        }
-    }
-
-    pub fn note_round_refused(&self, error: &[u8]) {
-        if !self.is_round_refusal_logged.swap(true, Ordering::Relaxed) {
-            let cause = view::quote(error);
-            tracing::error!("replicated durability needs PUBLISH and WAIT: {cause}");
-        }
     }
 
     pub fn remember_script(&self, body: &[u8], origin: Origin) {

@@ -8,7 +8,6 @@ pub(crate) use super::limits::SHUTDOWN_GRACE;
 pub(crate) use super::multiplexer::{
     ClientIo, HandshakeOrder, Multiplexer, Next, Read, ReplyReader, Task, Wake,
 };
-pub(crate) use super::receipts::{MARK_SCRIPT, READ_SCRIPT};
 pub(crate) use super::session::{
     Failure, HandshakeRequest, LinkId, LinkPhase, Login, Role, Status,
 };

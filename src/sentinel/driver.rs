@@ -169,6 +169,9 @@ impl Driver {
 
     fn publish(&mut self) {
         let mut status = self.engine.status(unix_ms(SystemTime::now()));
+        for master in &mut status.masters {
+            master.findings.extend(self.routes.complaints(&master.name));
+        }
         for visit in self.inspector.review(&mut status, &self.setup) {
             let endpoint = self.endpoint(&visit.0, visit.1.clone(), Remote::Node);
             self.chores

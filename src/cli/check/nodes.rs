@@ -131,7 +131,7 @@ async fn visit(prober: &Prober<'_>, address: &Address, report: &mut Report) -> i
     }
     if prober.master.in_doubt == InDoubt::Resolve {
         let user = user_of(&mut connection, prober.master).await;
-        receipts::check(&mut connection, address, prober.master, &user, report).await?;
+        receipts::check(&mut connection, address, &user, report).await?;
     }
     Ok(node)
 }

@@ -20,6 +20,7 @@ const OTHER_NEEDS: &[(&[&str], &[&str])] = &[
     ),
     (&["+client|kill"], &["CLIENT", "KILL", "TYPE", "no-type"]),
     (&["+client|unblock"], &["CLIENT", "UNBLOCK", "0"]),
+    (&["+client|tracking"], &["CLIENT", "TRACKING", "off"]),
     (&["+command"], &["COMMAND"]),
     (&["+script|load"], &["SCRIPT", "LOAD", "not a script"]),
     (&["+wait"], &["WAIT", "0", "0"]),

@@ -178,6 +178,7 @@ impl World {
             // A fault has flushed it, or it reconnected by itself to a process that no voter chose.
             self.excuse_vanished_writes();
         }
+        self.announce_flush(replica);
         self.drop_replicas(replica);
         if fails {
             self.trace(format_args!("node {replica} fails to copy node {source}"));
@@ -232,6 +233,7 @@ impl World {
         node.writes.since_last_save += arrived.len() as u64;
         node.current.end = held.max(offset);
         node.replication.heard_at = self.now;
+        self.announce_marks(replica, &arrived);
         if !arrived.is_empty() {
             self.feed_replicas(replica);
         }

@@ -1,7 +1,7 @@
 //! A backend connection that carries clients' requests, without its socket.
 //!
 //! Clients append to its outbox, and the driver writes whatever has gathered at once. A shared
-//! link remembers whose batches it carries; an exclusive one has one owner, who gets everything
+//! link remembers whose requests it carries; an exclusive one has one owner, who gets everything
 //! that arrives.
 
 use std::collections::VecDeque;
@@ -9,26 +9,27 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use slotmap::Key;
 
-use super::closing::ClosingMarks;
 use super::ids::{BackendId, ClientId, PoolId};
 use crate::metrics::proxy::Use;
 use crate::proxy::buffer::Outbox;
 use crate::proxy::identity::Labels;
 use crate::proxy::limits::{QUEUED_BYTES_MAX, SHARED_UNANSWERED_BYTES_MAX};
-use crate::proxy::receipts::{Marks, Outcome};
+use crate::proxy::receipts::{Batch, Mark, Receipt};
 use crate::proxy::session::{LinkPhase, LinkView};
-use crate::proxy::shared::SharedState;
 
-/// How many batches an idle link keeps room for.
-const IDLE_BATCHES: usize = 64;
+/// How many claims an idle link keeps room for.
+const IDLE_CLAIMS: usize = 64;
 
 const PING: Bytes = Bytes::from_static(b"*1\r\n$4\r\nPING\r\n");
 /// After a stall, the answer to the first can overtake replies that were due on other links.
 const PROBE_ROUNDS: u8 = 2;
 
-struct Batch {
-    /// `None` for a transaction of the link's own. The batches inside it come next.
-    client: Option<ClientId>,
+/// The replies that one client is owed for requests that it sent together.
+struct Claim {
+    /// Null if they go to nobody.
+    client: ClientId,
+    /// It is for the reply to a mark.
+    is_mark: bool,
     replies_left: usize,
     /// Where in the link's stream what came before it ends.
     start: u64,
@@ -49,31 +50,24 @@ pub(super) enum Usage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Sharing {
     Open,
-    /// Requests are out and no reply has come for a while, so new batches take another link.
+    /// Requests are out and no reply has come for a while, so new requests take another link.
     Stuck,
-    /// It closes once its batches are answered.
+    /// It closes once its requests are answered.
     Retired,
 }
 
 /// Who gets what arrives next.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Recipient {
-    Replies {
-        client: ClientId,
-        count: usize,
-    },
+    Replies { client: ClientId, count: usize },
     Bytes(ClientId),
-    /// The link itself, through `Link::marks`.
-    Marks,
 }
 
 impl Recipient {
     #[inline]
-    pub fn client(self) -> Option<ClientId> {
-        match self {
-            Self::Replies { client, .. } | Self::Bytes(client) => Some(client),
-            Self::Marks => None,
-        }
+    pub fn client(self) -> ClientId {
+        let (Self::Replies { client, .. } | Self::Bytes(client)) = self;
+        client
     }
 }
 
@@ -81,12 +75,16 @@ pub(crate) struct Link {
     backend: BackendId,
     phase: LinkPhase,
     usage: Usage,
-    batches: VecDeque<Batch>,
+    claims: VecDeque<Claim>,
     outbox: Outbox,
     labels: Labels,
-    marks: Marks,
-    closing_marks: ClosingMarks,
-    /// Where in the stream the newest batch ends.
+    /// What has gathered since the last closing mark.
+    batch: Batch,
+    /// Its name in its marks, once it has had one.
+    source: Option<u64>,
+    /// How many of the claims are for marks.
+    marks_due: usize,
+    /// Where in the stream the newest claim ends.
     claimed: u64,
     connection_id: Option<u64>,
     /// How many more answers it takes to show that the node is running.
@@ -94,16 +92,17 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub(super) fn new(backend: BackendId, name: u64) -> Self {
+    pub(super) fn new(backend: BackendId) -> Self {
         Self {
             backend,
             phase: LinkPhase::Connecting,
             usage: Usage::Idle,
-            batches: VecDeque::new(),
+            claims: VecDeque::new(),
             outbox: Outbox::default(),
             labels: Labels::default(),
-            marks: Marks::new(name),
-            closing_marks: ClosingMarks::default(),
+            batch: Batch::None,
+            source: None,
+            marks_due: 0,
             claimed: 0,
             connection_id: None,
             probe_rounds: 0,
@@ -145,45 +144,42 @@ impl Link {
         }
     }
 
-    /// How many batches await replies. An exclusive link has only its marks'.
+    /// How many claims await replies. An exclusive link has none.
     #[inline]
-    pub fn batches(&self) -> usize {
-        self.batches.len()
+    pub fn claims(&self) -> usize {
+        self.claims.len()
+    }
+
+    /// The same, without those of marks.
+    #[inline]
+    pub fn clients_claims(&self) -> usize {
+        self.claims.len() - self.marks_due
     }
 
     pub fn is_shared_only_with(&self, client: ClientId) -> bool {
-        self.is_shared()
-            && self
-                .batches
-                .iter()
-                .all(|batch| batch.client == Some(client))
+        self.is_shared() && self.claims.iter().all(|claim| claim.client == client)
     }
 
     /// Whether no other client awaits a reply from it, or will.
     #[inline]
     pub fn is_left_to(&self, client: ClientId) -> bool {
-        let is_own_or_dropped =
-            |batch: &Batch| batch.client.is_some_and(|id| id == client || id.is_null());
+        let is_own_or_dropped = |claim: &Claim| claim.client == client || claim.client.is_null();
         match self.usage {
-            Usage::Shared(_, Sharing::Retired) => self.batches.iter().all(is_own_or_dropped),
+            Usage::Shared(_, Sharing::Retired) => self.claims.iter().all(is_own_or_dropped),
             _ => !self.is_shared(),
         }
     }
 
     /// Those that await replies on a shared link, some perhaps more than once.
     pub fn clients(&self) -> Vec<ClientId> {
-        let clients = self.batches.iter().filter_map(|batch| batch.client);
+        let clients = self.claims.iter().map(|claim| claim.client);
         clients.filter(|client| !client.is_null()).collect()
     }
 
     /// The client's replies are still read, and go to nobody.
     pub fn drop_replies_to(&mut self, client: ClientId) {
-        for batch in self
-            .batches
-            .iter_mut()
-            .filter(|it| it.client == Some(client))
-        {
-            batch.client = Some(ClientId::null());
+        for claim in self.claims.iter_mut().filter(|it| it.client == client) {
+            claim.client = ClientId::null();
         }
     }
 
@@ -226,7 +222,6 @@ impl Link {
     /// The reply goes to nobody.
     #[cold]
     fn ping(&mut self) {
-        self.marks.end_batch(&mut self.outbox);
         self.outbox.push(&PING);
         self.expect(ClientId::null(), 1);
     }
@@ -241,7 +236,7 @@ impl Link {
     /// Whether it is retired and has nothing left to deliver.
     #[inline]
     pub fn is_spent(&self) -> bool {
-        matches!(self.usage, Usage::Shared(_, Sharing::Retired)) && self.batches.is_empty()
+        matches!(self.usage, Usage::Shared(_, Sharing::Retired)) && self.claims.is_empty()
     }
 
     #[inline]
@@ -260,74 +255,52 @@ impl Link {
     }
 
     /// Call before the outbox is written. Redis closes a connection that has too much unanswered,
-    /// so on a shared one the rest waits here. `next_mark` gives a closing mark's number and command.
+    /// so on a shared one the rest waits here.
     #[inline]
-    pub fn prepare_write<'a>(&mut self, next_mark: impl FnOnce(PoolId) -> Option<(u64, &'a [u8])>) {
-        self.marks.end_batch(&mut self.outbox);
-        if let Some(batch) = self.closing_marks.end_batch(self.claimed)
-            && let Some((mark, command)) = self.pool().and_then(next_mark)
-        {
-            self.closing_marks.add(mark, batch);
-            self.outbox.copy(command);
-            self.expect(ClientId::null(), 1);
-        }
-        let oldest = self.batches.front().filter(|_| self.is_shared());
+    pub fn prepare_write(&mut self) {
+        let oldest = self.claims.front().filter(|_| self.is_shared());
         self.outbox
-            .set_stop(oldest.map(|batch| batch.start + SHARED_UNANSWERED_BYTES_MAX as u64));
+            .set_stop(oldest.map(|claim| claim.start + SHARED_UNANSWERED_BYTES_MAX as u64));
     }
 
-    /// A reply to what was just sent will wait for replicas.
     #[inline]
-    pub fn note_write(&mut self) {
-        self.closing_marks.note_write();
+    pub fn source(&self) -> Option<u64> {
+        self.source
     }
 
-    /// The closing mark behind the requests whose replies come next.
+    /// Without a receipt, the batch gets no marks.
     #[inline]
-    pub fn closing_mark(&self) -> Option<u64> {
-        self.closing_marks.covering(self.batches.front()?.start)
+    pub fn open_batch(&mut self, receipt: Option<Receipt>) {
+        self.batch = receipt.map_or(Batch::Unmarked, Batch::Marked);
+        self.source = self.source.or(receipt.map(|it| it.source));
     }
 
-    pub fn awaits_closing_mark(&self) -> bool {
-        !self.closing_marks.are_answered()
-    }
-
-    /// Whether the reply that comes next is to a closing mark.
+    /// Returns the closing mark to send, if the batch has one.
     #[inline]
-    pub fn is_at_closing_mark(&self) -> bool {
-        (self.batches.front()).is_some_and(|batch| self.closing_marks.is_at(batch.start))
+    pub fn close_batch(&mut self) -> Option<Mark> {
+        let receipt = self.batch.receipt();
+        self.batch = Batch::None;
+        receipt.map(|receipt| receipt.closing())
     }
 
-    pub fn marks(&mut self) -> &mut Marks {
-        &mut self.marks
-    }
-
-    /// Takes in what its marks have read, and returns the clients that must learn of it. A push is
-    /// for the link's owner, to which another client has redirected its tracking.
-    pub fn conclude_marks(&mut self, outcome: Outcome, shared: &SharedState) -> Vec<ClientId> {
-        if let Outcome::Push(_) = outcome {
-            return Vec::from_iter(self.owner());
-        }
-        self.batches.pop_front();
-        if let Some(error) = self.marks.take_refusal() {
-            shared.note_mark_refused(&error);
-        }
-        match outcome {
-            Outcome::Aborted { requests } => self.cancel(requests),
-            _ => Vec::new(),
+    /// On a shared link, the reply goes to nobody. On another, the owner must expect it.
+    #[inline]
+    pub fn send_mark(&mut self, command: &[u8]) {
+        self.outbox.copy(command);
+        if self.is_shared() {
+            self.marks_due += 1;
+            self.claim(ClientId::null(), 1, true);
         }
     }
 
-    /// Withdraws the claims to the next `replies`, which will not come. Returns whose they were.
-    fn cancel(&mut self, mut replies: usize) -> Vec<ClientId> {
-        let mut clients = Vec::from_iter(self.owner());
-        while replies > 0
-            && let Some(batch) = self.batches.pop_front_if(|batch| batch.client.is_some())
-        {
-            replies -= batch.replies_left;
-            clients.extend(batch.client);
-        }
-        clients
+    pub fn awaits_mark(&self) -> bool {
+        self.marks_due > 0
+    }
+
+    /// Whether the reply that comes next is to a mark.
+    #[inline]
+    pub fn is_at_mark(&self) -> bool {
+        self.claims.front().is_some_and(|claim| claim.is_mark)
     }
 
     /// What a session needs to send on it. Follow it with `expect`.
@@ -339,48 +312,43 @@ impl Link {
             connection_id: self.connection_id,
             labels: &self.labels,
             outbox: &mut self.outbox,
-            marks: &mut self.marks,
+            batch: &mut self.batch,
             sent: 0,
-            has_write: false,
         }
     }
 
     /// On a shared link, claims the replies to the requests just sent. Returns whether anything was.
     #[inline]
     pub fn expect(&mut self, client: ClientId, replies: usize) -> bool {
-        let begun = self.marks.take_begun();
-        if replies == 0 && begun == 0 {
+        if replies == 0 {
             return false;
         }
         debug_assert!(
             self.is_shared() || self.owner() == Some(client),
             "the link is another's"
         );
-        let start = std::mem::replace(&mut self.claimed, self.outbox.end());
-        for _ in 0..begun {
-            self.batches.push_back(Batch {
-                client: None,
-                replies_left: 0,
-                start,
-            });
-        }
-        if self.is_shared() && replies > 0 {
-            self.batches.push_back(Batch {
-                client: Some(client),
-                replies_left: replies,
-                start,
-            });
+        if self.is_shared() {
+            self.claim(client, replies, false);
         }
         true
+    }
+
+    #[inline]
+    fn claim(&mut self, client: ClientId, replies: usize, is_mark: bool) {
+        self.claims.push_back(Claim {
+            client,
+            is_mark,
+            replies_left: replies,
+            start: std::mem::replace(&mut self.claimed, self.outbox.end()),
+        });
     }
 
     /// `None` if nothing should arrive.
     #[inline]
     pub fn recipient(&self) -> Option<Recipient> {
-        if let Some(batch) = self.batches.front() {
-            let count = batch.replies_left;
-            let replies = |client| Recipient::Replies { client, count };
-            return Some(batch.client.map_or(Recipient::Marks, replies));
+        if let Some(claim) = self.claims.front() {
+            let (client, count) = (claim.client, claim.replies_left);
+            return Some(Recipient::Replies { client, count });
         }
         match self.usage {
             Usage::Idle | Usage::Shared(..) | Usage::Feed => None,
@@ -395,23 +363,19 @@ impl Link {
     /// The recipient has had `count` replies. Returns whether the next is for someone else.
     #[inline]
     pub fn note_delivered(&mut self, count: usize) -> bool {
-        let is_answered = |batch: &mut Batch| {
-            batch.replies_left -= count;
-            batch.replies_left == 0
+        let is_answered = |claim: &mut Claim| {
+            claim.replies_left -= count;
+            claim.replies_left == 0
         };
-        let answered = self.batches.pop_front_if(is_answered);
-        answered
-            .map(|batch| self.closing_marks.note_answered(batch.start))
-            .is_some()
+        let answered = self.claims.pop_front_if(is_answered);
+        self.marks_due -= usize::from(answered.as_ref().is_some_and(|it| it.is_mark));
+        answered.is_some()
     }
 
-    /// The id by which Redis knows it, once it has carried a blocking pop.
+    /// The id by which Redis knows it.
+    #[inline]
     pub fn connection_id(&self) -> Option<u64> {
         self.connection_id
-    }
-
-    pub fn set_connection_id(&mut self, id: u64) {
-        self.connection_id = Some(id);
     }
 
     pub fn set_labels(&mut self, labels: &Labels) {
@@ -424,14 +388,21 @@ impl Link {
 
     pub(super) fn set_usage(&mut self, usage: Usage) {
         if let Usage::Exclusive(owner) = usage {
-            debug_assert!(self.batches.iter().all(|batch| batch.client == Some(owner)));
-            self.batches.clear();
+            debug_assert!(self.claims.iter().all(|claim| claim.client == owner));
+            self.claims.clear();
         }
         debug_assert!(
-            usage != Usage::Idle || self.batches.is_empty(),
+            usage != Usage::Idle || self.claims.is_empty(),
             "replies are still due"
         );
+        if !matches!(usage, Usage::Shared(_, Sharing::Retired)) {
+            (self.batch, self.claimed) = (Batch::None, self.outbox.end());
+        }
         self.usage = usage;
+    }
+
+    pub(super) fn set_connected(&mut self, connection_id: Option<u64>) {
+        (self.phase, self.connection_id) = (LinkPhase::Ready, connection_id);
     }
 
     pub(super) fn set_phase(&mut self, phase: LinkPhase) {
@@ -449,7 +420,6 @@ impl Link {
 
     pub(super) fn trim(&mut self) {
         self.outbox.trim();
-        self.marks.sweep();
-        self.batches.shrink_to(IDLE_BATCHES);
+        self.claims.shrink_to(IDLE_CLAIMS);
     }
 }

@@ -42,18 +42,15 @@ pub(crate) struct Links {
     events: VecDeque<LinkEvent>,
     connects: VecDeque<Connect>,
     shared: Arc<SharedState>,
-    /// Names the links' receipts.
-    names: fastrand::Rng,
 }
 
 impl Links {
-    pub fn new(shared: Arc<SharedState>, seed: u64) -> Self {
+    pub fn new(shared: Arc<SharedState>) -> Self {
         Self {
             table: SlotMap::with_key(),
             events: VecDeque::new(),
             connects: VecDeque::new(),
             shared,
-            names: fastrand::Rng::with_seed(seed),
         }
     }
 
@@ -93,7 +90,7 @@ impl Links {
         identity: Identity,
         marker: Option<Marker>,
     ) -> LinkId {
-        let link = self.table.insert(Link::new(backend, self.names.u64(..)));
+        let link = self.table.insert(Link::new(backend));
         self.connects.push_back(Connect {
             link,
             backend,
@@ -103,13 +100,9 @@ impl Links {
         link
     }
 
-    pub fn note_connected(&mut self, id: LinkId) {
-        self.change(id, |link| link.set_phase(LinkPhase::Ready));
-        self.note_ready(id);
-    }
-
     /// Wakes the clients that wait to send on it.
-    pub fn note_ready(&mut self, id: LinkId) {
+    pub fn note_connected(&mut self, id: LinkId, connection_id: Option<u64>) {
+        self.change(id, |link| link.set_connected(connection_id));
         let event = self
             .get(id)
             .map(|link| LinkEvent::Connected(id, users(link)));
@@ -140,7 +133,6 @@ impl Links {
             link: id,
             failure,
             written: link.outbox().written(),
-            voids_receipts: link.marks().is_void(),
             was_stuck: link.is_stuck(),
             phase: link.phase(),
         };

@@ -3,7 +3,6 @@
 
 #![deny(clippy::disallowed_types)]
 
-mod closing;
 mod feed;
 mod feeds;
 mod ids;

@@ -42,12 +42,24 @@ pub(crate) struct Backend {
     /// For a master, as the route has them. One that was replaced has none.
     acknowledgers: Vec<Vec<Address>>,
     acks_needed: usize,
+    /// For a master, all that might succeed it, as the last route that served it has them.
+    replicas: Vec<Address>,
     lacks_replicas: bool,
 }
 
 impl Backend {
     pub fn node(&self) -> &Node {
         &self.node
+    }
+
+    #[inline]
+    pub fn process(&self) -> u64 {
+        self.process
+    }
+
+    #[inline]
+    pub fn replicas(&self) -> &[Address] {
+        &self.replicas
     }
 
     pub fn role(&self) -> Role {
@@ -95,6 +107,7 @@ impl Backend {
         if self.status == Status::Serving {
             self.acknowledgers.clone_from(&route.acknowledgers);
             self.acks_needed = route.acks_needed;
+            self.replicas.clone_from(&route.replicas);
         } else {
             (self.acknowledgers).retain(|replica| route.acknowledgers.contains(replica));
             self.acks_needed = self.acks_needed.max(route.acks_needed);
@@ -134,6 +147,10 @@ impl Nodes {
 
     pub fn iter(&self) -> impl Iterator<Item = (BackendId, &Backend)> {
         self.table.iter()
+    }
+
+    pub fn master(&self) -> Option<BackendId> {
+        self.master
     }
 
     pub fn is_serving(&self, id: BackendId) -> bool {
@@ -209,6 +226,7 @@ impl Nodes {
             alternative,
             is_new_master: backend.is_some_and(|backend| backend.promoted_at.is_some()),
             is_failing: backend.is_some_and(Backend::is_failing),
+            has_replicas: backend.is_some_and(|backend| !backend.replicas.is_empty()),
             needs_acks: backend.is_some_and(|backend| backend.acks_needed > 0),
             lacks_replicas: backend.is_some_and(|backend| backend.lacks_replicas),
             is_demoted: backend
@@ -321,6 +339,7 @@ impl Nodes {
             is_distant: false,
             acknowledgers: Vec::new(),
             acks_needed: 0,
+            replicas: Vec::new(),
             lacks_replicas: false,
         })
     }

@@ -8,7 +8,7 @@ use super::ids::{BackendId, PoolId};
 use super::link::{Link, Sharing, Usage};
 use super::links::Links;
 use crate::metrics::proxy::{Limit, ProxyMetrics};
-use crate::proxy::identity::{Credentials, Identity};
+use crate::proxy::identity::Identity;
 use crate::proxy::limits::{IDLE_LINK_TIMEOUT, IDLE_LINKS_MAX, SHARED_LINKS_MAX};
 use crate::proxy::session::{Failure, LinkId, PoolView, Time, Traffic};
 
@@ -56,10 +56,12 @@ impl Pools {
     /// As Redis's ACL knows it.
     #[inline]
     pub fn user(&self, id: PoolId) -> Option<&[u8]> {
-        Some(match &self.table.get(id)?.identity.credentials {
-            Credentials::Password { user, .. } => user,
-            Credentials::Unproven | Credentials::Anonymous => b"default",
-        })
+        Some(self.table.get(id)?.identity.credentials.user())
+    }
+
+    pub fn users_of(&self, backend: BackendId) -> impl Iterator<Item = &[u8]> {
+        let pools = self.table.values().filter(move |it| it.backend == backend);
+        pools.map(|pool| pool.identity.credentials.user())
     }
 
     pub fn is_for(&self, id: PoolId, identity: &Identity) -> bool {
@@ -241,7 +243,7 @@ impl Pool {
     /// Takes the shared links after the first `kept` out of use, unless they await replies.
     fn unshare_surplus(&mut self, kept: usize, links: &mut Links, metrics: &ProxyMetrics) {
         let is_unused =
-            |(_, link): &mut (Traffic, LinkId)| links.get(*link).map(Link::batches) == Some(0);
+            |(_, link): &mut (Traffic, LinkId)| links.get(*link).map(Link::claims) == Some(0);
         let first = kept.min(self.shared.len());
         let surplus: Vec<_> = self.shared.extract_if(first.., is_unused).collect();
         for (_, link) in surplus {

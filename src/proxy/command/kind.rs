@@ -104,10 +104,10 @@ impl Kind {
         )
     }
 
-    /// Does the same inside a transaction, and a node's history shows whether it has run.
+    /// All that it does is replicated, so a receipt can show that a node has nothing of it.
     #[inline]
-    pub fn is_markable(self) -> bool {
-        matches!(self, Self::Read | Self::Scan | Self::Write) || self.is_script()
+    pub fn is_provable(self) -> bool {
+        matches!(self, Self::Read | Self::Scan | Self::Write | Self::Publish) || self.is_script()
     }
 
     /// Its reply depends only on the client's identity and labels.

@@ -14,7 +14,7 @@ mod topic;
 pub(crate) use blocking::BlockingCall;
 pub(crate) use cursor::CursorTag;
 pub(crate) use kind::{Channels, Kind};
-pub(crate) use marker::{MarkChannel, Marker, is_caught_marker};
+pub(crate) use marker::{CHANNEL_PREFIX, Marker, is_caught_marker};
 pub(crate) use pops::is_pop;
 pub(crate) use table::CommandTable;
 pub(crate) use topic::{Topic, heading};

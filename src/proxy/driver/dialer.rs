@@ -100,8 +100,8 @@ impl Dialer {
         let _ = timeout(CONNECT_TIMEOUT, self.open(Locality::Local)).await;
     }
 
-    /// A connection that acts as the order's identity.
-    pub async fn connect_link(&self, order: &Connect) -> Result<Exchange, Failure> {
+    /// A connection that acts as the order's identity, and the id by which the node knows it.
+    pub async fn connect_link(&self, order: &Connect) -> Result<(Exchange, Option<u64>), Failure> {
         let (identity, marker) = (&order.identity, order.marker);
         let queue = self.queue_of(order.link);
         let _turn = self.pace.turn(queue).await;
@@ -111,11 +111,14 @@ impl Dialer {
         self.persist(async || {
             let has_own_login = self.handle.has_own_login();
             let mut exchange = self.open_for(identity, marker).await?;
-            if log_in(&mut exchange, identity, has_own_login).await? == LoggedIn::WithoutDatabase {
-                exchange = self.open_for(identity, marker).await?;
-                select_and_log_in(&mut exchange, identity).await?;
-            }
-            Ok(exchange)
+            let id = match log_in(&mut exchange, identity, has_own_login).await? {
+                LoggedIn::Wholly(id) => id,
+                LoggedIn::WithoutDatabase => {
+                    exchange = self.open_for(identity, marker).await?;
+                    select_and_log_in(&mut exchange, identity).await?
+                }
+            };
+            Ok((exchange, id))
         })
         .await
     }

@@ -45,9 +45,9 @@ pub(super) async fn run(order: Connect, dialer: Rc<Dialer>, leftovers: Rc<Leftov
     let mut leftover = None;
     match connected {
         Err(failure) => handle.with(|multiplexer| multiplexer.handle_link_failure(id, failure)),
-        Ok(exchange) => {
+        Ok((exchange, connection_id)) => {
             let (stream, _descriptor) = exchange.into_parts();
-            handle.with(|multiplexer| multiplexer.handle_link_connected(id));
+            handle.with(|multiplexer| multiplexer.handle_link_connected(id, connection_id));
             let silence_max = SILENCE_MAX + started.elapsed().min(4 * SILENCE_MAX);
             let mut task = LinkTask::new(id, stream, silence_max);
             let mut window = WindowWatch::default();
@@ -63,9 +63,9 @@ pub(super) async fn run(order: Connect, dialer: Rc<Dialer>, leftovers: Rc<Leftov
             if ended.await.is_err() {
                 handle.hint(Hint::Trouble);
                 // A connection that the node has closed in good order still has its peer.
-                leftover = handle
-                    .with(|multiplexer| multiplexer.link(id)?.connection_id())
-                    .filter(|_| task.stream.peer_addr().is_none());
+                let owner = handle.with(|multiplexer| multiplexer.link(id)?.owner());
+                leftover =
+                    connection_id.filter(|_| owner.is_some() && task.stream.peer_addr().is_none());
                 handle.with(|multiplexer| multiplexer.handle_link_failure(id, Failure::Lost));
             }
         }
@@ -201,7 +201,7 @@ impl LinkTask {
         let Lingering { turns, bytes } = std::mem::take(&mut self.lingering);
         let gathered = link.unwritten();
         let grows = (bytes + 1..LINGER_BYTES_MAX).contains(&gathered);
-        if !grows || turns == LINGER_TURNS_MAX || link.batches() < 2 {
+        if !grows || turns == LINGER_TURNS_MAX || link.clients_claims() < 2 {
             return false;
         }
         self.lingering = Lingering {
@@ -237,7 +237,7 @@ impl SilenceWatch {
     /// Returns whether the link has now become stuck.
     #[inline]
     fn watch(&mut self, link: &Link, cx: &mut Context<'_>) -> bool {
-        let is_busy = link.batches() > 0;
+        let is_busy = link.claims() > 0;
         if let Some(deadline) = self.next_look {
             if !self.timer.has_passed(deadline, cx) {
                 return false;

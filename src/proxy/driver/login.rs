@@ -7,7 +7,7 @@ use bytes::Bytes;
 use crate::net::Exchange;
 use crate::proxy::identity::{Credentials, Identity};
 use crate::proxy::session::Failure;
-use crate::resp::{codec, view};
+use crate::resp::{codec, parse_integer, view};
 
 /// Why a connection could not be made ready.
 #[derive(Debug, thiserror::Error)]
@@ -27,7 +27,8 @@ pub(super) enum ConnectError {
 
 #[derive(PartialEq, Eq)]
 pub(super) enum LoggedIn {
-    Wholly,
+    /// With the id by which the node knows the connection.
+    Wholly(Option<u64>),
     /// The user may not SELECT the client's database.
     WithoutDatabase,
 }
@@ -47,8 +48,10 @@ pub(super) async fn log_in(
     has_own_login: bool,
 ) -> Result<LoggedIn, ConnectError> {
     // RESET is sent even if the proxy knows of no login, because a TLS tunnel may have presented a
-    // certificate. It goes alone, because a failed AUTH gets no reply while another is unread.
-    let reset = exchange.ask(codec::command(&["RESET"])).await?;
+    // certificate. It goes first, because a failed AUTH gets no reply while another is unread.
+    let opening = ["HELLO", "RESET"].map(|name| codec::command(&[name]));
+    exchange.send(&opening).await?;
+    let (hello, reset) = (exchange.reply().await?, exchange.reply().await?);
     if has_own_login && view::is_error(&reset) {
         return Err(ConnectError::Final(Failure::Rejected(reset)));
     }
@@ -65,18 +68,19 @@ pub(super) async fn log_in(
     // The probe may fail for other reasons, which the client's own requests will meet too.
     replies.pop_if(|reply| probe.is_some() && !reply.starts_with(b"-NOAUTH"));
     match replies.into_iter().find(|reply| view::is_error(reply)) {
-        None => Ok(LoggedIn::Wholly),
+        None => Ok(LoggedIn::Wholly(connection_id_in(&hello))),
         Some(denial) if denial.starts_with(b"-NOPERM ") => Ok(LoggedIn::WithoutDatabase),
         Some(error) => Err(ConnectError::Final(login_failure(error))),
     }
 }
 
 /// A client keeps its database when it becomes a user who may not SELECT. `exchange` still has the
-/// proxy's login, which the client's own replaces in the last step.
+/// proxy's login, which the client's own replaces in the last step. Returns the connection's id.
 pub(super) async fn select_and_log_in(
     exchange: &mut Exchange,
     identity: &Identity,
-) -> Result<(), ConnectError> {
+) -> Result<Option<u64>, ConnectError> {
+    let hello = exchange.ask(codec::command(&["HELLO"])).await?;
     let login = identity.credentials.auth_command();
     let login = login.ok_or(ConnectError::Final(Failure::Credentials))?;
     let steps = [
@@ -90,5 +94,12 @@ pub(super) async fn select_and_log_in(
             return Err(ConnectError::Final(login_failure(reply)));
         }
     }
-    Ok(())
+    Ok(connection_id_in(&hello))
+}
+
+/// Unlike `CLIENT ID`, `HELLO` needs no permission.
+fn connection_id_in(hello: &[u8]) -> Option<u64> {
+    let mut fields = view::elements(hello).map(view::text);
+    fields.find(|field| *field == Some(b"id"))?;
+    parse_integer(fields.next()??)?.try_into().ok()
 }

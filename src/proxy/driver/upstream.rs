@@ -88,6 +88,9 @@ impl Upstream {
             .with(|multiplexer| multiplexer.sweep(self.handle.now()));
         self.update_remotes();
         self.start_tasks();
+        for finding in self.handle.with(|it| it.confirmer().findings()) {
+            (self.handle.commons.routes).complain(&self.handle.name(), finding);
+        }
     }
 
     pub fn start_tasks(&self) {

@@ -1,12 +1,15 @@
 //! The connections on which the proxy asks in its own name, without their sockets.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use bytes::Bytes;
 use slotmap::SlotMap;
 
 use crate::config::Address;
 use crate::resp::{InfoFields, codec};
+
+pub(super) const RECONNECT_PAUSE: Duration = Duration::from_millis(20);
 
 slotmap::new_key_type! {
     pub(crate) struct ExchangeId;

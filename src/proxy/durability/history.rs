@@ -3,15 +3,14 @@
 //! A master can be demoted, take a full copy of its successor and be promoted again, all in one
 //! process. Its replicas then hold all that it has, but not the writes that it answered before.
 
-use super::replication::is_master;
+use super::replication::{has_branched, is_master};
 use crate::resp::InfoFields;
 
 /// The replication id that a node last had as a master.
 #[derive(Default)]
 pub(super) struct History {
+    /// Empty until the node has been seen as a master.
     id: String,
-    /// Without a backlog the id means nothing: Redis replaces it when the first replica connects.
-    has_backlog: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +40,7 @@ impl History {
         // A master that was promoted again without having followed another names its own old id.
         let is_continued =
             earlier.id == self.id || report.text("master_replid2") == Some(&earlier.id);
-        match is_continued || !earlier.has_backlog {
+        match is_continued || earlier.id.is_empty() || !has_branched(report) {
             true => Continuity::Kept,
             false => Continuity::Lost,
         }
@@ -50,7 +49,6 @@ impl History {
     fn of_master(report: &InfoFields) -> Option<Self> {
         is_master(report).then(|| Self {
             id: report.text("master_replid").unwrap_or_default().into(),
-            has_backlog: report.text("repl_backlog_active") == Some("1"),
         })
     }
 }
@@ -59,29 +57,25 @@ impl History {
 mod tests {
     use super::*;
 
-    fn follow(history: &mut History, role: &str, ids: [&str; 2], backlog: u8) -> Continuity {
+    fn follow(history: &mut History, role: &str, ids: [&str; 2]) -> Continuity {
         let [id, previous] = ids;
         history.follow(&InfoFields::new(&format!(
-            "role:{role}\nmaster_replid:{id}\nmaster_replid2:{previous}\nrepl_backlog_active:{backlog}"
+            "role:{role}\nmaster_replid:{id}\nmaster_replid2:{previous}"
         )))
     }
 
     #[test]
     fn a_master_that_has_followed_another_cannot_vouch_for_its_earlier_writes() {
         let mut history = History::default();
-        for (role, ids, backlog, expected) in [
-            ("master", ["alone", "0"], 0, Continuity::Kept),
-            ("master", ["first", "0"], 1, Continuity::Kept),
-            ("master", ["second", "first"], 1, Continuity::Kept),
-            ("slave", ["other", "0"], 1, Continuity::Kept),
-            ("master", ["third", "other"], 1, Continuity::Lost),
-            ("master", ["third", "other"], 1, Continuity::Kept),
+        for (role, ids, expected) in [
+            ("master", ["alone", "0"], Continuity::Kept),
+            ("master", ["first", "0"], Continuity::Kept),
+            ("master", ["second", "first"], Continuity::Kept),
+            ("slave", ["other", "0"], Continuity::Kept),
+            ("master", ["third", "other"], Continuity::Lost),
+            ("master", ["third", "other"], Continuity::Kept),
         ] {
-            assert_eq!(
-                follow(&mut history, role, ids, backlog),
-                expected,
-                "{ids:?}"
-            );
+            assert_eq!(follow(&mut history, role, ids), expected, "{ids:?}");
         }
     }
 }

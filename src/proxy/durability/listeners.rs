@@ -1,148 +1,403 @@
-//! A subscription to this worker's closing marks on each replica that may acknowledge a write.
+//! A subscription to this worker's marks on each replica. It outlasts a change of master.
+//!
+//! A full copy brings a node writes whose marks are never heard, and takes away others whose marks
+//! were. So for receipts a listener also turns tracking on. It reads no key, and the only
+//! invalidation that it gets is the one for a flush, with which every full copy begins.
 
+use super::complaints::{Complaints, SWEEPS_AFTER_REFUSAL};
 use super::exchanges::{ExchangeId, Exchanges, run_id_in};
-use super::permissions::SWEEPS_AFTER_REFUSAL;
 use crate::config::Address;
-use crate::proxy::command::MarkChannel;
-use crate::resp::view;
+use crate::proxy::backend::Backend;
+use crate::proxy::command::heading;
+use crate::proxy::receipts::{Heard, Mark, MarkChannel};
+use crate::resp::{codec, view};
 
-enum State {
-    /// It is opened again after so many more sweeps.
-    Closed(u8),
-    Greeting(ExchangeId),
-    /// With the run id of the process that it has reached.
-    Subscribing(ExchangeId, String),
-    Listening(ExchangeId, String),
+/// A replica may leave the route shortly before it comes back as the master.
+const SWEEPS_UNWANTED_MAX: u8 = 10;
+
+/// Whose reply is next, while it is being opened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Closed,
+    Greeting,
+    Hello,
+    Tracking,
+    Subscribing,
+    Listening,
+    /// It is listening, and has been asked for `INFO replication`.
+    Reporting,
 }
 
-impl State {
-    fn exchange(&self) -> Option<ExchangeId> {
-        match self {
-            Self::Closed(_) => None,
-            Self::Greeting(id) | Self::Subscribing(id, _) | Self::Listening(id, _) => Some(*id),
-        }
-    }
-
-    fn run_id(&self) -> Option<&str> {
-        match self {
-            Self::Closed(_) | Self::Greeting(_) => None,
-            Self::Subscribing(_, run_id) | Self::Listening(_, run_id) => Some(run_id),
-        }
-    }
+struct Listener {
+    address: Address,
+    phase: Phase,
+    exchange: Option<ExchangeId>,
+    /// Of the process that it has reached.
+    run_id: Option<String>,
+    heard: Heard,
+    sees_copies: bool,
+    /// While its node is an acknowledger, the first mark that was sent since it became one.
+    counts_from: Option<u64>,
+    /// After how many more sweeps it is opened anew.
+    reopens_in: Option<u8>,
+    /// For how many sweeps the route has not named its node.
+    unwanted_for: Option<u8>,
 }
 
 pub(super) enum News {
-    Mark(u64),
-    Refusal,
+    Mark(Mark),
+    /// The reply to `ask_for_report`. It follows all marks that the node had by then.
+    Report,
 }
 
+#[derive(Default)]
 pub(super) struct Listeners {
+    all: Vec<Listener>,
     /// The master hears its own marks, whether or not any replica has them.
     master_run_id: String,
-    replicas: Vec<(Address, State)>,
+    are_for_receipts: bool,
 }
 
 impl Listeners {
-    pub fn open(master_run_id: &str, replicas: &[Vec<Address>], exchanges: &mut Exchanges) -> Self {
-        let open = |address: &Address| (address.clone(), State::Greeting(exchanges.open(address)));
-        Self {
-            master_run_id: master_run_id.to_owned(),
-            replicas: main_addresses(replicas).map(open).collect(),
+    /// Listens on the replicas of `master`. `next_mark` is the number of the next that is sent.
+    pub fn follow(&mut self, master: &Backend, next_mark: u64, exchanges: &mut Exchanges) {
+        if self.master_run_id != master.node().run_id {
+            self.master_run_id.clone_from(&master.node().run_id);
+            self.all.iter_mut().for_each(|it| it.counts_from = None);
+        }
+        let acknowledgers = || master.acknowledgers().iter().filter_map(|it| it.first());
+        let successors = master.replicas().iter().filter(|_| self.are_for_receipts);
+        let wanted: Vec<_> = acknowledgers().chain(successors).collect();
+        for address in &wanted {
+            if self.all.iter().all(|it| it.address != **address) {
+                self.all.push(Listener::new(address));
+            }
+        }
+        for listener in &mut self.all {
+            let counts = acknowledgers().any(|address| *address == listener.address)
+                && !listener.is_on(&self.master_run_id);
+            listener.counts_from = counts.then(|| listener.counts_from.unwrap_or(next_mark));
+            if !wanted.contains(&&listener.address) {
+                listener.unwanted_for.get_or_insert(0);
+            } else if listener.unwanted_for.take().is_some() && listener.phase == Phase::Closed {
+                listener.open(exchanges);
+            }
         }
     }
 
-    pub fn are_for(&self, replicas: &[Vec<Address>]) -> bool {
-        main_addresses(replicas).eq(self.replicas.iter().map(|(address, _)| address))
+    /// Those that are open were opened for the other purpose, so they are closed.
+    pub fn set_for_receipts(&mut self, are_for_receipts: bool, exchanges: &mut Exchanges) {
+        if std::mem::replace(&mut self.are_for_receipts, are_for_receipts) != are_for_receipts {
+            self.close_all(exchanges);
+        }
     }
 
+    /// Whether there are any, and they are for receipts.
+    pub fn are_for_receipts(&self) -> bool {
+        self.are_for_receipts && !self.all.is_empty()
+    }
+
+    #[inline]
+    pub fn is_any_listening(&self) -> bool {
+        self.all.iter().any(Listener::is_listening)
+    }
+
+    /// On how many acknowledgers a mark would be heard.
+    #[inline]
     pub fn count_listening(&self) -> usize {
-        let states = self.replicas.iter().map(|(_, state)| state);
-        (states.filter(|state| matches!(state, State::Listening(..)))).count()
+        let counts = |it: &&Listener| it.is_listening() && it.counts_from.is_some();
+        self.all.iter().filter(counts).count()
+    }
+
+    /// How many acknowledgers have all that came before `mark` on its connection.
+    #[inline]
+    pub fn count_holders(&self, mark: Mark) -> usize {
+        let holds = |listener: &&Listener| {
+            listener.counts_from.is_some_and(|first| {
+                let number = mark.number.max(first);
+                listener.heard.has(Mark { number, ..mark })
+            })
+        };
+        self.all.iter().filter(holds).count()
+    }
+
+    /// What has been heard on each node other than the master.
+    pub fn heard(&self) -> impl Iterator<Item = &Heard> {
+        let replicas = (self.all.iter()).filter(|it| !it.is_on(&self.master_run_id));
+        replicas.map(|it| &it.heard)
+    }
+
+    /// Asks the listener on the master, from when that was a replica. Returns false if there is
+    /// none that would have noticed a full copy.
+    pub fn ask_for_report(&mut self, exchanges: &mut Exchanges) -> bool {
+        let witness = self
+            .on_master()
+            .filter(|it| it.is_listening() && it.sees_copies);
+        let Some(listener) = witness else {
+            return false;
+        };
+        if let (Phase::Listening, Some(id)) = (listener.phase, listener.exchange) {
+            exchanges.send(id, [codec::command(&["INFO", "replication"])]);
+            listener.phase = Phase::Reporting;
+        }
+        true
+    }
+
+    /// Closes the listener on the master, and returns what it has heard.
+    pub fn leave_master(&mut self, exchanges: &mut Exchanges) -> Heard {
+        let listener = self.on_master();
+        listener.map_or_else(Heard::incomplete, |it| it.close(0, exchanges))
     }
 
     /// The listener that has this exchange.
+    #[inline]
     pub fn find(&self, id: ExchangeId) -> Option<usize> {
-        (self.replicas.iter()).position(|(_, state)| state.exchange() == Some(id))
+        self.all.iter().position(|it| it.exchange == Some(id))
     }
 
+    #[inline]
     pub fn handle_reply(
         &mut self,
-        listener: usize,
+        index: usize,
         reply: &[u8],
         channel: &MarkChannel,
         exchanges: &mut Exchanges,
+        complaints: &mut Complaints,
     ) -> Option<News> {
-        match &self.replicas[listener].1 {
-            State::Listening(..) => return channel.mark_in(reply).map(News::Mark),
-            _ if reply.starts_with(b"-NOPERM") => {
-                self.close(listener, SWEEPS_AFTER_REFUSAL, exchanges);
-                return Some(News::Refusal);
+        let listener = &mut self.all[index];
+        if let Some(mark) = channel.mark_in(reply) {
+            listener.heard.note(mark);
+            return Some(News::Mark(mark));
+        }
+        match listener.phase {
+            _ if reply[0] == b'>' && heading(reply) == b"invalidate" => {
+                listener.start_hearing(channel);
             }
-            &State::Greeting(id)
-                if let Some(run_id) = run_id_in(reply).filter(|it| self.is_new(it)) =>
-            {
-                exchanges.send(id, [channel.subscribe_command()]);
-                self.replicas[listener].1 = State::Subscribing(id, run_id.to_owned());
+            Phase::Reporting if reply[0] != b'>' => {
+                listener.phase = Phase::Listening;
+                return listener.is_on(&self.master_run_id).then_some(News::Report);
             }
-            State::Subscribing(id, run_id) if !view::is_error(reply) => {
-                self.replicas[listener].1 = State::Listening(*id, run_id.clone());
-            }
-            _ => self.handle_loss(listener, exchanges),
+            Phase::Closed | Phase::Listening | Phase::Reporting => {}
+            Phase::Greeting => self.handle_greeting(index, reply, channel, exchanges),
+            _ => listener.advance(reply, channel, exchanges, complaints),
         }
         None
     }
 
-    pub fn handle_loss(&mut self, listener: usize, exchanges: &mut Exchanges) {
-        self.close(listener, 0, exchanges);
+    /// A replica closes its subscribers when it is pointed at a new master, so one that was
+    /// listening tries again at once.
+    pub fn handle_loss(&mut self, index: usize, exchanges: &mut Exchanges) {
+        let listener = &mut self.all[index];
+        let tries_again = listener.is_listening() && listener.unwanted_for.is_none();
+        listener.close(0, exchanges);
+        if tries_again {
+            listener.open(exchanges);
+        }
     }
 
-    /// Opens those again that were lost. Call it about once a second.
+    /// Call it about once a second, while the master is served.
     pub fn sweep(&mut self, exchanges: &mut Exchanges) {
-        for (address, state) in &mut self.replicas {
-            match state {
-                State::Closed(0) => *state = State::Greeting(exchanges.open(address)),
-                State::Closed(sweeps) => *sweeps -= 1,
-                _ => {}
+        self.all.retain_mut(|listener| {
+            match (&mut listener.unwanted_for, &mut listener.reopens_in) {
+                (Some(SWEEPS_UNWANTED_MAX), _) => {
+                    listener.close(0, exchanges);
+                    return false;
+                }
+                (Some(sweeps), _) => *sweeps += 1,
+                (None, Some(0)) => listener.open(exchanges),
+                (None, Some(sweeps)) => *sweeps -= 1,
+                (None, None) => {}
+            }
+            true
+        });
+    }
+
+    pub fn close_all(&mut self, exchanges: &mut Exchanges) {
+        for mut listener in self.all.drain(..) {
+            listener.close(0, exchanges);
+        }
+    }
+
+    fn on_master(&mut self) -> Option<&mut Listener> {
+        self.all.iter_mut().find(|it| it.is_on(&self.master_run_id))
+    }
+
+    /// Two addresses can lead to one process, which must count once.
+    #[cold]
+    fn handle_greeting(
+        &mut self,
+        index: usize,
+        reply: &[u8],
+        channel: &MarkChannel,
+        exchanges: &mut Exchanges,
+    ) {
+        let is_new =
+            |id: &&str| *id != self.master_run_id && !self.all.iter().any(|it| it.is_on(id));
+        let run_id = run_id_in(reply).filter(is_new);
+        let listener = &mut self.all[index];
+        let (Some(run_id), Some(id)) = (run_id, listener.exchange) else {
+            let is_refusal = reply.starts_with(b"-NOPERM") || reply.starts_with(b"-NOAUTH");
+            listener.close(if is_refusal { SWEEPS_UNWANTED_MAX } else { 0 }, exchanges);
+            return;
+        };
+        (listener.run_id, listener.phase) = (Some(run_id.to_owned()), Phase::Subscribing);
+        if self.are_for_receipts {
+            let commands = [&["HELLO", "3"][..], &["CLIENT", "TRACKING", "on"]];
+            exchanges.send(id, commands.map(codec::command));
+            listener.phase = Phase::Hello;
+        }
+        exchanges.send(id, [channel.subscribe_command()]);
+    }
+}
+
+impl Listener {
+    fn new(address: &Address) -> Self {
+        Self {
+            address: address.clone(),
+            phase: Phase::Closed,
+            exchange: None,
+            run_id: None,
+            heard: Heard::incomplete(),
+            sees_copies: false,
+            counts_from: None,
+            reopens_in: None,
+            unwanted_for: Some(0),
+        }
+    }
+
+    #[inline]
+    fn is_listening(&self) -> bool {
+        matches!(self.phase, Phase::Listening | Phase::Reporting)
+    }
+
+    fn is_on(&self, run_id: &str) -> bool {
+        self.run_id.as_deref() == Some(run_id)
+    }
+
+    fn open(&mut self, exchanges: &mut Exchanges) {
+        self.close(0, exchanges);
+        self.exchange = Some(exchanges.open(&self.address));
+        (self.phase, self.reopens_in) = (Phase::Greeting, None);
+    }
+
+    /// Takes the reply to one of the commands that follow the greeting.
+    #[cold]
+    fn advance(
+        &mut self,
+        reply: &[u8],
+        channel: &MarkChannel,
+        exchanges: &mut Exchanges,
+        complaints: &mut Complaints,
+    ) {
+        let (is_accepted, is_forbidden) = (!view::is_error(reply), reply.starts_with(b"-NOPERM"));
+        match self.phase {
+            _ if view::is_temporary_error(reply) => _ = self.close(0, exchanges),
+            Phase::Hello => (self.sees_copies, self.phase) = (is_accepted, Phase::Tracking),
+            Phase::Tracking => {
+                self.sees_copies &= is_accepted;
+                self.phase = Phase::Subscribing;
+                if is_forbidden {
+                    complaints.note_own_rule("+client|tracking");
+                    self.reopens_in = Some(SWEEPS_AFTER_REFUSAL);
+                }
+            }
+            _ if is_accepted => {
+                self.phase = Phase::Listening;
+                self.start_hearing(channel);
+            }
+            _ => {
+                if is_forbidden {
+                    complaints.note_own_rule("+subscribe &__standfast__:*");
+                }
+                self.close(SWEEPS_AFTER_REFUSAL, exchanges);
             }
         }
     }
 
-    pub fn close_all(&mut self, exchanges: &mut Exchanges) {
-        (0..self.replicas.len()).for_each(|listener| self.handle_loss(listener, exchanges));
+    /// A mark that has not been sent yet cannot be in a copy that the node has begun to load.
+    fn start_hearing(&mut self, channel: &MarkChannel) {
+        self.heard = match self.sees_copies && self.is_listening() {
+            true => Heard::complete_from(channel.next_number()),
+            false => Heard::incomplete(),
+        };
     }
 
-    /// Two addresses can lead to one process, which must count once.
-    fn is_new(&self, run_id: &str) -> bool {
-        let mut reached = self.replicas.iter().filter_map(|(_, state)| state.run_id());
-        run_id != self.master_run_id && reached.all(|other| other != run_id)
-    }
-
-    fn close(&mut self, listener: usize, sweeps: u8, exchanges: &mut Exchanges) {
-        let state = std::mem::replace(&mut self.replicas[listener].1, State::Closed(sweeps));
-        if let Some(id) = state.exchange() {
+    fn close(&mut self, sweeps: u8, exchanges: &mut Exchanges) -> Heard {
+        if let Some(id) = self.exchange.take() {
             exchanges.close(id);
         }
+        (self.phase, self.run_id, self.sees_copies) = (Phase::Closed, None, false);
+        self.reopens_in = Some(sweeps);
+        std::mem::replace(&mut self.heard, Heard::incomplete())
     }
-}
-
-fn main_addresses(replicas: &[Vec<Address>]) -> impl Iterator<Item = &Address> {
-    replicas.iter().filter_map(|addresses| addresses.first())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const OPENING: [&str; 3] = ["%0\r\n", "+OK\r\n", ">1\r\n+subscribe\r\n"];
+
+    fn hear(listeners: &mut Listeners, index: usize, channel: &MarkChannel, replies: &[&str]) {
+        let (mut exchanges, mut complaints) = (Exchanges::default(), Complaints::default());
+        listeners.all[index].exchange = Some(exchanges.open(&Address::new("a", 1)));
+        for reply in replies.iter().map(|reply| reply.as_bytes()) {
+            listeners.handle_reply(index, reply, channel, &mut exchanges, &mut complaints);
+        }
+    }
+
+    fn listening_on(run_ids: &[&str], opening: [&str; 3], channel: &MarkChannel) -> Listeners {
+        let mut listeners = Listeners {
+            all: Vec::new(),
+            master_run_id: "m".into(),
+            are_for_receipts: true,
+        };
+        for (index, run_id) in run_ids.iter().enumerate() {
+            listeners.all.push(Listener {
+                phase: Phase::Greeting,
+                counts_from: Some(0),
+                ..Listener::new(&Address::new("a", 1))
+            });
+            let greeting = format!("$8\r\nrun_id:{run_id}\r\n");
+            let replies = [&[&*greeting][..], &opening].concat();
+            hear(&mut listeners, index, channel, &replies);
+        }
+        listeners
+    }
+
     #[test]
     fn neither_the_master_nor_a_second_address_of_a_replica_is_listened_to() {
-        let (mut exchanges, channel) = (Exchanges::default(), MarkChannel::new(0));
-        let replicas = ["a", "b", "c", "d"].map(|host| vec![Address::new(host, 1)]);
-        let mut listeners = Listeners::open("m", &replicas, &mut exchanges);
-        for (listener, run_id) in ["m", "r", "r", "s"].into_iter().enumerate() {
-            for reply in [format!("$8\r\nrun_id:{run_id}\r\n"), "*0\r\n".into()] {
-                listeners.handle_reply(listener, reply.as_bytes(), &channel, &mut exchanges);
-            }
-        }
+        let listeners = listening_on(&["m", "r", "r", "s"], OPENING, &MarkChannel::new(0));
         assert_eq!(listeners.count_listening(), 2);
+    }
+
+    #[test]
+    fn a_listener_vouches_only_for_marks_that_no_copy_can_have_hidden() {
+        let lacks = |listeners: &Listeners, mark| listeners.heard().all(|it| it.lacks(mark));
+        let mut channel = MarkChannel::new(0);
+        let early = channel.new_mark(None);
+        let mut listeners = listening_on(&["r"], OPENING, &channel);
+        let blind = listening_on(&["r"], [OPENING[0], "-NOPERM\r\n", OPENING[2]], &channel);
+        let late = channel.new_mark(None);
+        assert!(!lacks(&listeners, early) && lacks(&listeners, late));
+        assert!(blind.is_any_listening() && !lacks(&blind, late));
+
+        hear(&mut listeners, 0, &channel, &[">2\r\n+invalidate\r\n_\r\n"]);
+        assert!(!lacks(&listeners, late) && lacks(&listeners, channel.new_mark(None)));
+    }
+
+    #[test]
+    fn a_replica_acknowledges_only_what_it_hears_while_it_counts() {
+        let mut channel = MarkChannel::new(0);
+        let mut listeners = listening_on(&["r"], OPENING, &channel);
+        let first = channel.new_mark(None);
+        listeners.all[0].heard.note(first);
+        assert_eq!(listeners.count_holders(first), 1);
+        for counts_from in [None, Some(channel.next_number())] {
+            listeners.all[0].counts_from = counts_from;
+            assert_eq!(listeners.count_holders(first), 0);
+        }
+        listeners.all[0].heard.note(channel.new_mark(Some(first)));
+        assert_eq!(listeners.count_holders(first), 1);
     }
 }

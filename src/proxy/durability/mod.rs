@@ -1,20 +1,24 @@
-//! Finds out whether enough replicas hold a write, so that its reply may be delivered.
+//! Finds out where a write is: whether enough replicas hold it, so that its reply may be
+//! delivered, and whether the master lacks it, so that it may be sent again.
 //!
-//! There are two proofs. The quick one is a *closing mark*: a numbered `PUBLISH` behind a batch of
-//! writes, which listeners hear on the replicas. A write that has none, or whose mark is not heard,
-//! joins a *round*, in which the master is asked what its replicas have acknowledged.
+//! Both go by the marks around each batch of writes, which *listeners* hear on the replicas. A write
+//! that has no closing mark, or whose mark is not heard, is confirmed by a *round* on a connection of
+//! the proxy's own.
 
 #![deny(clippy::disallowed_types)]
 
 mod barrier;
-mod batches;
-mod confirmation;
+mod complaints;
 mod confirmer;
+mod context;
 mod exchanges;
+mod flush;
 mod history;
+mod judge;
 mod listeners;
 mod outcome;
 mod permissions;
+mod proof;
 mod replication;
 mod round;
 

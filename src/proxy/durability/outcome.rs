@@ -1,13 +1,15 @@
-//! Who waits for a confirmation, and what comes of it.
+//! Who waits for an answer, and what comes of it.
 
 use std::collections::VecDeque;
-
-use bytes::Bytes;
+use std::time::Duration;
 
 use crate::proxy::backend::{BackendId, ClientId};
-use crate::proxy::session::Ticket;
+use crate::proxy::session::{Confirmation, Ticket};
 
-/// One client's withheld replies.
+/// How often those who wait are looked at, so that no write has to read the clock.
+pub(super) const TICK: Duration = Duration::from_millis(50);
+
+/// One client's withheld replies, or its question about writes that got no reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Waiter {
     pub client: ClientId,
@@ -17,14 +19,13 @@ pub(crate) struct Waiter {
 /// They must be carried out in order.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Event {
-    Confirmed(Waiter),
-    Unconfirmed(Waiter),
+    Decided(Waiter, Confirmation),
+    /// A new master has the writes of a withheld reply, which now waits for that master's replicas.
+    Inherited,
+    /// With whether the master is certain to lack every attempt that was asked about.
+    Judged(Waiter, bool),
     /// The node is a master again, and may have been overwritten by another in between.
     HistoryLost(BackendId),
-    /// The proxy's own user may not run a round, so nothing can be confirmed by one.
-    RoundRefused(Bytes),
-    /// A user lacks a right that closing marks need, so writes wait longer than they have to.
-    MarksForbidden,
 }
 
 pub(super) type Events = VecDeque<Event>;

@@ -1,4 +1,4 @@
-//! Which of the apps' users may publish closing marks on one master.
+//! Which of the apps' users may publish marks on one master.
 //!
 //! A mark goes out under the app's login. Were it refused, the app's user would show up in `ACL LOG`
 //! for what it has not done. So the master is asked first.
@@ -7,23 +7,25 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 
+use super::complaints::{Complaints, SWEEPS_AFTER_REFUSAL};
 use super::exchanges::{ExchangeId, Exchanges};
 use crate::config::Address;
-use crate::proxy::command::MarkChannel;
+use crate::proxy::receipts::MarkChannel;
 
-/// How long a refusal is believed. The question can itself be an entry in `ACL LOG`.
-pub(super) const SWEEPS_AFTER_REFUSAL: u8 = 60;
-
-enum Permission {
-    Asked,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Permission {
+    /// The master has not said, or not yet.
+    Unknown,
     Granted,
-    /// It is asked for again after so many more sweeps.
-    Refused(u8),
+    /// The master does not know the question, as Redis 6.2 does not. Only a mark can show.
+    Presumed,
+    Refused,
 }
 
 #[derive(Default)]
 pub(super) struct Permissions {
-    users: BTreeMap<Bytes, Permission>,
+    /// Each with the number of sweeps after which it is asked for again, if it ever is.
+    users: BTreeMap<Bytes, (Permission, Option<u8>)>,
     /// Open while questions are out, with whom each reply is about. The greeting is about nobody.
     inquiry: Option<(ExchangeId, VecDeque<Option<Bytes>>)>,
 }
@@ -31,57 +33,64 @@ pub(super) struct Permissions {
 impl Permissions {
     /// If that is not known yet, it finds out for the next batch.
     #[inline]
-    pub fn allow(
+    pub fn of(
         &mut self,
         user: &[u8],
         master: &Address,
         channel: &MarkChannel,
         exchanges: &mut Exchanges,
-    ) -> bool {
-        if let Some(known) = self.users.get(user) {
-            return matches!(known, Permission::Granted);
+    ) -> Permission {
+        if let Some((known, _)) = self.users.get(user) {
+            return *known;
         }
         let user = Bytes::copy_from_slice(user);
         let (id, subjects) =
             (self.inquiry).get_or_insert_with(|| (exchanges.open(master), [None].into()));
         exchanges.send(*id, [channel.dry_run_command(&user)]);
         subjects.push_back(Some(user.clone()));
-        self.users.insert(user, Permission::Asked);
-        false
+        self.users.insert(user, (Permission::Unknown, None));
+        Permission::Unknown
     }
 
     pub fn is_asking_on(&self, id: ExchangeId) -> bool {
         self.inquiry.as_ref().is_some_and(|(own, _)| *own == id)
     }
 
-    /// Returns whether it is a refusal that someone should mend.
-    pub fn handle_reply(&mut self, reply: &[u8], exchanges: &mut Exchanges) -> bool {
+    pub fn handle_reply(
+        &mut self,
+        reply: &[u8],
+        exchanges: &mut Exchanges,
+        complaints: &mut Complaints,
+    ) {
         let Some((_, subjects)) = &mut self.inquiry else {
-            return false;
+            return;
         };
         let Some(user) = subjects.pop_front().flatten() else {
-            return false;
+            return;
         };
         if subjects.is_empty() {
             self.close(exchanges);
         }
-        let permission = match reply {
-            // Redis 6.2 does not know the question, and lets a user have all channels by default.
-            _ if reply.starts_with(b"+") || reply.starts_with(b"-ERR") => Permission::Granted,
-            _ if reply.starts_with(b"$") || reply.starts_with(b"-NOPERM") => {
-                Permission::Refused(SWEEPS_AFTER_REFUSAL)
+        let answer = match reply {
+            [b'+', ..] => {
+                complaints.forgive_user(&user);
+                (Permission::Granted, None)
             }
-            _ => Permission::Refused(0),
+            [b'$', ..] => (Permission::Refused, Some(SWEEPS_AFTER_REFUSAL)),
+            _ if reply.starts_with(b"-ERR") => (Permission::Presumed, None),
+            _ if reply.starts_with(b"-NOPERM") => {
+                complaints.note_own_rule("+acl|dryrun");
+                (Permission::Unknown, Some(SWEEPS_AFTER_REFUSAL))
+            }
+            _ => (Permission::Unknown, Some(0)),
         };
-        let is_lasting = matches!(permission, Permission::Refused(1..));
-        self.users.insert(user, permission);
-        is_lasting
+        self.users.insert(user, answer);
     }
 
     /// The user's rights have changed since it was asked about.
     pub fn refuse(&mut self, user: &[u8]) {
-        if let Some(permission) = self.users.get_mut(user) {
-            *permission = Permission::Refused(SWEEPS_AFTER_REFUSAL);
+        if let Some(known) = self.users.get_mut(user) {
+            *known = (Permission::Refused, Some(SWEEPS_AFTER_REFUSAL));
         }
     }
 
@@ -90,19 +99,19 @@ impl Permissions {
         if let Some((id, subjects)) = self.inquiry.take() {
             exchanges.close(id);
             let unanswered = subjects.into_iter().flatten();
-            (self.users).extend(unanswered.map(|user| (user, Permission::Refused(0))));
+            (self.users).extend(unanswered.map(|user| (user, (Permission::Unknown, Some(0)))));
         }
     }
 
     /// Call it about once a second.
     pub fn sweep(&mut self) {
-        self.users.retain(|_, permission| match permission {
-            Permission::Refused(0) => false,
-            Permission::Refused(sweeps) => {
+        self.users.retain(|_, (_, sweeps)| match sweeps {
+            Some(0) => false,
+            Some(sweeps) => {
                 *sweeps -= 1;
                 true
             }
-            Permission::Asked | Permission::Granted => true,
+            None => true,
         });
     }
 }

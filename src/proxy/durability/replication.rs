@@ -9,6 +9,12 @@ pub(super) fn is_master(info: &InfoFields) -> bool {
     info.text("role") == Some("master")
 }
 
+/// Whether a master's id comes from a promotion, which leaves the earlier one beside it. Redis also
+/// takes a new id when it makes or frees its backlog, and then keeps all its data and no other id.
+pub(super) fn has_branched(info: &InfoFields) -> bool {
+    (info.text("master_replid2")).is_some_and(|id| id.bytes().any(|digit| digit != b'0'))
+}
+
 /// Whether a replica can have taken no write between two reports. A promotion would have given it
 /// a history of its own, which it keeps until it has a link to a master again.
 pub(super) fn took_no_writes(earlier: &InfoFields, info: &InfoFields) -> bool {

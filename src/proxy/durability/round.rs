@@ -1,97 +1,100 @@
-//! One round: asks a node whether replicas hold every write that it had answered when the round
+//! One round: finds out whether replicas hold every write that a node had answered when the round
 //! began. After the node is replaced it asks the successor, which in a switchover has them all.
+//!
+//! Each attempt reads the node's history and publishes a mark. Once that has not been heard in good
+//! time, attempts also `WAIT`, and read what the replicas have acknowledged to the master.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::confirmation::{Confirmation, QUESTIONS};
-use super::exchanges::{Arrival, ExchangeId, Exchanges, run_id_in};
-use super::history::{Continuity, History};
-use super::outcome::{Event, Events};
+use super::context::Context;
+use super::exchanges::{Arrival, ExchangeId, Exchanges, RECONNECT_PAUSE, run_id_in};
+use super::history::Continuity;
+use super::outcome::{Event, TICK};
+use super::proof::Proof;
 use super::replication::{is_read_only, took_no_writes};
 use crate::proxy::backend::{Backend, BackendId, Nodes};
+use crate::proxy::command::Marker;
+use crate::proxy::receipts::Mark;
 use crate::proxy::session::{Role, Status, Time};
-use crate::resp::{InfoFields, codec};
+use crate::resp::{InfoFields, codec, view};
 
-const RECONNECT_PAUSE: Duration = Duration::from_millis(20);
-
-/// What a node has said of its replication, from before any client's request on.
+/// A connection that outlasts its round.
 #[derive(Default)]
-pub(super) struct Record {
-    history: History,
-    /// For a reader, its latest report as a replica.
-    as_replica: Bytes,
+pub(super) struct Contact {
+    /// With the node that it is for.
+    exchange: Option<(ExchangeId, BackendId)>,
+    newest_mark: Option<Mark>,
+    /// When a node last said how things stand.
+    answered_at: Time,
 }
-
-impl Record {
-    pub fn new(first_report: &[u8]) -> Self {
-        Self {
-            history: History::of(first_report),
-            as_replica: Bytes::copy_from_slice(first_report),
-        }
-    }
-
-    pub fn follow(&mut self, report: &[u8]) -> Continuity {
-        self.history.follow(&InfoFields::of_reply(report))
-    }
-}
-
-pub(super) struct Context<'a> {
-    pub now: Time,
-    pub nodes: &'a Nodes,
-    pub records: &'a mut BTreeMap<BackendId, Record>,
-    pub exchanges: &'a mut Exchanges,
-    pub events: &'a mut Events,
-}
-
-/// A connection that outlasts its round, and the node that it is for.
-#[derive(Default)]
-pub(super) struct Contact(Option<(ExchangeId, BackendId)>);
 
 impl Contact {
+    #[inline]
+    pub fn has_sent(&self, mark: Mark) -> bool {
+        self.newest_mark.is_some_and(|it| it.source == mark.source)
+    }
+
+    pub fn answered_at(&self) -> Time {
+        self.answered_at
+    }
+
     pub fn close(&mut self, exchanges: &mut Exchanges) {
-        if let Some((exchange, _)) = self.0.take() {
+        self.newest_mark = None;
+        if let Some((exchange, _)) = self.exchange.take() {
             exchanges.close(exchange);
         }
     }
+}
+
+/// The replies of an attempt, in order.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Awaited {
+    /// A new connection has yet to show which process it leads to.
+    Greeting,
+    FirstReport,
+    Mark,
+    Wait,
+    LastReport,
+    ReadersReport,
 }
 
 #[derive(Clone, Copy)]
 enum Stage {
     /// The next attempt is due then.
     Paused(Time),
-    /// A new connection has yet to show which process it leads to.
-    Greeting(ExchangeId),
-    /// With how many replies have come.
-    AskingMaster(ExchangeId, usize),
-    AskingReader(ExchangeId),
+    /// With the reply that is next, and the one that ends the attempt.
+    Asking(ExchangeId, Awaited, Awaited),
 }
 
 pub(super) enum Standing {
-    /// Advance it again then, or when something arrives.
-    WaitsUntil(Time),
+    /// Advance it again when something arrives, and at the latest at this time.
+    Waits(Option<Time>),
     Confirmed,
     Unconfirmed,
 }
 
 pub(super) struct Round {
     asked: BackendId,
-    deadline: Time,
-    confirmation: Confirmation,
+    proof: Proof,
     stage: Stage,
+    /// A mark that is behind the round's writes in the history of the node that is asked.
+    mark: Option<Mark>,
+    /// That of the latest attempt, which counts once the report ahead of it has shown that history.
+    sent_mark: Option<Mark>,
     /// The route has changed since the attempt began.
     is_outdated: bool,
 }
 
 impl Round {
-    pub fn new(backend: BackendId, deadline: Time) -> Self {
+    pub fn new(backend: BackendId) -> Self {
         Self {
             asked: backend,
-            deadline,
-            confirmation: Confirmation::default(),
+            proof: Proof::default(),
             stage: Stage::Paused(Time::ZERO),
+            mark: None,
+            sent_mark: None,
             is_outdated: false,
         }
     }
@@ -100,20 +103,23 @@ impl Round {
         self.is_outdated = true;
     }
 
+    /// Whether replies are due, which would answer the next round's questions.
+    pub fn is_asking(&self) -> bool {
+        matches!(self.stage, Stage::Asking(..))
+    }
+
     pub fn advance(&mut self, contact: &mut Contact, cx: &mut Context) -> Standing {
         loop {
             let standing = match self.stage {
                 Stage::Paused(until) => self.attempt(until, contact, cx),
-                Stage::Greeting(id) | Stage::AskingMaster(id, _) | Stage::AskingReader(id) => {
-                    match cx.exchanges.next_arrival(id) {
-                        Arrival::Reply(reply) => self.read(reply, contact, cx),
-                        Arrival::Nothing if self.is_worth_waiting(cx) => {
-                            Some(Standing::WaitsUntil(self.deadline))
-                        }
-                        Arrival::Nothing => self.break_off(Duration::ZERO, contact, cx),
-                        Arrival::End => self.break_off(RECONNECT_PAUSE, contact, cx),
+                Stage::Asking(id, next, last) => match cx.exchanges.next_arrival(id) {
+                    Arrival::Reply(reply) => self.read(reply, (id, next, last), contact, cx),
+                    Arrival::Nothing if self.is_worth_waiting(next, cx) => {
+                        Some(Standing::Waits(None))
                     }
-                }
+                    Arrival::Nothing => self.break_off(Duration::ZERO, contact, cx),
+                    Arrival::End => self.break_off(RECONNECT_PAUSE, contact, cx),
+                },
             };
             if let Some(standing) = standing {
                 return standing;
@@ -123,9 +129,9 @@ impl Round {
 
     /// A change of route ends a WAIT. The first report is awaited all the same, since only the node
     /// that took the writes can say where they are in its history.
-    fn is_worth_waiting(&self, cx: &Context) -> bool {
-        let is_in_wait = matches!(self.stage, Stage::AskingMaster(_, 1..));
-        self.node(cx.nodes).is_some() && cx.now < self.deadline && !(is_in_wait && self.is_outdated)
+    fn is_worth_waiting(&self, next: Awaited, cx: &Context) -> bool {
+        let may_block = matches!(next, Awaited::Mark | Awaited::Wait);
+        self.node(cx.nodes).is_some() && !(may_block && self.is_outdated)
     }
 
     /// A late reply would answer the next question, so the connection goes too.
@@ -152,29 +158,32 @@ impl Round {
             if node.role() == Role::Reader && !self.was_read_only(cx) {
                 // What a writable replica took before its promotion is in no replication stream.
                 return Some(Standing::Unconfirmed);
-            } else if node.role() == Role::Reader || self.confirmation.move_to_successor() {
-                (self.asked, self.stage) = (successor, Stage::Paused(Time::ZERO));
+            } else if node.role() == Role::Reader || self.proof.move_to_successor() {
+                (self.asked, self.stage, self.mark) = (successor, Stage::Paused(Time::ZERO), None);
                 return None;
             }
         }
-        let Some(node) = self.node(cx.nodes).filter(|_| cx.now < self.deadline) else {
+        let Some(node) = self.node(cx.nodes) else {
             return Some(Standing::Unconfirmed);
         };
-        if !std::mem::take(&mut self.is_outdated) && cx.now < due {
-            return Some(Standing::WaitsUntil(due.min(self.deadline)));
+        let is_heard = |mark| cx.listeners.count_holders(mark) >= node.acks_needed().max(1);
+        if !node.is_replaced() && self.mark.is_some_and(is_heard) {
+            return Some(Standing::Confirmed);
+        } else if !std::mem::take(&mut self.is_outdated) && cx.now < due {
+            return Some(Standing::Waits(Some(due)));
         }
-        self.stage = match contact.0 {
+        self.stage = match contact.exchange {
             Some((id, backend))
                 if backend == self.asked
                     && matches!(cx.exchanges.next_arrival(id), Arrival::Nothing) =>
             {
-                self.ask(id, node.role(), cx)
+                self.ask(id, node, contact, cx)
             }
             _ => {
                 contact.close(cx.exchanges);
                 let id = cx.exchanges.open(&node.node().address);
-                contact.0 = Some((id, self.asked));
-                Stage::Greeting(id)
+                contact.exchange = Some((id, self.asked));
+                Stage::Asking(id, Awaited::Greeting, Awaited::Greeting)
             }
         };
         None
@@ -185,62 +194,113 @@ impl Round {
         record.is_some_and(|it| is_read_only(&InfoFields::of_reply(&it.as_replica)))
     }
 
-    fn ask(&self, id: ExchangeId, role: Role, cx: &mut Context) -> Stage {
-        if role == Role::Reader {
-            (cx.exchanges).send(id, [codec::command(&["INFO", "replication"])]);
-            return Stage::AskingReader(id);
+    fn ask(
+        &mut self,
+        id: ExchangeId,
+        node: &Backend,
+        contact: &mut Contact,
+        cx: &mut Context,
+    ) -> Stage {
+        let (info, needed) = (codec::command(&["INFO", "replication"]), node.acks_needed());
+        cx.exchanges.send(id, [info.clone()]);
+        self.sent_mark = None;
+        if node.role() == Role::Reader {
+            return Stage::Asking(id, Awaited::ReadersReport, Awaited::ReadersReport);
+        } else if needed == 0 || node.is_replaced() {
+            return Stage::Asking(id, Awaited::FirstReport, Awaited::FirstReport);
         }
-        let time_left = self.deadline - cx.now;
-        let needed = cx.nodes.get(self.asked).map_or(1, Backend::acks_needed);
-        (cx.exchanges).send(id, self.confirmation.questions(needed, time_left));
-        Stage::AskingMaster(id, 0)
+        // A user who may not listen may not publish there either, but WAIT needs something to wait for.
+        let mut publish = Marker::Replicas.command();
+        if cx.listeners.is_any_listening() {
+            let mark = cx.channel.new_mark(contact.newest_mark);
+            (contact.newest_mark, self.sent_mark) = (Some(mark), Some(mark));
+            publish = cx.publish_command(mark);
+        }
+        cx.exchanges.send(id, [publish]);
+        if self.mark.is_none() && cx.listeners.count_listening() >= needed {
+            return Stage::Asking(id, Awaited::FirstReport, Awaited::Mark);
+        }
+        (cx.exchanges).send(id, [self.proof.wait_command(needed), info]);
+        Stage::Asking(id, Awaited::FirstReport, Awaited::LastReport)
     }
 
-    fn read(&mut self, reply: Bytes, contact: &mut Contact, cx: &mut Context) -> Option<Standing> {
-        let node = cx.nodes.get(self.asked);
-        let outcome = match self.stage {
-            Stage::Paused(_) => unreachable!("nothing was asked"),
-            Stage::Greeting(_) => {
-                if node.is_none_or(|it| run_id_in(&reply) != Some(&it.node().run_id)) {
-                    return self.break_off(RECONNECT_PAUSE, contact, cx);
-                }
+    fn read(
+        &mut self,
+        reply: Bytes,
+        (id, this, last): (ExchangeId, Awaited, Awaited),
+        contact: &mut Contact,
+        cx: &mut Context,
+    ) -> Option<Standing> {
+        let Some(node) = cx.nodes.get(self.asked) else {
+            return self.break_off(Duration::ZERO, contact, cx);
+        };
+        let (outcome, next) = match this {
+            Awaited::Greeting if run_id_in(&reply) == Some(&node.node().run_id) => {
                 self.stage = Stage::Paused(Time::ZERO);
                 return None;
             }
-            Stage::AskingMaster(id, before) if before + 1 < QUESTIONS => {
-                self.read_early_reply(reply, before == 0, cx);
-                self.stage = Stage::AskingMaster(id, before + 1);
-                return None;
+            Awaited::Greeting => return self.break_off(RECONNECT_PAUSE, contact, cx),
+            Awaited::FirstReport => {
+                let is_held = self.read_first_report(&reply, contact, cx);
+                let is_alone = node.acks_needed() == 0;
+                (
+                    is_held.filter(|is_held| is_alone || !is_held),
+                    Awaited::Mark,
+                )
             }
-            Stage::AskingMaster(..) => {
-                let acknowledgers = node.map_or(&[][..], Backend::acknowledgers);
-                let needed = node.map_or(1, Backend::acks_needed);
-                self.confirmation.decide(&reply, needed, acknowledgers)
+            Awaited::Mark | Awaited::Wait => {
+                let (rule, next) = match this {
+                    Awaited::Mark => ("+publish &__standfast__:*", Awaited::Wait),
+                    _ => ("+wait", Awaited::LastReport),
+                };
+                if reply.starts_with(b"-NOPERM") {
+                    cx.complaints.note_own_rule(rule);
+                }
+                (None, next)
             }
-            Stage::AskingReader(_) => self.read_readers_report(reply, cx),
+            Awaited::LastReport => {
+                let (report, replicas) = (InfoFields::of_reply(&reply), node.acknowledgers());
+                let is_confirmed = self.proof.decide(&report, node.acks_needed(), replicas);
+                (is_confirmed.then_some(true), this)
+            }
+            Awaited::ReadersReport => (self.read_readers_report(&reply, cx), this),
         };
-        self.stage = Stage::Paused(cx.now + self.confirmation.next_pause());
+        contact.answered_at = cx.now;
+        self.stage = match this {
+            _ if this != last => Stage::Asking(id, next, last),
+            Awaited::Mark if !view::is_error(&reply) => Stage::Paused(cx.now + TICK),
+            _ => Stage::Paused(cx.now + self.proof.next_pause()),
+        };
         outcome.map(|is_confirmed| match is_confirmed {
             true => Standing::Confirmed,
             false => Standing::Unconfirmed,
         })
     }
 
-    fn read_early_reply(&mut self, reply: Bytes, is_first: bool, cx: &mut Context) {
-        if is_first {
-            let history = &mut cx.records.entry(self.asked).or_default().history;
-            if self.confirmation.note_first_report(&reply, history) == Continuity::Lost {
-                cx.events.push_back(Event::HistoryLost(self.asked));
-            }
-        } else if reply.starts_with(b"-NOPERM") {
-            cx.events.push_back(Event::RoundRefused(reply));
+    /// Returns whether the node has the writes, if it is a master.
+    fn read_first_report(
+        &mut self,
+        reply: &[u8],
+        contact: &Contact,
+        cx: &mut Context,
+    ) -> Option<bool> {
+        let report = InfoFields::of_reply(reply);
+        let history = &mut cx.records.entry(self.asked).or_default().history;
+        if self.proof.note_first_report(&report, history) == Continuity::Lost {
+            cx.events.push_back(Event::HistoryLost(self.asked));
+            return Some(false);
         }
+        let is_held = self.proof.is_held_by(&report);
+        if is_held == Some(true) && self.mark.is_none_or(|mark| !contact.has_sent(mark)) {
+            self.mark = self.sent_mark;
+        }
+        is_held
     }
 
     /// A script may or may not have written. A node that was a read-only replica throughout proves
     /// that it did not. One that was promoted confirms it as the master, once the route agrees.
-    fn read_readers_report(&self, report: Bytes, cx: &mut Context) -> Option<bool> {
-        let info = InfoFields::of_reply(&report);
+    fn read_readers_report(&self, report: &Bytes, cx: &mut Context) -> Option<bool> {
+        let info = InfoFields::of_reply(report);
         info.text("role").filter(|role| *role == "slave")?;
         let record = cx.records.entry(self.asked).or_default();
         let earlier = std::mem::replace(&mut record.as_replica, report.clone());

@@ -112,7 +112,7 @@ impl Assignment {
             .is_some_and(|backend| !backend.is_replaced());
         let Some(link) = links
             .get_mut(id)
-            .filter(|link| is_routed && link.phase() == LinkPhase::Ready && link.batches() == 0)
+            .filter(|link| is_routed && link.phase() == LinkPhase::Ready && link.claims() == 0)
         else {
             return drop(links.close(id, Failure::Lost));
         };

@@ -46,8 +46,8 @@ impl Bypass<'_> {
         let mut others = self.clients_on(link);
         others.retain(|other| *other != slow);
         let Resources { pools, links, .. } = &mut self.resources;
-        // A client that is alone takes the link as its own, unless a closing mark is due on it.
-        if others.is_empty() && !links.get(link).is_some_and(Link::awaits_closing_mark) {
+        // A client that is alone takes the link as its own, unless a mark is due on it.
+        if others.is_empty() && !links.get(link).is_some_and(Link::awaits_mark) {
             return false;
         }
         pools.retire_link(link, links);
@@ -78,7 +78,6 @@ impl Bypass<'_> {
                 let client = self.clients.get_mut(client);
                 client.is_none_or(|client| client.session().awaits_write())
             }
-            Some(Recipient::Marks) => true,
             Some(Recipient::Bytes(_)) | None => false,
         });
         stuck

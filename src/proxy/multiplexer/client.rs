@@ -15,9 +15,10 @@ use crate::proxy::counters::Counters;
 use crate::proxy::durability::Waiter;
 use crate::proxy::identity::Locality;
 use crate::proxy::limits::OUTPUT_BYTES_PAUSE;
+use crate::proxy::receipts::Mark;
 use crate::proxy::session::{
-    Action, Context, Failure, HandshakeRequest, Intake, LinkId, LinkLoss, Pressure, Role, Session,
-    Time,
+    Action, Confirmation, Context, Failure, HandshakeRequest, Intake, LinkId, LinkLoss, Pressure,
+    Role, Session, Ticket, Time,
 };
 
 /// Boxed, because the table never shrinks.
@@ -285,11 +286,6 @@ impl Client {
                     }
                 }
                 Action::HalfClose(link) => links.half_close(link),
-                Action::NoteConnectionId(link, id) => {
-                    if let Some(link) = links.get_mut(link) {
-                        link.set_connection_id(id);
-                    }
-                }
                 Action::StopFraming(link) => links.stop_framing(link, self.id),
                 Action::CheckIdentity => self
                     .assignment
@@ -313,14 +309,25 @@ impl Client {
                     feeds.with(id, links, |feed, outbox| feed.leave(self.id, outbox));
                 }
                 Action::CancelHandshake => *handshake = Some(HandshakeOrder::Cancel),
-                Action::Confirm(ticket) => {
-                    let client = self.id;
-                    confirmer.join(
-                        self.assignment.node(),
-                        Waiter { client, ticket },
-                        None,
-                        nodes,
-                    );
+                Action::OpenBatch { can_open } => self.open_batch(can_open, resources),
+                Action::CloseBatch => {
+                    let link = self.link().and_then(|id| links.get_mut(id));
+                    if let Some(mark) = link.and_then(Link::close_batch) {
+                        self.send_mark(mark, resources);
+                    }
+                }
+                Action::NoteMarkRefused(source, reply) => {
+                    let user = self.session.identity().credentials.user();
+                    environment.shared.metrics.marks_refused.inc();
+                    confirmer.handle_mark_refused(self.assignment.node(), source, user, &reply);
+                }
+                Action::Confirm(ticket, receipt) => {
+                    if confirmer.confirm(self.assignment.node(), self.waiter(ticket), receipt) {
+                        (self.session).handle_confirmation(ticket, Confirmation::Confirmed);
+                    }
+                }
+                Action::Judge(question, attempts) => {
+                    confirmer.judge(self.assignment.node(), self.waiter(question), attempts);
                 }
                 Action::FindApps(mut query) => {
                     query.asker = Some(self.app_id());
@@ -362,17 +369,49 @@ impl Client {
 
         let action = self.session.poll_action(&mut cx);
 
-        if let Some((sent, has_write)) = cx.link.map(|view| (view.sent, view.has_write))
+        if let Some(sent) = cx.link.map(|view| view.sent)
             && let (Some(id), Some(link)) = (id, link)
+            && link.expect(self.id, sent)
+            && was_empty
         {
-            if has_write {
-                link.note_write();
-            }
-            if link.expect(self.id, sent) && was_empty {
-                links.wake(id);
-            }
+            links.wake(id);
         }
         action
+    }
+
+    fn waiter(&self, ticket: Ticket) -> Waiter {
+        let client = self.id;
+        Waiter { client, ticket }
+    }
+
+    #[inline]
+    fn open_batch(&mut self, can_open: bool, resources: &mut Resources) {
+        let Some(link) = self.link().and_then(|id| resources.links.get_mut(id)) else {
+            return;
+        };
+        let user = self.session.identity().credentials.user();
+        let opened = (resources.confirmer).open_batch(link, user, can_open, &resources.nodes);
+        link.open_batch(opened.map(|(receipt, _)| receipt));
+        if let Some((receipt, true)) = opened {
+            self.send_mark(receipt.opening(), resources);
+        }
+    }
+
+    #[inline]
+    fn send_mark(&mut self, mark: Mark, resources: &mut Resources) {
+        let Some((id, link)) =
+            (self.link()).and_then(|id| Some((id, resources.links.get_mut(id)?)))
+        else {
+            return;
+        };
+        let was_empty = link.unwritten() == 0;
+        link.send_mark(resources.confirmer.publish_command(mark));
+        if !link.is_shared() {
+            self.session.handle_mark_sent(link.outbox().end());
+        }
+        if was_empty {
+            resources.links.wake(id);
+        }
     }
 
     /// Returns whether the session has had its answer from the cache.

@@ -39,13 +39,15 @@ impl ReplyReader {
         wanted: usize,
         is_shared: bool,
     ) -> Result<usize, Broken> {
-        let mut delivered = match &mut client {
-            Some((session, cx)) => {
-                session.handle_plain_replies(input, &mut self.scanner, wanted, cx)?
-            }
-            None => 0,
-        };
+        let mut delivered = 0;
         while delivered < wanted {
+            if let Some((session, cx)) = &mut client {
+                let left = wanted - delivered;
+                delivered += session.handle_plain_replies(input, &mut self.scanner, left, cx)?;
+                if delivered == wanted {
+                    break;
+                }
+            }
             // Someone has redirected their tracking here by this connection's id. Such a push
             // answers no request, and must not take a reply's place.
             let is_stray = is_shared && !self.mid_reply && input.starts_with(b">");

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::sync::Arc;
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 
 use super::bypass::Bypass;
 use super::client::{Client, Clients};
@@ -15,12 +15,12 @@ use super::turn::{ClientIo, Turn};
 use super::visit::{Arrival, Census};
 use crate::apps::{App, Query};
 use crate::config::MasterConfig;
+use crate::metrics::proxy::Resolution;
 use crate::proxy::backend::{
     Backend, BackendId, ClientId, Feeds, Link, LinkEvent, Links, Nodes, Pools, Recipient, Users,
 };
 use crate::proxy::buffer::Outbox;
-use crate::proxy::durability::{Confirmer, Event, ExchangeId, Waiter};
-use crate::proxy::receipts::Outcome;
+use crate::proxy::durability::{Confirmer, Event, ExchangeId};
 use crate::proxy::session::{Failure, LinkId, LinkLoss, Pressure, Role, Settings, Time};
 use crate::proxy::shared::SharedState;
 use crate::route::Route;
@@ -51,7 +51,7 @@ impl Multiplexer {
         Self {
             clients: Clients::with_key(),
             resources: Resources {
-                links: Links::new(Arc::clone(&shared), seed),
+                links: Links::new(Arc::clone(&shared)),
                 environment: Environment {
                     settings: Settings::new(config),
                     shared,
@@ -71,7 +71,7 @@ impl Multiplexer {
 
     pub fn configure(&mut self, config: &MasterConfig) {
         self.resources.environment.settings = Settings::new(config);
-        self.resources.confirmer.configure(config);
+        (self.resources.confirmer).configure(config, &self.resources.nodes);
     }
 
     pub fn confirmer(&mut self) -> &mut Confirmer {
@@ -141,11 +141,15 @@ impl Multiplexer {
         let Resources {
             nodes,
             links,
+            pools,
             confirmer,
             ..
         } = &mut self.resources;
         let concerns_clients = nodes.follow(route, now, links);
         confirmer.handle_route(nodes);
+        if let Some(master) = nodes.master() {
+            (pools.users_of(master)).for_each(|user| confirmer.expect_writes(master, user, nodes));
+        }
         if concerns_clients {
             self.wake_clients();
         }
@@ -230,10 +234,24 @@ impl Multiplexer {
     }
 
     fn carry_out(&mut self, event: Event) {
-        let shared = &self.resources.environment.shared;
+        let Resources {
+            environment, nodes, ..
+        } = &self.resources;
         match event {
-            Event::Confirmed(waiter) => self.conclude_wait(waiter, true),
-            Event::Unconfirmed(waiter) => self.conclude_wait(waiter, false),
+            Event::Decided(waiter, confirmation) => {
+                if let Some(client) = self.clients.get_mut(waiter.client) {
+                    (client.session()).handle_confirmation(waiter.ticket, confirmation);
+                    self.woken.push_back(waiter.client);
+                }
+            }
+            Event::Judged(waiter, is_absent) => {
+                if let Some(client) = self.clients.get_mut(waiter.client) {
+                    let (session, cx) = client.enter(environment, nodes);
+                    session.handle_verdict(waiter.ticket, is_absent, &cx);
+                    self.woken.push_back(waiter.client);
+                }
+            }
+            Event::Inherited => (environment.shared.metrics.resolved(Resolution::Delivered)).inc(),
             // A round could now confirm a write that is gone, so every reply that is withheld or
             // unread is in doubt.
             Event::HistoryLost(backend) => {
@@ -243,15 +261,6 @@ impl Multiplexer {
                 }
                 self.wake_clients();
             }
-            Event::RoundRefused(error) => shared.note_round_refused(&error),
-            Event::MarksForbidden => shared.note_closing_marks_forbidden(),
-        }
-    }
-
-    fn conclude_wait(&mut self, Waiter { client: id, ticket }: Waiter, is_confirmed: bool) {
-        if let Some(client) = self.clients.get_mut(id) {
-            client.session().handle_confirmation(ticket, is_confirmed);
-            self.woken.push_back(id);
         }
     }
 
@@ -422,7 +431,7 @@ impl Multiplexer {
     /// The client that is next in line on the link, and what its unread output asks of the link.
     #[inline]
     pub fn link_pressure(&mut self, id: LinkId) -> Option<(ClientId, Pressure)> {
-        let client = self.resources.links.get(id)?.recipient()?.client()?;
+        let client = self.resources.links.get(id)?.recipient()?.client();
         let mut pressure = self.clients.get_mut(client)?.pressure(&self.resources);
         if matches!(pressure, Pressure::Tolerated | Pressure::Overflow)
             && self.bypass().make_way(id, client)
@@ -444,8 +453,26 @@ impl Multiplexer {
     }
 
     /// The connection leads to the routed node, and acts as the identity that was asked for.
-    pub fn handle_link_connected(&mut self, id: LinkId) {
-        self.resources.links.note_connected(id);
+    /// `connection_id` is the one by which the node knows it.
+    pub fn handle_link_connected(&mut self, id: LinkId, connection_id: Option<u64>) {
+        let Resources {
+            nodes,
+            links,
+            pools,
+            confirmer,
+            ..
+        } = &mut self.resources;
+        links.note_connected(id, connection_id);
+        let Some(link) = links.get(id) else {
+            return;
+        };
+        let user = match link.owner().and_then(|owner| self.clients.get_mut(owner)) {
+            Some(owner) => Some(owner.session().identity().credentials.user()),
+            None => link.pool().and_then(|pool| pools.user(pool)),
+        };
+        if let Some(user) = user {
+            confirmer.expect_writes(link.backend(), user, nodes);
+        }
     }
 
     pub fn handle_link_failure(&mut self, id: LinkId, failure: Failure) {
@@ -474,30 +501,9 @@ impl Multiplexer {
             return self.fanout(id).handle_input(reader, input);
         }
         link.set_stuck(false);
-        let mut has_opened = false;
         while !input.is_empty() {
             let recipient = link.recipient().ok_or(Broken)?;
-            let Some(client) = recipient.client() else {
-                let Some(outcome) = link.marks().read(input)? else {
-                    break;
-                };
-                has_opened |= outcome == Outcome::Opened;
-                for id in link.conclude_marks(outcome, &environment.shared) {
-                    if let Some(client) = self.clients.get_mut(id) {
-                        let (session, mut cx) = client.enter(environment, nodes);
-                        match outcome {
-                            Outcome::Push(length) => session
-                                .handle_reply(Bytes::copy_from_slice(&input[..length]), &mut cx),
-                            _ => session.handle_abort(&mut cx),
-                        }
-                        self.woken.push_back(id);
-                    }
-                }
-                if let Outcome::Push(length) = outcome {
-                    input.advance(length);
-                }
-                continue;
-            };
+            let client = recipient.client();
             let entered = self
                 .clients
                 .get_mut(client)
@@ -506,20 +512,21 @@ impl Multiplexer {
                 self.woken.push_back(client);
             }
             if let Recipient::Replies { count, .. } = recipient {
-                if input[0] == b'-' && link.is_at_closing_mark() {
+                if input[0] != b':'
+                    && input[0] != b'>'
+                    && link.is_at_mark()
+                    && let Some(source) = link.source()
+                {
                     let user = link.pool().and_then(|pool| pools.user(pool));
-                    confirmer.handle_mark_refused(link.backend(), user.unwrap_or_default(), input);
+                    environment.shared.metrics.marks_refused.inc();
+                    confirmer.handle_mark_refused(
+                        link.backend(),
+                        source,
+                        user.unwrap_or_default(),
+                        input,
+                    );
                 }
                 let delivered = reader.deliver(input, entered, count, link.is_shared())?;
-                // At once, or the client's next batch would lend these replies its mark.
-                if let Some(ticket) = self
-                    .clients
-                    .get_mut(client)
-                    .and_then(|it| it.session().poll_ticket())
-                {
-                    let waiter = Waiter { client, ticket };
-                    confirmer.join(link.backend(), waiter, link.closing_mark(), nodes);
-                }
                 if !link.note_delivered(delivered) {
                     break;
                 }
@@ -531,8 +538,6 @@ impl Multiplexer {
         let probed = link.advance_probe().then(|| link.pool()).flatten();
         if link.is_spent() {
             links.close(id, Failure::Lost);
-        } else if has_opened {
-            links.note_ready(id);
         }
         if let Some(pool) = probed {
             self.bypass().handle_running(pool);
@@ -543,16 +548,13 @@ impl Multiplexer {
     /// Lets `write` take bytes from the link's outbox. Returns `None` if the link is closed.
     #[inline]
     pub fn write_link<T>(&mut self, id: LinkId, write: impl FnOnce(&mut Outbox) -> T) -> Option<T> {
-        let Resources {
-            nodes,
-            links,
-            pools,
-            confirmer,
-            ..
-        } = &mut self.resources;
-        let link = links.get_mut(id)?;
-        let backend = link.backend();
-        link.prepare_write(|pool| confirmer.next_mark(backend, pools.user(pool)?, nodes));
+        let link = self.resources.links.get_mut(id)?;
+        if link.is_shared()
+            && let Some(mark) = link.close_batch()
+        {
+            link.send_mark(self.resources.confirmer.publish_command(mark));
+        }
+        link.prepare_write();
         let was_backed_up = link.is_backed_up();
         let outcome = write(link.outbox());
         if was_backed_up && !link.is_backed_up() {

@@ -1,17 +1,16 @@
-//! Receipts: proof, read from a master, of whether writes that got no reply are in its history.
+//! Marks, and what follows from hearing them.
 //!
-//! Redis replicates a transaction whole and in order. So a link sends its writes in transactions,
-//! each with a numbered *mark* that sets a key of the link's own. A master whose key has a lower
-//! number has none of those writes. `docs/receipts.md` has the argument.
+//! A *mark* is a numbered `PUBLISH`, which Redis replicates in order with the writes around it. One
+//! opens each batch of writes on a link, and one closes it. A node that has the closing mark has the
+//! whole batch, and one that lacks the opening mark has none of it. `docs/receipts.md` has the
+//! argument.
 
 #![deny(clippy::disallowed_types)]
 
-mod commands;
-mod marks;
+mod channel;
+mod heard;
 mod receipt;
 
-pub(crate) use commands::{ACL_NEEDS, MARK_COMMANDS, Terms, without_mark};
-#[cfg(test)]
-pub(crate) use commands::{MARK_SCRIPT, READ_SCRIPT};
-pub(crate) use marks::{Marks, Outcome, Readiness};
-pub(crate) use receipt::{Receipt, Verdict};
+pub(crate) use channel::MarkChannel;
+pub(crate) use heard::Heard;
+pub(crate) use receipt::{Batch, BatchNumber, Mark, Receipt};

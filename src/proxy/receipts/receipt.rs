@@ -1,86 +1,75 @@
-//! What a session keeps of a marked transaction, and what a master's key says of it.
+//! How marks and batches are named.
 
-use crate::resp::view;
+use std::num::NonZeroU64;
 
-pub(super) const KEY_PREFIX: &str = "__standfast__:receipt:";
+/// The number of a batch's opening mark, which is even. That of its closing mark is the next.
+pub(crate) type BatchNumber = NonZeroU64;
 
-/// Names the key that one link's marks set. No two links, of any proxy, have the same.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Key {
-    pub link: u64,
-    /// Each opening takes a new key, since the last one may have expired.
-    pub opening: u32,
+/// One worker numbers all its marks in one series.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Mark {
+    /// Names the connection that it is sent on, by the number of that connection's first batch.
+    pub source: u64,
+    pub number: u64,
 }
 
-impl Key {
-    pub fn name(self) -> String {
-        format!("{KEY_PREFIX}{:016x}:{}", self.link, self.opening)
+impl Mark {
+    #[inline]
+    pub fn is_closing(self) -> bool {
+        self.number % 2 == 1
     }
 }
 
+/// What is kept of a batch, to find out later where it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Receipt {
-    pub(super) key: Key,
-    pub(super) number: u64,
-    /// The Redis process that the transaction was sent to.
-    pub(super) process: u64,
-    /// The `CLIENT ID` of its connection, if Redis told it.
-    pub(super) connection: Option<u64>,
-}
-
-/// Whether a transaction is in a master's history.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
-    Absent,
-    Present,
-    Unknown,
+    pub batch: BatchNumber,
+    pub source: u64,
+    /// The Redis process that it was sent to.
+    pub process: u64,
+    /// The id by which that process knows the connection.
+    pub connection: Option<u64>,
 }
 
 impl Receipt {
-    pub fn process(&self) -> u64 {
-        self.process
+    #[inline]
+    pub fn opening(&self) -> Mark {
+        Mark {
+            source: self.source,
+            number: self.batch.get(),
+        }
     }
 
-    pub fn connection(&self) -> Option<u64> {
-        self.connection
-    }
-
-    /// `value` is the key's, as a frame. It gives the first and the last number of the latest
-    /// unbroken run of marks. A mark before that run may have been refused, or lost in a full copy.
-    pub fn judge(&self, value: &[u8]) -> Verdict {
-        let run = || {
-            let (first, last) = str::from_utf8(view::text(value)?).ok()?.split_once(' ')?;
-            Some((first.parse::<u64>().ok()?, last.parse::<u64>().ok()?))
-        };
-        match run() {
-            Some((_, last)) if last < self.number => Verdict::Absent,
-            Some((first, _)) if first <= self.number => Verdict::Present,
-            _ => Verdict::Unknown,
+    #[inline]
+    pub fn closing(&self) -> Mark {
+        Mark {
+            source: self.source,
+            number: self.batch.get() + 1,
         }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// What the next request on a link would be a part of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Batch {
+    #[default]
+    None,
+    /// It gets no marks, as when its user may not publish them.
+    Unmarked,
+    Marked(Receipt),
+}
 
-    #[test]
-    fn only_a_readable_run_of_marks_proves_anything() {
-        let receipt = Receipt {
-            key: Key::default(),
-            number: 5,
-            process: 0,
-            connection: None,
-        };
-        for (value, verdict) in [
-            ("$3\r\n1 4\r\n", Verdict::Absent),
-            ("$3\r\n1 5\r\n", Verdict::Present),
-            ("$3\r\n5 9\r\n", Verdict::Present),
-            ("$3\r\n6 9\r\n", Verdict::Unknown),
-            ("$0\r\n\r\n", Verdict::Unknown),
-            ("-ERR 1 4\r\n", Verdict::Unknown),
-        ] {
-            assert_eq!(receipt.judge(value.as_bytes()), verdict, "{value}");
+impl Batch {
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        !matches!(self, Self::None)
+    }
+
+    #[inline]
+    pub fn receipt(&self) -> Option<Receipt> {
+        match self {
+            Self::Marked(receipt) => Some(*receipt),
+            Self::None | Self::Unmarked => None,
         }
     }
 }

@@ -6,6 +6,7 @@ use super::context::LinkId;
 use crate::apps::Query;
 use crate::proxy::command::{CursorTag, Marker, Topic};
 use crate::proxy::identity::Credentials;
+use crate::proxy::receipts::Receipt;
 use crate::proxy::scripts::Origin;
 
 pub(crate) enum Action {
@@ -31,8 +32,6 @@ pub(crate) enum Action {
     Close(LinkId),
     /// Pass the end of the client's input on to Redis.
     HalfClose(LinkId),
-    /// Remember the id by which Redis knows the link.
-    NoteConnectionId(LinkId, u64),
     /// From now on, give whatever arrives on the link to `handle_reply_bytes`.
     StopFraming(LinkId),
     /// The client's user, database or protocol may have changed, and with it its pool.
@@ -50,9 +49,21 @@ pub(crate) enum Action {
     /// client has none. It ends in `handle_feed_answer` or `handle_feed_lost`.
     AskFeed(Box<FeedQuestion>),
     LeaveFeed(LinkId),
-    /// Call `handle_confirmation` once it is known whether enough replicas have every write that
-    /// the client's node has answered so far.
-    Confirm(Ticket),
+
+    /// Begin a batch on the client's link, with an opening mark unless that would be inside a
+    /// transaction. For each mark on a link of its own, call `handle_mark_sent`.
+    OpenBatch {
+        can_open: bool,
+    },
+    /// End the batch on the client's own link. A shared link ends its batch when it is written.
+    CloseBatch,
+    /// Redis has given this reply to a mark from the connection with this name.
+    NoteMarkRefused(u64, Bytes),
+    /// Call `handle_confirmation` once it is known whether enough replicas have the writes of this
+    /// batch or, without a receipt, all that the client's node has answered so far.
+    Confirm(Ticket, Option<Receipt>),
+    /// Call `handle_verdict` with whether the client's node is certain to lack all these batches.
+    Judge(Ticket, Vec<Receipt>),
 
     /// Call `handle_apps` with the apps of this master that the query means.
     FindApps(Box<Query>),
@@ -147,6 +158,15 @@ pub(crate) enum Login {
     Proxy,
 }
 
-/// Names the withheld replies that one confirmation decides.
+/// What has become of writes whose replies are withheld.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Confirmation {
+    Confirmed,
+    Unconfirmed,
+    /// Their master has been replaced by one that has nothing of this batch.
+    Undone(Receipt),
+}
+
+/// Names the withheld replies that one confirmation decides, or the question that a verdict answers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ticket(pub(super) u64);

@@ -114,6 +114,11 @@ impl ClientState {
             && self.reply_mode == ReplyMode::On
     }
 
+    /// Whether a `PUBLISH` of the proxy's own would run on its connection, and change nothing there.
+    pub fn takes_marks(&self) -> bool {
+        self.is_admitted() && !self.is_listening() && self.caching.is_none()
+    }
+
     pub fn is_tracking(&self) -> bool {
         !self.tracking.is_empty()
     }

@@ -10,7 +10,7 @@ use super::machine::Session;
 use super::request::{Form, Purpose, Request};
 use crate::metrics::proxy::{Closure, Limit};
 use crate::proxy::command::Kind;
-use crate::resp::{parse_integer, view};
+use crate::resp::view;
 
 impl Session {
     pub(super) fn conclude_hidden(
@@ -29,18 +29,12 @@ impl Session {
             Purpose::Restore if kind == Kind::Multi => {
                 self.binding.set_restoration(Restoration::TransactionDue);
             }
-            Purpose::Verdict => self.conclude_inquiry(reply, cx),
-            Purpose::Mark(marker) => self.binding.note_marker(marker, !is_error),
-            Purpose::ConnectionId => {
-                let mut fields = view::elements(reply).map(view::text);
-                let id = fields
-                    .find(|field| *field == Some(b"id"))
-                    .and_then(|_| fields.next()?);
-                let id = id.and_then(parse_integer).and_then(|id| id.try_into().ok());
-                let found = self.binding.link().zip(id);
-                self.actions
-                    .extend(found.map(|(link, id)| Action::NoteConnectionId(link, id)));
+            Purpose::Mark if reply[0] != b':' => {
+                let refusal =
+                    |source| Action::NoteMarkRefused(source, Bytes::copy_from_slice(reply));
+                self.actions.extend(self.outcomes.source().map(refusal));
             }
+            Purpose::Marker(marker) => self.binding.note_marker(marker, !is_error),
             Purpose::NewestId(position) if !is_error => {
                 let newest = view::elements(reply)
                     .flat_map(view::elements)

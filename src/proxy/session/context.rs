@@ -12,7 +12,7 @@ use crate::proxy::command::CommandTable;
 use crate::proxy::counters::Counters;
 use crate::proxy::identity::Labels;
 use crate::proxy::limits::QUEUED_BYTES_MAX;
-use crate::proxy::receipts::{Marks, Terms};
+use crate::proxy::receipts::Batch;
 use crate::route::Hold;
 
 /// Counted from any moment that the driver likes.
@@ -50,6 +50,12 @@ impl Context<'_> {
         self.node.needs_acks || self.settings.replicated
     }
 
+    /// Whether batches of writes get receipts. With no replica, nobody would hear their marks.
+    #[inline]
+    pub fn gets_receipts(&self) -> bool {
+        self.node.has_replicas && self.settings.gives_receipts
+    }
+
     /// Whether a write must not run yet, since it could not be confirmed.
     #[inline]
     pub fn holds_writes(&self) -> bool {
@@ -65,8 +71,7 @@ pub(crate) struct Settings {
     pub replicated: bool,
     pub closes_in_doubt: bool,
     pub resends_in_doubt: bool,
-    /// Set if writes get receipts.
-    pub receipts: Option<Terms>,
+    pub gives_receipts: bool,
     pub hold_timeout: Duration,
     /// Each client is closed as soon as it has nothing under way.
     pub shutting_down: bool,
@@ -82,7 +87,7 @@ impl Settings {
             replicated: config.durability == Durability::Replicated,
             closes_in_doubt: config.in_doubt == InDoubt::Close,
             resends_in_doubt: config.in_doubt == InDoubt::Resend,
-            receipts: (config.in_doubt == InDoubt::Resolve).then(|| Terms::new(config)),
+            gives_receipts: config.in_doubt == InDoubt::Resolve,
             hold_timeout: config.hold_timeout,
             shutting_down: false,
         }
@@ -131,6 +136,7 @@ pub(crate) struct NodeView {
     pub is_new_master: bool,
     /// The latest attempt to connect to it failed.
     pub is_failing: bool,
+    pub has_replicas: bool,
     /// The route asks for replicas to acknowledge its writes.
     pub needs_acks: bool,
     /// Too few replicas follow it to confirm a write.
@@ -178,16 +184,14 @@ pub(crate) enum LinkPhase {
 pub(crate) struct LinkView<'a> {
     pub phase: LinkPhase,
     pub is_shared: bool,
-    /// The id by which Redis knows it, once a pop has needed that.
+    /// The id by which Redis knows it.
     pub connection_id: Option<u64>,
     /// What its previous user left on it.
     pub labels: &'a Labels,
     pub outbox: &'a mut Outbox,
-    pub marks: &'a mut Marks,
+    pub batch: &'a mut Batch,
     /// How many requests the session has added. The driver routes as many replies back.
     pub sent: usize,
-    /// One of them has a reply that will wait for replicas.
-    pub has_write: bool,
 }
 
 impl LinkView<'_> {
@@ -204,27 +208,14 @@ impl LinkView<'_> {
     /// Returns where in the link's stream the request ends.
     #[inline]
     pub(super) fn send(&mut self, request: &Bytes) -> u64 {
-        self.marks.end_batch(self.outbox);
-        self.append(request)
-    }
-
-    /// Like `send`, as a part of the marked batch that is being gathered.
-    #[inline]
-    pub(super) fn send_in_batch(&mut self, request: &Bytes) -> u64 {
-        self.marks.join(request.len());
-        self.append(request)
+        debug_assert!(self.is_connected(), "the node has not been verified");
+        self.outbox.push(request);
+        self.sent += 1;
+        self.outbox.end()
     }
 
     /// Where in the link's stream the newest request ends.
     pub(super) fn end(&self) -> u64 {
-        self.outbox.end()
-    }
-
-    #[inline]
-    fn append(&mut self, request: &Bytes) -> u64 {
-        debug_assert!(self.is_connected(), "the node has not been verified");
-        self.outbox.push(request);
-        self.sent += 1;
         self.outbox.end()
     }
 }
@@ -247,8 +238,6 @@ pub(crate) struct LinkLoss {
     pub failure: Failure,
     /// How much of its stream was given to the socket. A request that ends later did not run.
     pub written: u64,
-    /// A write is known to have run on it without its mark.
-    pub voids_receipts: bool,
     /// It was shared, and its replies were overdue.
     pub was_stuck: bool,
     pub phase: LinkPhase,

@@ -88,6 +88,10 @@ impl Departure {
         self.cause
     }
 
+    pub fn is_overdue(&self) -> bool {
+        self.is_overdue
+    }
+
     /// Whether the client is to be read no more. A transaction gets the grace to finish. So does a
     /// request that has partly arrived, counted from its latest bytes.
     pub fn ends_input(&mut self, intake: Intake, is_in_transaction: bool, hold: &mut Hold) -> bool {
@@ -148,7 +152,7 @@ impl Departure {
         } else if sent.end > link.outbox.written() {
             Some(Move::Close)
         } else if pipeline.in_flight() > 1 {
-            // The reply that names the connection is still to come.
+            // It may not have reached the pop yet.
             None
         } else {
             self.cancel(link.connection_id, standing.state, handshake, hold)

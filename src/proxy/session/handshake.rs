@@ -21,7 +21,7 @@ pub(super) enum Question {
     Admission,
     /// The client's request itself.
     Request,
-    /// To close or unblock a connection that has carried the client's requests.
+    /// To unblock a connection that has carried the client's requests.
     Intervention,
 }
 
@@ -68,23 +68,14 @@ impl Handshake {
         }
     }
 
-    pub fn ask_to_kill(&mut self, connection: u64) -> HandshakeRequest {
-        let id = connection.to_string();
-        self.intervene(&["CLIENT", "KILL", "ID", &id], Login::Proxy)
-    }
-
     /// Without `ERROR`, Redis 7 crashes if a pause of writes is what holds the connection.
     pub fn ask_to_unblock(&mut self, connection: u64, login: Login) -> HandshakeRequest {
         let id = connection.to_string();
-        self.intervene(&["CLIENT", "UNBLOCK", &id, "ERROR"], login)
-    }
-
-    fn intervene(&mut self, command: &[&str], login: Login) -> HandshakeRequest {
         debug_assert!(matches!(self, Self::None));
         *self = Self::Asked(Question::Intervention);
         HandshakeRequest {
             login,
-            commands: vec![codec::command(command)],
+            commands: vec![codec::command(&["CLIENT", "UNBLOCK", &id, "ERROR"])],
             has_effect: true,
             is_intervention: true,
         }

@@ -10,22 +10,22 @@ use super::binding::Binding;
 use super::client_state::ClientState;
 use super::context::{Context, Failure, LinkId, LinkView, Pressure, Status, Time};
 use super::departure::{Cause, Departure, Intake};
-use super::doubts::{Doubts, Marking};
 use super::handshake::Handshake;
 use super::hold::Hold;
 use super::input::Input;
+use super::outcomes::Outcomes;
 use super::output::Output;
 use super::pipeline::{Mode, Pipeline, Upload};
 use super::placement::keeps_link;
 use super::progress::Progress;
-use super::request::Request;
+use super::request::{Form, Request, Settlement};
 use super::resend::note_death;
 use crate::metrics::proxy::{Closure, Limit};
 use crate::proxy::command::Kind;
 use crate::proxy::identity::{Identity, Labels, Locality, Protocol};
 use crate::proxy::limits::{
-    BLOCKED_BYTES_MAX, HELD_BYTES_MAX, OUTPUT_BYTES_MAX, OUTPUT_BYTES_PAUSE, QUEUED_BYTES_MAX,
-    UNAUTHENTICATED_BYTES_MAX, UNREAD_BYTES_MAX,
+    ATTEMPTS_MAX, BLOCKED_BYTES_MAX, HELD_BYTES_MAX, OUTPUT_BYTES_MAX, OUTPUT_BYTES_PAUSE,
+    QUEUED_BYTES_MAX, UNAUTHENTICATED_BYTES_MAX, UNREAD_BYTES_MAX,
 };
 use crate::resp::RequestLimits;
 
@@ -50,8 +50,7 @@ pub(crate) struct Session {
     pub(super) handshake: Handshake,
     pub(super) input: Input,
     pub(super) output: Output,
-    pub(super) marking: Marking,
-    pub(super) doubts: Doubts,
+    pub(super) outcomes: Outcomes,
     /// Set once the proxy has decided to close the client.
     pub(super) departure: Option<Box<Departure>>,
     /// Redis's reply to the next request, while the driver finds the apps to add to it.
@@ -311,9 +310,9 @@ impl Session {
 
     /// An operator has asked for it. Replies that it has not read must not keep it open.
     pub fn handle_kill(&mut self, cx: &mut Context) {
-        let is_popping = self.pipeline.is_blocked()
-            && self.pipeline.sent().any(Request::takes_item)
-            && !self.is_closing();
+        let is_blocked =
+            self.pipeline.is_blocked() && self.pipeline.sent().any(Request::takes_item);
+        let is_popping = (is_blocked || self.output.withholds_item()) && !self.is_closing();
         if self.departure.as_ref().map(|it| it.cause()) == Some(Cause::Kill) {
             // It has been counted, and has only the rest of its grace.
         } else if is_popping {
@@ -374,6 +373,10 @@ impl Session {
             self.binding.note_write();
         }
         broken_off.iter_mut().for_each(|it| it.broken = None);
+        self.outcomes.forget_verdict();
+        if cx.settings.gives_receipts && self.output.is_withholding() {
+            self.outcomes.strand();
+        }
         if cx.node.status.is_some() {
             self.binding.leave_node();
             self.hold.note_new_node();
@@ -429,7 +432,7 @@ impl Session {
         debug_assert!(request.is_hidden());
         let end = link.send(&request.bytes);
         self.pipeline.push_next(request);
-        self.pipeline.mark_sent(end);
+        self.pipeline.mark_sent(end, None);
     }
 
     #[inline]
@@ -441,23 +444,31 @@ impl Session {
     pub(super) fn recall(&mut self) -> Vec<Request> {
         let mut requests = self.pipeline.recall();
         self.progress.rewrite(&mut requests);
-        self.marking = Marking::None;
         requests
     }
 
-    /// Redis has aborted the marked transaction of all the requests in flight, perhaps for the sake
-    /// of the mark or of another client's request. They go again without, for Redis's own answers.
-    pub fn handle_abort(&mut self, cx: &mut Context) {
-        let was_own = self.marking.is_exec();
-        let mut requests = self.recall();
+    /// Puts recalled requests back at the front of the pipeline, and lets go of their link.
+    pub(super) fn requeue(&mut self, mut requests: Vec<Request>, cx: &mut Context) {
         requests.retain(|request| !request.is_hidden());
         for request in &mut requests {
-            request.is_unmarked = true;
+            request.held_since = None;
+            // A pop may wait through any number of failovers.
+            request.attempts += u8::from(!request.kind.blocks());
+            match request.form {
+                Form::Whole if request.attempts <= ATTEMPTS_MAX => cx.metrics.resent.inc(),
+                Form::Whole if !request.kind.is_shareable() => self.close(Closure::InDoubt, cx),
+                Form::Whole | Form::LastPiece => request.form = Form::Settled(Settlement::InDoubt),
+                _ => {}
+            }
+            request.is_doubted &= request.form == Form::Whole;
+            if request.form == Form::Settled(Settlement::InDoubt) {
+                self.binding.note_write();
+            }
         }
         self.pipeline.requeue(requests);
-        if was_own {
-            // Redis has dropped the queued commands, which the next link gets again.
-            self.lose_link(cx);
+        self.lose_link(cx);
+        if let Some(since) = cx.node.held_since().filter(|_| !self.pipeline.is_empty()) {
+            self.hold.backdate(since);
         }
     }
 

@@ -20,11 +20,11 @@ mod attachment;
 mod binding;
 mod client_state;
 mod departure;
-mod doubts;
 mod earlier_writes;
 mod handshake;
 mod hold;
 mod input;
+mod outcomes;
 mod output;
 mod pipeline;
 mod progress;
@@ -58,7 +58,8 @@ mod share;
 mod turn;
 
 pub(crate) use action::{
-    Action, FeedQuestion, HandshakeRequest, LinkRequest, Login, Ticket, TopicChange, Traffic,
+    Action, Confirmation, FeedQuestion, HandshakeRequest, LinkRequest, Login, Ticket, TopicChange,
+    Traffic,
 };
 pub(crate) use context::{
     Alternative, Context, Failure, LinkId, LinkLoss, LinkPhase, LinkView, NodeView, PoolView,

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use super::context::Time;
 use super::request::{Form, Request};
 use crate::proxy::command::Kind;
+use crate::proxy::receipts::BatchNumber;
 
 /// What an idle client's queue may keep allocated.
 const IDLE_CAPACITY: usize = 4;
@@ -50,6 +51,9 @@ pub(super) struct Pipeline {
     unsent_weight: usize,
     /// In flight ahead of `requests`, with no record left but their number.
     forgotten: usize,
+    /// Those that are marks, by their place among all that were ever forgotten.
+    forgotten_marks: VecDeque<usize>,
+    forgotten_answered: usize,
     mode: Mode,
     flow: Flow,
     upload: Upload,
@@ -111,12 +115,6 @@ impl Pipeline {
         let unsent = &mut self.requests.make_contiguous()[self.sent..];
         let mut runs = unsent.split_mut(|request| request.broken.is_none());
         runs.find(|run| !run.is_empty()).unwrap_or_default()
-    }
-
-    pub fn drop_inquiry(&mut self) {
-        if self.next_unsent().map(|next| next.form) == Some(Form::Inquiry) {
-            self.take_next_unsent();
-        }
     }
 
     /// Drops the newest request if it is not yet sent and meets `condition`.
@@ -198,8 +196,7 @@ impl Pipeline {
 
     /// Whether the proxy has added every request that there is.
     pub fn has_none_from_client(&self) -> bool {
-        let is_added = |request: &Request| request.is_hidden() || request.form == Form::Inquiry;
-        self.forgotten == 0 && self.requests.iter().all(is_added)
+        self.forgotten == 0 && self.requests.iter().all(Request::is_hidden)
     }
 
     /// The blocking command in flight, if the client has nothing else in flight.
@@ -302,17 +299,17 @@ impl Pipeline {
 
     /// The next request has been given to a link, in whose stream it ends at `end`.
     #[inline]
-    pub fn mark_sent(&mut self, end: u64) {
+    pub fn mark_sent(&mut self, end: u64, batch: Option<BatchNumber>) {
         let request = &mut self.requests[self.sent];
         debug_assert!(
             !matches!(
                 request.form,
-                Form::Settled(_) | Form::Malformed(_) | Form::Piece | Form::Inquiry
+                Form::Settled(_) | Form::Malformed(_) | Form::Piece
             ),
             "{:?} must not be sent as a request",
             request.form
         );
-        request.end = end;
+        (request.end, request.batch) = (end, batch);
         self.unsent_weight -= request.weight();
         self.sent_weight += request.weight();
         self.sent += 1;
@@ -330,12 +327,10 @@ impl Pipeline {
             .filter(|_| self.sent > 0 && self.forgotten == 0)
     }
 
-    /// A forgotten request comes back as an anonymous write.
     #[inline]
     pub fn take_oldest_sent(&mut self) -> Option<Request> {
         if self.forgotten > 0 {
-            self.forgotten -= 1;
-            return Some(Request::new(Bytes::new(), Kind::Write, Form::LastPiece));
+            return Some(self.take_forgotten());
         }
         self.sent = self.sent.checked_sub(1)?;
         let request = self.requests.pop_front()?;
@@ -343,15 +338,30 @@ impl Pipeline {
         Some(request)
     }
 
+    /// Unless it is a mark, it comes back as an anonymous write.
+    #[cold]
+    fn take_forgotten(&mut self) -> Request {
+        let place = self.forgotten_answered;
+        (self.forgotten, self.forgotten_answered) = (self.forgotten - 1, place + 1);
+        match self.forgotten_marks.pop_front_if(|mark| *mark == place) {
+            Some(_) => Request::mark(),
+            None => Request::new(Bytes::new(), Kind::Write, Form::LastPiece),
+        }
+    }
+
     /// Makes room by dropping the records of ordinary requests, which then cannot be resent.
     pub fn forget_sent(&mut self) {
-        let is_ordinary =
-            |request: &mut Request| request.kind.is_shareable() && !request.is_hidden();
+        let is_ordinary = |request: &mut Request| {
+            request.kind.is_shareable() && !request.is_hidden() || request.is_mark()
+        };
         while self.sent > 0
             && let Some(request) = self.requests.pop_front_if(is_ordinary)
         {
             self.sent -= 1;
             self.sent_weight -= request.weight();
+            if request.is_mark() {
+                (self.forgotten_marks).push_back(self.forgotten_answered + self.forgotten);
+            }
             self.forgotten += 1;
         }
     }
@@ -393,7 +403,7 @@ mod tests {
 
     fn send(pipeline: &mut Pipeline, line: &str, kind: Kind) {
         pipeline.push(request(line, kind));
-        pipeline.mark_sent(0);
+        pipeline.mark_sent(0, None);
         pipeline.advance_mode(kind, true);
     }
 
@@ -415,6 +425,22 @@ mod tests {
             (pipeline.sent_weight(), pipeline.unsent_weight()),
             (0, weight)
         );
+    }
+
+    #[test]
+    fn the_reply_to_a_forgotten_mark_is_still_hidden() {
+        let mut pipeline = Pipeline::default();
+        for _ in 0..2 {
+            send(&mut pipeline, "INCR a", Kind::Write);
+            pipeline.push(Request::mark());
+            pipeline.mark_sent(0, None);
+            send(&mut pipeline, "INCR a", Kind::Write);
+            pipeline.forget_sent();
+            assert_eq!(pipeline.sent_weight(), 0);
+            let answered = std::iter::from_fn(|| pipeline.take_oldest_sent());
+            let are_marks: Vec<_> = answered.map(|request| request.is_mark()).collect();
+            assert_eq!(are_marks, [false, true, false]);
+        }
     }
 
     #[test]

@@ -42,11 +42,8 @@ pub(super) fn place(
     let allows_transactions = cx.pool.is_none_or(|pool| pool.allows_transactions);
     let stays_own = keeps_link(state, pipeline, binding)
         || settings.dedicated
-        || request.is_doubted && settings.receipts.is_some()
         || binding.is_own() && pipeline.in_flight() > 0;
     let is_admitted = state.is_admitted();
-    // A mark is sent only for a client that Redis has let in, so with receipts that comes first.
-    let is_checked_on_link = stays_own && settings.receipts.is_none();
     if is_admitted
         && !stays_own
         && !is_congested
@@ -54,7 +51,7 @@ pub(super) fn place(
         && next_shared(pipeline, allows_transactions).is_some()
     {
         Placement::Shared
-    } else if !is_admitted && needs_admission(request, is_checked_on_link) {
+    } else if !is_admitted && needs_admission(request, stays_own) {
         Placement::Handshake
     } else if let Some(answer) = local_answer(request, state, pipeline, binding, settings) {
         Placement::Local(answer)

@@ -3,7 +3,6 @@
 use bytes::BytesMut;
 
 use super::context::Context;
-use super::doubts::Marking;
 use super::local::{OK, QUEUED};
 use super::machine::Session;
 use super::request::{Form, Request};
@@ -58,7 +57,7 @@ impl Session {
         input: &[u8],
         writes_wait: bool,
     ) -> Result<Option<(usize, usize)>, MalformedReply> {
-        let is_shared = self.binding.shared_traffic().is_some() && self.marking == Marking::None;
+        let is_shared = self.binding.shared_traffic().is_some();
         let Some(mut rest) = input.strip_prefix(&OK[..]).filter(|_| is_shared) else {
             return Ok(None);
         };

@@ -16,8 +16,6 @@ enum Answer {
     Streaming,
     /// A subscription command gets a reply for each of its names.
     Confirming { confirmed: usize, names: usize },
-    /// The results of a transaction that was merged into a marked batch are becoming EXEC's reply.
-    Gathering { reply: Vec<u8>, left: usize },
     /// The replies are being collected, because the first says that the node is unfit.
     Refused(Box<Refusal>),
 }
@@ -56,23 +54,6 @@ impl Progress {
         };
         self.answer = Answer::Confirming { confirmed, names };
         (confirmed, names)
-    }
-
-    /// Takes one of a merged transaction's `count` results. With the last, returns EXEC's reply.
-    pub fn gather(&mut self, result: &[u8], count: impl FnOnce() -> usize) -> Option<Bytes> {
-        let (mut reply, left) = match std::mem::take(&mut self.answer) {
-            Answer::Gathering { reply, left } => (reply, left - 1),
-            _ => {
-                let count = count();
-                (format!("*{count}\r\n").into_bytes(), count - 1)
-            }
-        };
-        reply.extend_from_slice(result);
-        if left == 0 {
-            return Some(reply.into());
-        }
-        self.answer = Answer::Gathering { reply, left };
-        None
     }
 
     /// The last part of a streamed reply, or the last confirmation, has arrived.

@@ -2,20 +2,17 @@
 
 use bytes::Bytes;
 
-use super::action::{Action, Ticket};
+use super::action::Action;
 use super::client_state::ReplyMode;
 use super::context::Context;
-use super::doubts::Marking;
-use super::local::{OK, QUEUED};
 use super::machine::Session;
-use super::pipeline::Pipeline;
+use super::output::Wait;
 use super::refusal::{Duty, is_refusal};
 use super::request::{Form, Request};
 use crate::metrics::proxy::Closure;
 use crate::proxy::command::{Kind, heading, is_caught_marker};
 use crate::proxy::identity::Protocol;
 use crate::proxy::limits::{ATTEMPTS_MAX, OUTPUT_BYTES_MAX};
-use crate::proxy::receipts::without_mark;
 use crate::proxy::scripts::{Origin, failed_script};
 use crate::resp::view;
 
@@ -44,63 +41,12 @@ impl Session {
             }
         } else if (self.departure.as_ref()).is_some_and(|it| it.is_cancellation(&frame)) {
             self.close_quietly();
-        } else if self.marking.is_exec() {
-            self.take_marked_reply(frame, cx);
-        } else if self.awaits_merged_result() {
-            self.take_merged_result(&frame, cx);
-        } else {
-            self.take_reply(frame, cx);
-        }
-    }
-
-    #[inline]
-    fn take_reply(&mut self, frame: Bytes, cx: &mut Context) {
-        if self.progress.refusal().is_some() || frame[0] == b'-' && self.begins_refusal(&frame, cx)
+        } else if self.progress.refusal().is_some()
+            || frame[0] == b'-' && self.begins_refusal(&frame, cx)
         {
             self.collect_refusal(frame, cx);
         } else {
             self.answer_oldest(&frame, cx);
-        }
-    }
-
-    /// Takes a reply to the mark in the client's own transaction, or to the EXEC behind it.
-    fn take_marked_reply(&mut self, frame: Bytes, cx: &mut Context) {
-        if self.pipeline.oldest_sent().is_some_and(Request::is_hidden) {
-            self.pipeline.take_oldest_sent();
-            if view::is_error(&frame) {
-                self.marking = Marking::SpoiledExec;
-            }
-        } else if self.marking == Marking::SpoiledExec {
-            self.handle_abort(cx);
-        } else {
-            let (reply, has_mark_failed) = without_mark(frame);
-            self.take_reply(reply, cx);
-            // So might the link's next. Another link finds that out before it relies on a mark.
-            if has_mark_failed && self.pipeline.in_flight() == 0 {
-                self.lose_link(cx);
-            }
-        }
-    }
-
-    #[inline]
-    fn awaits_merged_result(&self) -> bool {
-        matches!(self.marking, Marking::Batch(_))
-            && (self.pipeline.oldest_sent()).is_some_and(|oldest| oldest.kind == Kind::Multi)
-    }
-
-    /// Once all results are there, gives the replies that the client's own transaction would have.
-    fn take_merged_result(&mut self, result: &[u8], cx: &mut Context) {
-        let count = |pipeline: &Pipeline| {
-            let commands = pipeline.sent().skip(1);
-            commands
-                .take_while(|request| request.kind != Kind::Exec)
-                .count()
-        };
-        if let Some(results) = self.progress.gather(result, || count(&self.pipeline)) {
-            let queued = std::iter::repeat_n(QUEUED, count(&self.pipeline));
-            for reply in [OK].into_iter().chain(queued).chain([results]) {
-                self.answer_oldest(&reply, cx);
-            }
         }
     }
 
@@ -115,13 +61,7 @@ impl Session {
         let is_plain = match self.pipeline.oldest_sent() {
             None => self.pipeline.has_forgotten() && !writes_wait,
             Some(request) if request.is_hidden() || request.kind.is_subscription() => false,
-            Some(request)
-                if matches!(request.kind, Kind::Scan | Kind::Clients)
-                    || self.marking.is_exec()
-                    || self.awaits_merged_result() =>
-            {
-                false
-            }
+            Some(request) if matches!(request.kind, Kind::Scan | Kind::Clients) => false,
             Some(request)
                 if writes_wait
                     && transaction.is_write(request.kind)
@@ -147,24 +87,6 @@ impl Session {
         if !self.is_closing() {
             self.output.push(bytes, cx.output);
         }
-    }
-
-    /// The ticket of the replies that were withheld since the last call, or the last `Action::Confirm`.
-    #[inline]
-    pub fn poll_ticket(&mut self) -> Option<Ticket> {
-        self.output.poll_ticket()
-    }
-
-    /// Says whether enough replicas have the writes whose replies await `ticket`.
-    pub fn handle_confirmation(&mut self, ticket: Ticket, confirmed: bool) {
-        if self.doubts.note_confirmation(ticket, confirmed) {
-            self.output.decide(ticket, confirmed);
-        }
-    }
-
-    /// A node may have lost writes that it answered, so no withheld reply can be confirmed.
-    pub fn handle_history_lost(&mut self) {
-        self.output.doubt_all();
     }
 
     /// Moves the withheld replies whose turn has come to the output.
@@ -223,8 +145,6 @@ impl Session {
         let has_one_reply =
             |request: &Request| request.is_hidden() || !request.kind.is_subscription();
         is_refusal(request.kind, error, Duty::of(&cx.node))
-            // A node that is unfit aborts a marked batch, so this error is a script's own.
-            && !matches!(self.marking, Marking::Batch(_))
             && request.attempts < ATTEMPTS_MAX
             && self.state.transaction().is_movable()
             && self.pipeline.sent().all(has_one_reply)
@@ -276,22 +196,37 @@ impl Session {
         if is_write {
             self.binding.note_write();
         }
-        if self.state.filter_reply(kind, reply) {
-            if is_write && cx.writes_wait() && request.is_acknowledged_by(reply) {
-                let ticket = self.output.withhold(reply, request.brings_item());
-                if let Some((ticket, receipt)) = ticket.zip(self.marking.receipt()) {
-                    self.doubts.note_withheld(ticket, receipt);
-                }
-            } else {
-                self.output.push(reply, cx.output);
-            }
-        }
+        let is_heard = self.state.filter_reply(kind, reply);
+        let may_redo = cx.settings.gives_receipts && self.may_redo(&request, reply);
         if view::is_error(reply) {
             self.note_error(&request, reply, cx);
         } else {
             self.note_success(kind);
         }
         self.conclude(&request, reply, cx);
+        let wait = match kind {
+            _ if !is_heard => return self.output.forget_requests(),
+            _ if !cx.writes_wait() => Wait::Turn,
+            _ if is_write && request.is_acknowledged_by(reply) => Wait::Replicas {
+                receipt: self.outcomes.receipt_of(&request),
+                is_item: request.brings_item(),
+            },
+            Kind::Multi if may_redo && request.batch.is_some() => Wait::Exec,
+            _ => Wait::Turn,
+        };
+        let request = may_redo.then_some(request);
+        self.output.answer(reply, wait, request, cx.output);
+    }
+
+    /// Whether the request leaves nothing behind but its reply and what Redis replicates.
+    #[inline]
+    fn may_redo(&self, request: &Request, reply: &[u8]) -> bool {
+        match request.kind {
+            _ if request.form != Form::Whole => false,
+            Kind::Multi => !view::is_error(reply),
+            Kind::Exec => !self.state.transaction().is_watching(),
+            kind => kind.is_provable(),
+        }
     }
 
     fn note_error(&mut self, request: &Request, error: &[u8], cx: &Context) {

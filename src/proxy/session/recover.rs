@@ -8,11 +8,12 @@ use super::local::OK;
 use super::machine::Session;
 use super::pipeline::{Mode, Upload};
 use super::refusal::{Duty, Evidence, Refusal};
-use super::request::{Break, Form, Purpose, Request, Settlement};
-use super::resend::{are_repeatable, may_have_effect, note_stall, settle, settle_all};
+use super::request::{Break, Form, Purpose, Request};
+use super::resend::{
+    are_provable, are_repeatable, may_have_effect, note_stall, settle, settle_all,
+};
 use crate::metrics::proxy::Closure;
 use crate::proxy::command::Kind;
-use crate::proxy::limits::ATTEMPTS_MAX;
 use crate::proxy::receipts::Receipt;
 use crate::resp::codec;
 
@@ -44,8 +45,10 @@ impl Session {
         if !nothing_ran {
             self.deliver_refusal(cx);
         }
-        let is_trusted = !loss.voids_receipts && cx.settings.receipts.is_some();
-        let receipt = self.marking.receipt().filter(|_| is_trusted);
+        // What follows it on the link has run after the opening mark of its batch too.
+        let first_effect = (self.pipeline.sent())
+            .find(|it| !it.is_hidden() && (it.kind.has_effect() || it.kind == Kind::Exec));
+        let receipt = first_effect.and_then(|request| self.outcomes.receipt_of(request));
         let mut requests = self.recall();
         if !nothing_ran {
             let written = requests.partition_point(was_written);
@@ -147,7 +150,7 @@ impl Session {
         was_stuck: bool,
         cx: &Context,
     ) {
-        let has_earlier = (requests.iter().chain(self.pipeline.unsent())).any(|it| it.is_doubted);
+        let has_earlier = requests.iter().any(|it| it.is_doubted) || self.has_doubted();
         let requests = &mut requests[..written];
         let transaction = self.state.transaction();
         // A node that crashes closes its connections before the route gives it up.
@@ -162,6 +165,8 @@ impl Session {
         for request in requests.iter_mut().filter(|_| !has_stalled) {
             request.broken = request.broken.max(Some(how));
         }
+        let is_provable = cx.settings.gives_receipts && are_provable(requests, transaction);
+        let receipt = receipt.filter(|_| is_provable);
         let may_repeat = receipt.is_some()
             || cx.settings.resends_in_doubt && are_repeatable(requests, transaction);
         if !may_repeat {
@@ -170,34 +175,9 @@ impl Session {
         if !may_have_effect(requests, transaction.has_effect()) {
             return;
         }
-        self.doubts.note_lost(receipt, has_earlier);
+        self.outcomes.note_lost(receipt, has_earlier);
         for request in requests {
             request.is_doubted = true;
-        }
-    }
-
-    /// Puts recalled requests back at the front of the pipeline, and lets go of their link.
-    fn requeue(&mut self, mut requests: Vec<Request>, cx: &mut Context) {
-        requests.retain(|request| !request.is_hidden());
-        for request in &mut requests {
-            (request.held_since, request.is_unmarked) = (None, false);
-            // A pop may wait through any number of failovers.
-            request.attempts += u8::from(!request.kind.blocks());
-            match request.form {
-                Form::Whole if request.attempts <= ATTEMPTS_MAX => cx.metrics.resent.inc(),
-                Form::Whole if !request.kind.is_shareable() => self.close(Closure::InDoubt, cx),
-                Form::Whole | Form::LastPiece => request.form = Form::Settled(Settlement::InDoubt),
-                _ => {}
-            }
-            request.is_doubted &= request.form == Form::Whole;
-            if request.form == Form::Settled(Settlement::InDoubt) {
-                self.binding.note_write();
-            }
-        }
-        self.pipeline.requeue(requests);
-        self.lose_link(cx);
-        if let Some(since) = cx.node.held_since().filter(|_| !self.pipeline.is_empty()) {
-            self.hold.backdate(since);
         }
     }
 

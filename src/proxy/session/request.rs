@@ -4,6 +4,7 @@ use bytes::Bytes;
 
 use super::context::Time;
 use crate::proxy::command::{Kind, Marker, is_pop};
+use crate::proxy::receipts::BatchNumber;
 use crate::resp::{Arguments, ProtocolError};
 
 /// The reply to a request that may have reached Redis, and so must not be sent again.
@@ -22,13 +23,10 @@ pub(super) enum Purpose {
     BestEffort,
     /// Looks up what the `$` at this position of the following XREAD stands for.
     NewestId(u32),
-    /// Asks for the link's id, by which the pop that follows can be cancelled.
-    ConnectionId,
-    Mark(Marker),
-    /// Part of the mark in the client's own transaction.
-    Receipt,
-    /// Its reply says whether the node has writes that are in doubt.
-    Verdict,
+    /// Makes the WAIT that follows speak for earlier writes.
+    Marker(Marker),
+    /// Opens or closes a batch.
+    Mark,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,8 +40,6 @@ pub(super) enum Form {
     Settled(Settlement),
     /// Stands for input that could not be read, and ends the conversation.
     Malformed(ProtocolError),
-    /// Stands for the question whether the master has a write whose reply is withheld.
-    Inquiry,
 }
 
 /// How a link broke with a request unanswered, while the node still seemed well.
@@ -67,8 +63,8 @@ pub(super) struct Request {
     pub timed: bool,
     /// It may have run on a link that was lost, so it must not be said to have failed.
     pub is_doubted: bool,
-    /// Redis has aborted its marked transaction, so its next attempt goes without a mark.
-    pub is_unmarked: bool,
+    /// The marked batch that it was last sent in.
+    pub batch: Option<BatchNumber>,
     /// The driver has been asked for the replica that its cursor is from.
     pub has_sought_cursor: bool,
     /// Where it ends in its link's stream.
@@ -88,7 +84,7 @@ impl Request {
             broken: None,
             timed: false,
             is_doubted: false,
-            is_unmarked: false,
+            batch: None,
             has_sought_cursor: false,
             end: 0,
             held_since: None,
@@ -99,8 +95,13 @@ impl Request {
         Self::new(bytes, kind, Form::Hidden(purpose))
     }
 
-    pub fn inquiry() -> Self {
-        Self::new(Bytes::new(), Kind::Read, Form::Inquiry)
+    /// Stands for a mark that is in flight. One is never sent twice, so its bytes are not kept.
+    pub fn mark() -> Self {
+        Self::hidden(Bytes::new(), Kind::Read, Purpose::Mark)
+    }
+
+    pub fn is_mark(&self) -> bool {
+        self.form == Form::Hidden(Purpose::Mark)
     }
 
     pub fn is_hidden(&self) -> bool {

@@ -36,6 +36,15 @@ pub(super) fn are_repeatable(requests: &[Request], open: &Transaction) -> bool {
         && (requests.iter()).all(|it| it.form != Form::LastPiece && is_covered(it.kind))
 }
 
+/// Whether a node that lacks their batch has nothing of what they did.
+pub(super) fn are_provable(requests: &[Request], open: &Transaction) -> bool {
+    let is_provable =
+        |kind: Kind| kind.is_provable() || !kind.has_effect() || kind == Kind::Blocking;
+    open.is_movable()
+        && open.log().iter().all(|(kind, _)| is_provable(*kind))
+        && (requests.iter()).all(|it| it.form != Form::LastPiece && is_provable(it.kind))
+}
+
 /// Marks those of the requests that reached Redis which must not be sent again. `open` is `Some`
 /// if they begin inside a transaction, and says whether what it has queued would have an effect.
 pub(super) fn settle(requests: &mut [Request], open: Option<bool>) {
@@ -115,7 +124,7 @@ pub(super) fn settle_all(requests: &mut [Request], open: Option<bool>) {
 
 /// Blocking pops are left out, because they are always sent again.
 fn touches_data(kind: Kind) -> bool {
-    kind.is_markable() || kind.has_effect() && kind != Kind::Blocking
+    kind.is_provable() || kind.has_effect() && kind != Kind::Blocking
 }
 
 /// Where a request stands in relation to transactions.

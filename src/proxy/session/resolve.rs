@@ -1,123 +1,67 @@
-//! Asks the master whether it has writes whose fate is in doubt, and acts on its answer.
-//!
-//! The question goes over a link of the client's own and as the client's user, ahead of anything
-//! else. Requests that prove absent are then sent again on that same link.
+//! Sends writes again that the master is proven to lack, and gives up the others.
 
-use super::action::{Action, Step};
-use super::binding::Restoration;
+use super::action::{Action, Confirmation, Step, Ticket};
+use super::client_state::ReplyMode;
 use super::context::{Context, Role};
-use super::handshake::{Handshake, Question};
 use super::machine::Session;
-use super::request::{Form, Purpose, Request, Settlement};
+use super::outcomes::Plan;
+use super::pipeline::Upload;
+use super::request::{Form, Settlement};
 use super::resend::settle;
 use crate::metrics::proxy::Resolution;
-use crate::proxy::command::Kind;
-use crate::proxy::receipts::{MARK_COMMANDS, Receipt, Terms, Verdict};
-use crate::resp::{codec, view};
+use crate::proxy::receipts::Receipt;
 
 impl Session {
-    /// Whether nothing may be sent or answered until the master has been asked.
+    /// Says what has become of the writes whose replies await `ticket`.
     #[inline]
-    pub(super) fn needs_verdict(&self, cx: &Context) -> bool {
-        cx.settings.receipts.is_some()
-            && self.pipeline.next_unsent().is_some_and(|request| {
-                request.form == Form::Inquiry
-                    || request.is_doubted && !self.doubts.is_cleared_on(self.binding.link())
-            })
+    pub fn handle_confirmation(&mut self, ticket: Ticket, confirmation: Confirmation) {
+        match confirmation {
+            Confirmation::Confirmed => self.output.decide(ticket, true),
+            Confirmation::Unconfirmed => self.output.decide(ticket, false),
+            Confirmation::Undone(receipt) => self.outcomes.note_undone(ticket, receipt),
+        }
     }
 
-    /// The barrier could not confirm a withheld reply. Puts the question at the front of the
-    /// pipeline, where it waits for a master as a request does.
-    #[cold]
-    pub(super) fn plan_inquiry(&mut self, cx: &Context) -> Option<Step> {
-        let next = self.pipeline.next_unsent();
-        if self.is_closing()
-            || self.pipeline.is_blocked()
-            || self.pipeline.needs_own_connection()
-            || cx.settings.receipts.is_none()
-        {
-            self.pipeline.drop_inquiry();
-            while let Some(ticket) = self.doubts.take_unconfirmed() {
-                cx.metrics.resolved(Resolution::InDoubt).inc();
-                self.output.decide(ticket, false);
-            }
-        } else if next.is_none_or(|request| request.form != Form::Inquiry) {
-            if self.pipeline.in_flight() > 0 {
-                return Some(Step::Rest);
-            }
-            self.cancel_question();
-            self.pipeline.push_next(Request::inquiry());
-        }
-        None
-    }
-
-    /// The client's own link is connected.
-    pub(super) fn inquire(&mut self, terms: &Terms, cx: &mut Context) -> Step {
-        if self.pipeline.in_flight() > 0 {
-            return Step::Rest;
-        }
-        let is_link_plain = self.binding.restoration() == Some(Restoration::Due)
-            || self.state.is_plain() && !self.state.transaction().is_under_way();
-        let receipts = self.receipts_in_question();
-        if cx.node.role != Role::Master || !is_link_plain || receipts.is_empty() {
-            self.give_up_doubt(cx);
-            return Step::Continue;
-        }
-        if !self.is_about_withheld()
-            && let Some(receipt) = self.doubts.still_under_way(cx.node.process)
-        {
-            return self.close_connection_of(receipt, cx);
-        }
-        let Some(link) = cx.link.as_mut() else {
-            return Step::Wait;
-        };
-        let reading = terms.reading(&receipts, self.state.identity().database);
-        for command in [codec::command(&["MULTI"])].into_iter().chain(reading) {
-            let request = Request::hidden(command, Kind::Read, Purpose::BestEffort);
-            self.send_hidden(request, link);
-        }
-        let exec = codec::command(&["EXEC"]);
-        self.send_hidden(Request::hidden(exec, Kind::Exec, Purpose::Verdict), link);
-        self.pipeline.pause();
-        Step::Continue
-    }
-
-    /// Takes the reply to the EXEC that `inquire` sent.
-    pub(super) fn conclude_inquiry(&mut self, reply: &[u8], cx: &Context) {
-        let values = view::elements(reply).filter(|result| result[0] != b'>');
-        let mut values = values.skip(MARK_COMMANDS - 1).flat_map(view::elements);
-        let receipts = self.receipts_in_question();
-        let mut are_all = |verdict| {
-            let mut judge = |receipt: &Receipt| values.next().map(|value| receipt.judge(value));
-            receipts.iter().all(|it| judge(it) == Some(verdict))
-        };
-        if !self.is_about_withheld() && are_all(Verdict::Absent) {
+    /// Answers `Action::Judge`.
+    pub fn handle_verdict(&mut self, question: Ticket, is_absent: bool, cx: &Context) {
+        if self.outcomes.note_verdict(question, is_absent) && is_absent {
             cx.metrics.resolved(Resolution::Resent).inc();
-            return self.doubts.clear_on(self.binding.link());
         }
-        // The barrier has had its time on the process that answered the write.
-        let has_moved = receipts.iter().all(|it| it.process() != cx.node.process);
-        if self.is_about_withheld() && has_moved && are_all(Verdict::Present) {
-            self.pipeline.drop_inquiry();
-            let ticket = self.doubts.take_unconfirmed();
-            self.actions.extend(ticket.map(Action::Confirm));
-            cx.metrics.resolved(Resolution::Delivered).inc();
-        } else {
-            self.give_up_doubt(cx);
+    }
+
+    /// A node may have lost writes that it answered, and gained some that it lacked.
+    pub fn handle_history_lost(&mut self) {
+        self.output.doubt_all();
+        self.outcomes.forget_verdict();
+    }
+
+    /// Whether the next request may have run, and nothing allows it to run again so far.
+    #[inline]
+    pub(super) fn needs_verdict(&self, resends_in_doubt: bool) -> bool {
+        let is_doubted = self.pipeline.next_unsent().is_some_and(|it| it.is_doubted);
+        is_doubted && !resends_in_doubt && !self.outcomes.may_resend()
+    }
+
+    /// Nothing is in flight. A reload may have turned receipts off meanwhile.
+    #[cold]
+    pub(super) fn seek_verdict(&mut self, cx: &Context) -> Step {
+        let plan = match cx.settings.gives_receipts && cx.node.role == Role::Master {
+            true => self.outcomes.plan(cx.node.is_serving()),
+            false => Plan::GiveUp,
+        };
+        match plan {
+            Plan::Ask(question, attempts) => Step::Ask(Action::Judge(question, attempts)),
+            Plan::Wait => Step::Wait,
+            Plan::GiveUp => {
+                self.give_up_doubt(cx);
+                Step::Continue
+            }
         }
     }
 
     /// If the next request may have run already, answers it and those like it as in doubt. Returns
     /// whether it was such a request.
     pub(super) fn give_up_doubt(&mut self, cx: &Context) -> bool {
-        if self.is_about_withheld() {
-            self.pipeline.drop_inquiry();
-            if let Some(ticket) = self.doubts.take_unconfirmed() {
-                self.output.decide(ticket, false);
-                cx.metrics.resolved(Resolution::InDoubt).inc();
-            }
-            return true;
-        }
         let mut doubted = self.pipeline.take_doubted();
         if doubted.is_empty() {
             return false;
@@ -131,43 +75,60 @@ impl Session {
             }
         }
         self.pipeline.requeue(doubted);
-        if cx.settings.receipts.is_some() {
+        if cx.settings.gives_receipts {
             cx.metrics.resolved(Resolution::InDoubt).inc();
         }
         true
     }
 
-    fn is_about_withheld(&self) -> bool {
-        let next = self.pipeline.next_unsent();
-        next.is_some_and(|request| request.form == Form::Inquiry)
+    /// Whether some request that was sent again may still need the receipts of its attempts.
+    pub(super) fn has_doubted(&self) -> bool {
+        let mut requests = self.pipeline.unsent().chain(self.output.requests());
+        requests.any(|request| request.is_doubted)
     }
 
-    fn receipts_in_question(&self) -> Vec<Receipt> {
-        match self.is_about_withheld() {
-            true => self.doubts.oldest_unconfirmed().into_iter().collect(),
-            false => self.doubts.lost().into(),
-        }
-    }
-
-    /// The master is the process whose connection broke. Until it has closed its end, it could run
-    /// the attempt after having said that it has not.
-    fn close_connection_of(&mut self, receipt: Receipt, cx: &Context) -> Step {
-        match (std::mem::take(&mut self.handshake), receipt.connection()) {
-            (Handshake::None, Some(id)) => {
-                let request = self.handshake.ask_to_kill(id);
-                return Step::Ask(Action::Handshake(Box::new(request)));
-            }
-            (asked @ Handshake::Asked(_), _) => {
-                self.handshake = asked;
-                return Step::Wait;
-            }
-            (Handshake::Answered(Question::Intervention, Ok(reply)), _)
-                if reply.starts_with(b":") =>
-            {
-                self.doubts.note_closed(receipt);
-            }
-            _ => _ = self.give_up_doubt(cx),
+    /// Settles the replies that an earlier master has left withheld, oldest first.
+    #[cold]
+    pub(super) fn settle_stranded(&mut self, cx: &mut Context) -> Step {
+        let Some(ticket) = self.output.oldest_awaited() else {
+            self.end_stranding();
+            return Step::Continue;
+        };
+        let undone = self.outcomes.undone(ticket);
+        let Some(receipt) = undone.filter(|_| self.pipeline.in_flight() == 0) else {
+            return Step::Rest;
+        };
+        if !self.rewind(ticket, receipt, cx) {
+            cx.metrics.resolved(Resolution::InDoubt).inc();
+            self.output.decide(ticket, false);
         }
         Step::Continue
+    }
+
+    pub(super) fn end_stranding(&mut self) {
+        for ticket in self.outcomes.end_stranding() {
+            self.output.decide(ticket, false);
+        }
+    }
+
+    /// Takes back the replies from the ticket's on, and puts their requests first in line. The new
+    /// master lacks the oldest of them, and so all that ran after it. Returns false if one of them
+    /// has changed the client's state, which cannot be taken back.
+    fn rewind(&mut self, ticket: Ticket, receipt: Receipt, cx: &mut Context) -> bool {
+        let is_plain = !self.state.transaction().is_under_way()
+            && self.state.reply_mode() == ReplyMode::On
+            && !self.pipeline.needs_own_connection()
+            && *self.pipeline.upload() == Upload::None;
+        let has_earlier = self.has_doubted();
+        let Some(mut requests) = is_plain.then(|| self.output.take_back(ticket)).flatten() else {
+            return false;
+        };
+        for request in &mut requests {
+            (request.is_doubted, request.broken) = (true, None);
+        }
+        self.cancel_question();
+        self.outcomes.note_lost(Some(receipt), has_earlier);
+        self.requeue(requests, cx);
+        true
     }
 }

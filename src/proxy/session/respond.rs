@@ -77,6 +77,7 @@ impl Session {
         ) {
             self.lose_link(cx);
         }
+        self.output.forget_requests();
         if self.state.filter_reply(request.kind, reply) {
             self.output.push(reply, cx.output);
         }

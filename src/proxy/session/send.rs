@@ -8,14 +8,13 @@ use super::action::{Action, LinkRequest, Step};
 use super::binding::Restoration;
 use super::context::{Context, LinkPhase, LinkView, Time};
 use super::cursors::untag;
-use super::doubts::Marking;
 use super::handshake::{Handshake, Question};
 use super::local::LocalAnswer;
 use super::machine::Session;
 use super::pipeline::{Mode, Upload};
 use super::placement::{Placement, place};
 use super::request::{Form, Purpose, Request};
-use super::unit::Unit;
+use super::unit::{Marking, Unit};
 use crate::metrics::proxy::Closure;
 use crate::proxy::command::{BlockingCall, Kind, Marker};
 use crate::proxy::limits::QUEUED_BYTES_MAX;
@@ -33,20 +32,18 @@ impl Session {
                 return self.postpone_restoration(cx);
             }
             self.pipeline.catch_up(self.state.transaction().is_open());
-            self.marking = Marking::None;
-            // A reload may have turned receipts off while a write waited for its verdict.
-            if cx.settings.receipts.is_none()
-                && !cx.settings.resends_in_doubt
-                && self.pipeline.next_unsent().is_some_and(|it| it.is_doubted)
-            {
-                self.give_up_doubt(cx);
-            }
         } else if self.progress.refusal().is_some()
             || self.is_paused()
-            || self.is_batch_over()
             || self.is_amid_shared_transaction()
         {
             return Step::Rest;
+        }
+        if self.needs_verdict(cx.settings.resends_in_doubt) {
+            return if is_idle {
+                self.seek_verdict(cx)
+            } else {
+                Step::Rest
+            };
         }
         let is_congested = self.is_congested(cx);
         let placement = self.place_next(is_congested, cx);
@@ -108,15 +105,6 @@ impl Session {
         cx.holds_writes() && self.pipeline.next_unsent().is_some_and(writes)
     }
 
-    /// Nothing may follow a marked batch, not even a command that restores state.
-    #[inline]
-    fn is_batch_over(&self) -> bool {
-        let next = self.pipeline.next_unsent();
-        !matches!(self.marking, Marking::None)
-            && (next.is_none_or(|next| !next.kind.is_markable())
-                || self.binding.restoration() == Some(Restoration::Due))
-    }
-
     /// A blocked client that has closed its side sends on, as it would have to Redis, which then
     /// decides how much of it runs.
     #[inline]
@@ -135,9 +123,6 @@ impl Session {
             return Some(Placement::Handshake);
         } else if self.attachment.concerns_next_request() {
             return Some(Placement::Feed);
-        }
-        if self.needs_verdict(cx) {
-            return Some(Placement::Own);
         }
         Some(place(
             request,
@@ -217,16 +202,10 @@ impl Session {
             return Step::Ask(Action::Acquire(self.request_own_link(marker, cx)));
         }
         let (is_congested, replicated) = (self.is_congested(cx), cx.settings.replicated);
-        let (mx, needs_verdict) = (self.mark_context(cx), self.needs_verdict(cx));
+        let marking = Marking::of(cx);
         let Some(link) = cx.link.as_mut().filter(|link| link.is_connected()) else {
             return Step::Wait;
         };
-        if let Some(terms) = cx.settings.receipts.as_ref().filter(|_| needs_verdict) {
-            return self.inquire(terms, cx);
-        }
-        if let Some(step) = self.open_before_restoring(mx, link) {
-            return step;
-        }
         self.restore(cx.node.process, link);
         if let Some(marker) = marker.filter(|marker| !self.binding.covers(*marker)) {
             return self.send_marker(marker, cx);
@@ -234,7 +213,7 @@ impl Session {
         let Some(request) = self.pipeline.next_unsent().filter(|_| !self.is_paused()) else {
             return Step::Rest;
         };
-        let (kind, unit) = (request.kind, Unit::of(request));
+        let kind = request.kind;
         let is_relayed = self.pipeline.mode() == Mode::Relayed;
         let is_unpaired =
             request.form == Form::Piece || is_relayed || self.pipeline.starts_relay(kind);
@@ -243,29 +222,24 @@ impl Session {
         if link.phase == LinkPhase::HalfClosed
             || link.is_backed_up()
             || goes_alone && self.pipeline.in_flight() > 0
+            || !is_unpaired && !self.make_window(is_congested)
         {
             return Step::Rest;
         }
         debug_assert_eq!(self.binding.restoration(), Some(Restoration::Sent));
-        if is_relayed && kind != Kind::Raw && replicated {
+        if let Some(action) = self.plan_marks(marking, link) {
+            return Step::Ask(action);
+        } else if is_relayed && kind != Kind::Raw && replicated {
             // The reply to a relayed write could not be withheld for the replicas.
             self.close(Closure::StateLost, cx);
         } else if is_unpaired {
             self.send_unpaired(link);
-        } else if !self.make_window(is_congested) {
-            return Step::Rest;
-        } else if let Some(step) = self.mark_next(unit, mx, link) {
-            return step;
         } else if kind == Kind::Blocking && self.pipeline.mode() == Mode::Plain {
             let Some(now) = self.hold.now() else {
                 return Step::Ask(Action::TellTime);
             };
-            self.identify_link_for_pop(link);
             self.send_blocking(now, link);
         } else {
-            if kind == Kind::OpaqueBlocking && self.pipeline.mode() == Mode::Plain {
-                self.identify_link_for_pop(link);
-            }
             let next = self.pipeline.next_unsent();
             let untagged = next.and_then(|next| untag(kind, &next.bytes, cx.node.process));
             self.send_paired(untagged, link);
@@ -347,7 +321,7 @@ impl Session {
         match cx.link.as_mut().filter(|_| self.may_send_marker()) {
             Some(link) => {
                 self.send_hidden(
-                    Request::hidden(marker.command(), Kind::Read, Purpose::Mark(marker)),
+                    Request::hidden(marker.command(), Kind::Read, Purpose::Marker(marker)),
                     link,
                 );
                 self.pipeline.pause();
@@ -363,7 +337,6 @@ impl Session {
     fn make_window(&mut self, is_congested: bool) -> bool {
         if self.pipeline.sent_weight() >= QUEUED_BYTES_MAX
             && is_congested
-            && self.marking == Marking::None
             && !self.state.is_listening()
         {
             self.pipeline.forget_sent();
@@ -394,23 +367,12 @@ impl Session {
         };
         let (kind, end) = (
             request.kind,
-            self.transmit(rewritten.as_ref().unwrap_or(&request.bytes), link),
+            link.send(rewritten.as_ref().unwrap_or(&request.bytes)),
         );
-        self.pipeline.mark_sent(end);
+        let batch = self.outcomes.note_sent(link.batch);
+        self.pipeline.mark_sent(end, batch);
         self.pipeline
             .advance_mode(kind, self.binding.is_multi_allowed());
-    }
-
-    /// A pop is cancelled by the id of its link. Unlike `CLIENT ID`, `HELLO` needs no permission.
-    fn identify_link_for_pop(&mut self, link: &mut LinkView) {
-        let next = self.pipeline.next_unsent();
-        if link.connection_id.is_none() && next.is_some_and(Request::takes_item) {
-            let hello = codec::command(&["HELLO"]);
-            self.send_hidden(
-                Request::hidden(hello, Kind::Read, Purpose::ConnectionId),
-                link,
-            );
-        }
     }
 
     /// Sends a blocking command with what is left of its timeout. Ahead of an XREAD goes a look-up

@@ -4,13 +4,11 @@ use super::action::{Action, LinkRequest, Step, Traffic};
 use super::binding::Restoration;
 use super::context::{Context, LinkView};
 use super::cursors::untag;
-use super::doubts::Marking;
 use super::machine::Session;
 use super::pipeline::Pipeline;
 use super::placement::next_shared;
 use super::request::Request;
-use super::unit::Unit;
-use crate::proxy::command::Kind;
+use super::unit::{Marking, Unit};
 use crate::proxy::limits::SHARED_REQUEST_BYTES_MAX;
 
 impl Session {
@@ -21,10 +19,9 @@ impl Session {
             let traffic = choose_traffic(&self.pipeline, cx);
             return Step::Ask(Action::Acquire(LinkRequest::Shared(traffic)));
         };
-        // A mark is a write.
-        let mx = self.mark_context(cx).filter(|_| traffic.takes_writes());
         let (role, process) = (cx.node.role, cx.node.process);
-        let (writes_wait, holds_writes) = (cx.writes_wait(), cx.holds_writes());
+        let (marking, holds_writes) = (Marking::of(cx), cx.holds_writes());
+        let (resends_in_doubt, mut step) = (cx.settings.resends_in_doubt, Step::Rest);
         let allows_transactions = cx.pool.is_some_and(|pool| pool.allows_transactions);
         let Some(link) = cx.link.as_mut().filter(|link| link.is_connected()) else {
             return Step::Wait;
@@ -36,22 +33,18 @@ impl Session {
             && self.pipeline.sent_weight() + unit.bytes <= SHARED_REQUEST_BYTES_MAX
             && self.foreign_cursor(role, process).is_none()
             && !(holds_writes && unit.writes)
+            && !self.needs_verdict(resends_in_doubt)
         {
-            match self.mark_next(unit, mx, link) {
-                Some(Step::Wait) => return Step::Wait,
-                Some(_) => break,
-                None if unit.is_transaction() => self.send_transaction(unit, process, link),
-                None => {
-                    let end = self.transmit_next(process, link);
-                    self.pipeline.mark_sent(end);
-                }
+            if marking.covers(unit) && !link.batch.is_open() {
+                step = Step::Ask(Action::OpenBatch { can_open: true });
+                break;
             }
-            link.has_write |= writes_wait && unit.writes;
+            self.send_unit(unit, process, link);
         }
         if link.sent > 0 {
             self.end_wait();
         }
-        Step::Rest
+        step
     }
 
     /// Whether MULTI's reply has come from a shared link, and EXEC's has not. The transaction looks
@@ -62,25 +55,18 @@ impl Session {
             && matches!(self.binding.restoration(), None | Some(Restoration::Due))
     }
 
-    /// All of it counts as written once any of it is: were MULTI refused, the commands would run
-    /// one by one.
-    fn send_transaction(&mut self, unit: Unit, process: u64, link: &mut LinkView) {
-        let (is_merged, end) = (self.marking != Marking::None, link.end() + 1);
-        for _ in 0..unit.requests {
-            let kind = self.pipeline.next_unsent().map(|request| request.kind);
-            // A marked batch is a transaction already, so only the commands join it.
-            if !(is_merged && matches!(kind, Some(Kind::Multi | Kind::Exec))) {
-                self.transmit_next(process, link);
-            }
-            self.pipeline.mark_sent(end);
-        }
-    }
-
+    /// All of a transaction counts as written once any of it is: were MULTI refused, the commands
+    /// would run one by one.
     #[inline(always)]
-    fn transmit_next(&self, process: u64, link: &mut LinkView) -> u64 {
-        let request = self.pipeline.next_unsent().expect("it is part of the unit");
-        let untagged = untag(request.kind, &request.bytes, process);
-        self.transmit(untagged.as_ref().unwrap_or(&request.bytes), link)
+    fn send_unit(&mut self, unit: Unit, process: u64, link: &mut LinkView) {
+        let (batch, begun) = (self.outcomes.note_sent(link.batch), link.end() + 1);
+        for _ in 0..unit.requests {
+            let request = self.pipeline.next_unsent().expect("it is part of the unit");
+            let untagged = untag(request.kind, &request.bytes, process);
+            let end = link.send(untagged.as_ref().unwrap_or(&request.bytes));
+            let end = if unit.is_transaction() { begun } else { end };
+            self.pipeline.mark_sent(end, batch);
+        }
     }
 }
 

@@ -39,8 +39,6 @@ struct Body {
     queued: usize,
     writes: bool,
     has_effect: bool,
-    /// It has a command of which a receipt could not say whether it took effect.
-    defies_receipt: bool,
     health: Health,
 }
 
@@ -48,8 +46,6 @@ impl Body {
     fn push(&mut self, kind: Kind, bytes: Option<&[u8]>) -> bool {
         self.writes |= kind.writes();
         self.has_effect |= kind.has_effect();
-        // While a slow script runs, Redis can come to refuse writes, and so the mark behind it.
-        self.defies_receipt |= kind.is_script() || !kind.is_markable() && kind != Kind::Blocking;
         if let Some(bytes) = bytes {
             self.note_stateful(kind, bytes);
         }
@@ -130,7 +126,7 @@ impl Transaction {
 
     #[inline]
     pub fn is_under_way(&self) -> bool {
-        self.is_open() || self.watch != Watch::Off
+        self.is_open() || self.is_watching()
     }
 
     pub fn open(&mut self) {
@@ -229,10 +225,9 @@ impl Transaction {
         self.watch == Watch::Lost || self.is_doomed()
     }
 
-    /// Whether it writes, and could be sent again if a receipt showed that it did not run.
-    pub fn is_markable(&self) -> bool {
-        let is_markable = |body: &Body| body.writes && !body.defies_receipt;
-        self.is_movable() && self.body.as_deref().is_some_and(is_markable)
+    #[inline]
+    pub fn is_watching(&self) -> bool {
+        self.watch != Watch::Off
     }
 
     pub fn is_movable(&self) -> bool {

@@ -18,13 +18,16 @@ impl Session {
     pub fn poll_action(&mut self, cx: &mut Context) -> Option<Action> {
         loop {
             // First, because the writes must be confirmed on the node that answered them.
-            if let Some(ticket) = self.output.poll_ticket() {
-                return Some(Action::Confirm(ticket));
+            if let Some((ticket, receipt)) = self.output.poll_ticket() {
+                return Some(Action::Confirm(ticket, receipt));
             }
             if let Some(action) = self.actions.pop_front() {
                 return Some(action);
             }
             let step = match self.step(cx) {
+                Step::Rest | Step::Wait if let Some(action) = self.end_own_batch(cx) => {
+                    Step::Ask(action)
+                }
                 Step::Wait => self.expire_next(cx),
                 Step::Rest => self.rest(cx),
                 other => other,
@@ -51,13 +54,8 @@ impl Session {
         if self.unamended.is_some() && !self.is_closing() {
             return Step::Rest;
         }
-        if self.doubts.oldest_unconfirmed().is_some()
-            && (self.is_closing() || self.progress.refusal().is_none())
-            && let Some(step) = self.plan_inquiry(cx)
-        {
-            return step;
-        }
         if self.is_closing() {
+            self.end_stranding();
             self.cancel_question();
             self.leave_link();
             self.leave_feed();
@@ -68,6 +66,9 @@ impl Session {
         }
         if self.wants_other_node(cx) && self.pipeline.in_flight() == 0 {
             return Step::Ask(Action::ChooseNode);
+        }
+        if self.outcomes.is_stranded() {
+            return self.settle_stranded(cx);
         }
         if cx.pool.is_some_and(|pool| pool.is_refused) && !self.binding.is_own() {
             self.close(Closure::Credentials, cx);
@@ -84,6 +85,9 @@ impl Session {
         let is_closing = self.is_closing();
         let departure = self.departure.as_mut()?;
         departure.note_time(&mut self.hold);
+        if departure.is_overdue() {
+            self.output.release_items();
+        }
         if is_closing {
             return None;
         }

@@ -1,6 +1,7 @@
 //! What goes onto a link with no other client's request in between: one request, or a transaction
 //! that has arrived whole.
 
+use super::context::Context;
 use super::pipeline::Pipeline;
 use super::request::{Form, Request};
 use crate::proxy::command::Kind;
@@ -14,8 +15,37 @@ pub(super) struct Unit {
     pub bytes: usize,
     pub writes: bool,
     pub has_script: bool,
-    /// It can be part of a marked batch.
-    pub is_markable: bool,
+    pub publishes: bool,
+}
+
+/// Which requests need marks around them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Marking {
+    Nothing,
+    /// Only those whose replies wait for replicas.
+    Writes,
+    /// All that a receipt can settle.
+    Effects,
+}
+
+impl Marking {
+    #[inline]
+    pub fn of(cx: &Context) -> Self {
+        match (cx.gets_receipts(), cx.node.needs_acks) {
+            (true, _) => Self::Effects,
+            (false, true) => Self::Writes,
+            (false, false) => Self::Nothing,
+        }
+    }
+
+    #[inline]
+    pub fn covers(self, unit: Unit) -> bool {
+        match self {
+            Self::Nothing => false,
+            Self::Writes => unit.writes,
+            Self::Effects => unit.writes || unit.publishes,
+        }
+    }
 }
 
 impl Unit {
@@ -26,22 +56,25 @@ impl Unit {
             bytes: request.bytes.len(),
             writes: request.kind.writes(),
             has_script: request.kind.is_script(),
-            is_markable: request.kind.is_markable()
-                && request.form == Form::Whole
-                && !request.is_unmarked,
+            publishes: request.kind == Kind::Publish,
         }
     }
 
     /// The next unit, if it can neither change, block nor close a connection that others use.
     #[inline]
     pub fn next_shareable(pipeline: &Pipeline) -> Option<Self> {
+        Self::next_markable(pipeline).filter(|unit| unit.bytes <= SHARED_REQUEST_BYTES_MAX)
+    }
+
+    /// The same, of any size.
+    #[inline]
+    pub fn next_markable(pipeline: &Pipeline) -> Option<Self> {
         let request = pipeline.next_unsent()?;
-        let unit = match (request.form, request.kind) {
-            (Form::Whole, Kind::Multi) => Self::transaction(pipeline.unsent())?,
-            (Form::Whole, kind) if kind.is_shareable() => Self::of(request),
-            _ => return None,
-        };
-        (unit.bytes <= SHARED_REQUEST_BYTES_MAX).then_some(unit)
+        match (request.form, request.kind) {
+            (Form::Whole, Kind::Multi) => Self::transaction(pipeline.unsent()),
+            (Form::Whole, kind) if kind.is_shareable() => Some(Self::of(request)),
+            _ => None,
+        }
     }
 
     #[inline]
@@ -52,25 +85,19 @@ impl Unit {
     /// Redis ends a transaction at its EXEC whether it runs or refuses that, so nothing of this
     /// one stays on the connection.
     fn transaction<'a>(mut requests: impl Iterator<Item = &'a Request>) -> Option<Self> {
-        let multi = requests.next()?;
-        let mut whole = Self {
-            is_markable: !multi.is_unmarked,
-            ..Self::of(multi)
-        };
+        let mut whole = Self::of(requests.next()?);
         for request in requests.take_while(|request| request.form == Form::Whole) {
             let part = Self::of(request);
             whole.requests += 1;
             whole.bytes += part.bytes;
             if request.kind == Kind::Exec {
-                // A merged transaction's reply cannot stream, which only a write is worth.
-                whole.is_markable &= whole.writes;
                 return (Arguments::new(&request.bytes).count() == 1).then_some(whole);
             } else if !request.kind.is_shareable() {
                 return None;
             }
             whole.writes |= part.writes;
             whole.has_script |= part.has_script;
-            whole.is_markable &= part.is_markable;
+            whole.publishes |= part.publishes;
         }
         None
     }
@@ -99,7 +126,7 @@ mod tests {
     fn a_transaction_is_shared_only_if_it_is_whole_and_leaves_no_state() {
         let unit = next("MULTI, PING, EVAL x 0, EXEC, PING").unwrap();
         assert_eq!(unit.requests, 4);
-        assert!(unit.writes && unit.has_script && unit.is_markable);
+        assert!(unit.writes && unit.has_script);
         for lines in [
             "MULTI, PING",
             "MULTI, PING, DISCARD",
@@ -114,12 +141,15 @@ mod tests {
     }
 
     #[test]
-    fn a_transaction_is_marked_only_if_it_writes_and_each_of_its_commands_could_be() {
-        assert!(
-            !next("MULTI, EVAL x 0, PUBLISH c m, EXEC")
-                .unwrap()
-                .is_markable
-        );
-        assert!(!next("MULTI, PING, EXEC").unwrap().is_markable);
+    fn a_transaction_needs_marks_if_one_of_its_commands_does() {
+        for (lines, expected) in [
+            ("MULTI, PING, EVAL x 0, EXEC", [false, true, true]),
+            ("MULTI, PUBLISH c m, EXEC", [false, false, true]),
+            ("MULTI, PING, EXEC", [false, false, false]),
+        ] {
+            let markings = [Marking::Nothing, Marking::Writes, Marking::Effects];
+            let unit = next(lines).unwrap();
+            assert_eq!(markings.map(|it| it.covers(unit)), expected, "{lines}");
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! What can keep a receipt's mark from running, or take its key away. A node refuses with `LOADING`
+//! What can keep a write or its marks from running. A node refuses with `LOADING`
 //! after the faults that restart it.
 
 use std::fs;
@@ -18,22 +18,15 @@ pub(super) enum Refusal {
     DiskError,
     OutOfMemory,
     ChangedAcl,
-    /// Of the receipts' database, which has the effect on them of `FLUSHALL` or an eviction.
-    Flush,
-    Swap,
-    Expiry,
 }
 
 impl Refusal {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 5] = [
         Self::Busy,
         Self::NoReplicas,
         Self::DiskError,
         Self::OutOfMemory,
         Self::ChangedAcl,
-        Self::Flush,
-        Self::Swap,
-        Self::Expiry,
     ];
 
     pub fn strike(self, node: &Redis) {
@@ -57,8 +50,6 @@ impl Refusal {
 
     fn commands(self) -> (&'static [&'static str], &'static [&'static str]) {
         const SPIN: &str = "EVAL 'for i = 1, 3e6 do end' 0";
-        const EXPIRE: &str = "EVAL \"for _, key in ipairs(redis.call('KEYS', '*')) do \
-            redis.call('PEXPIRE', key, 1) end\" 0";
         match self {
             Self::Busy => (
                 &["CONFIG SET lua-time-limit 1", SPIN],
@@ -74,12 +65,9 @@ impl Refusal {
             ),
             Self::OutOfMemory => (&["CONFIG SET maxmemory 1"], &["CONFIG SET maxmemory 0"]),
             Self::ChangedAcl => (
-                &["ACL SETUSER default -eval"],
-                &["ACL SETUSER default +eval"],
+                &["ACL SETUSER default -publish"],
+                &["ACL SETUSER default +publish"],
             ),
-            Self::Flush => (&["SELECT 15", "FLUSHDB"], &[]),
-            Self::Swap => (&["SWAPDB 15 14"], &["SWAPDB 15 14"]),
-            Self::Expiry => (&["SELECT 15", EXPIRE], &[]),
         }
     }
 }

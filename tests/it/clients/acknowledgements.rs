@@ -86,16 +86,24 @@ fn a_replica_that_is_listed_twice_counts_once() {
 
 #[test]
 fn a_master_with_another_history_confirms_no_write_that_may_be_from_before() {
-    // A connection of its own gets no closing marks, which would show that the replica has it.
+    // This user gets no closing marks, which would show that the replica has the write.
     let cluster = Cluster::of(2, 1)
         .set("master.durability", "replicated")
         .set("master.ack_timeout", "20s")
-        .set("master.connections", "dedicated")
+        .redis("user app on >secret ~* resetchannels +@all")
         .start();
     let mut client = cluster.client();
+    assert_eq!(client.call("AUTH app secret"), "OK");
     assert_eq!(client.call("SET k 1"), "OK");
     // This is how a master looks that was demoted, overwritten and promoted again.
-    assert_eq!(cluster.nodes[0].call("DEBUG CHANGE-REPL-ID"), "OK");
+    let promotion = ["REPLICAOF 127.0.0.1 0", "REPLICAOF NO ONE"];
+    let commands = [&["MULTI"][..], &promotion, &promotion, &["EXEC"]].concat();
+    assert_eq!(
+        cluster.nodes[0].client().pipeline(&commands)[5]
+            .items()
+            .len(),
+        4
+    );
     assert_error(&client.call("SET k 2"), "INDOUBT");
     eventually("writes are confirmed again", || {
         client.call("SET k 3") == "OK"

@@ -1,4 +1,4 @@
-//! With `durability = "replicated"`, which requests wait for replicas, and what that costs.
+//! Which requests wait for replicas, and what that costs.
 
 use super::*;
 use crate::rig::ClusterBuilder;
@@ -9,17 +9,27 @@ fn replicated(nodes: usize) -> ClusterBuilder {
         .set("master.ack_timeout", "300ms")
 }
 
-fn count_rounds(master: &Redis) -> String {
-    let statistics = master.call("INFO commandstats");
-    let line = statistics.text().lines().find(|it| it.contains("_wait:"));
-    line.unwrap_or_default().to_owned()
-}
-
 #[track_caller]
 pub(super) fn await_closing_marks(cluster: &Cluster, client: &mut Client) {
-    eventually("a run of writes needs no round", || {
-        let before = count_rounds(&cluster.nodes[0]);
-        (0..20).all(|_| client.call("SET k v") == "OK") && count_rounds(&cluster.nodes[0]) == before
+    await_marks(&[&cluster.nodes[0]], client);
+}
+
+/// The proxy's finding of this kind, once it has one.
+#[track_caller]
+fn finding(proxy: &Proxy, kind: &str, mut meanwhile: impl FnMut()) -> String {
+    wait_for("the status has the finding", || {
+        meanwhile();
+        let status = proxy.status();
+        let mut findings = status["findings"].as_array()?.iter();
+        Some(findings.find(|it| it["kind"] == kind)?.to_string())
+    })
+}
+
+/// Returns once the proxy waits for a replica.
+#[track_caller]
+fn await_in_sync(proxy: &Proxy) {
+    eventually("a replica is in sync", || {
+        proxy.metric("standfast_replicas_in_sync") > 0.0
     });
 }
 
@@ -60,11 +70,17 @@ fn a_user_who_may_not_publish_gets_durability_and_no_entry_in_the_acl_log() {
     if cluster.nodes[0].version() >= (7, 0) {
         assert!(cluster.nodes[0].call("ACL LOG").items().is_empty());
     }
-    cluster.proxies[0].wait_for_log("&__standfast__:*");
+    let finding = finding(&cluster.proxies[0], "marks_forbidden", || {
+        drop(client.call("INCR n"))
+    });
+    assert!(
+        finding.contains("ACL SETUSER app +publish &__standfast__:*"),
+        "{finding}"
+    );
 }
 
 #[test]
-fn a_right_that_is_taken_away_costs_one_refused_mark_and_no_write() {
+fn a_right_that_is_taken_away_costs_the_marks_of_one_batch_and_no_write() {
     let cluster = replicated(2)
         .set("master.ack_timeout", "20s")
         .redis("user app on >secret ~* &* +@all")
@@ -75,23 +91,114 @@ fn a_right_that_is_taken_away_costs_one_refused_mark_and_no_write() {
     cluster.nodes[0].call("ACL SETUSER app -publish");
     (1..=5).for_each(|count| assert_eq!(client.call("INCR n"), count));
     let refusals = cluster.nodes[0].call("ACL LOG");
-    assert_eq!(refusals.items()[0].items()[1], 1);
+    assert_eq!(refusals.items()[0].items()[1], 2);
+}
+
+/// A replica reports its offset once a second by itself, so these writes would take a minute if the
+/// proxy could neither hear a mark nor make `WAIT` ask.
+#[test]
+fn a_proxy_that_may_either_listen_or_wait_confirms_writes_and_names_the_missing_rule() {
+    for (rights, rule) in [
+        (
+            "resetchannels &__sentinel__:hello &__standfast__:barrier +@all -acl",
+            "&__standfast__:*",
+        ),
+        ("allchannels +@all -wait -acl", "+acl|dryrun"),
+    ] {
+        let cluster = Cluster::of(2, 1)
+            .set("master.username", "proxy")
+            .set("master.password", "secret")
+            .redis(&format!("user proxy on >secret {rights}"))
+            .start();
+        await_in_sync(&cluster.proxies[0]);
+        let (mut client, mut replica) = (cluster.client(), cluster.nodes[1].client());
+        let began = std::time::Instant::now();
+        for count in 1..=60 {
+            assert_eq!(client.call("INCR n"), count);
+            assert_eq!(replica.call("GET n").text(), count.to_string());
+        }
+        assert!(began.elapsed() < Duration::from_secs(30), "{rights}");
+        if cluster.nodes[0].version() >= (7, 0) {
+            let finding = finding(&cluster.proxies[0], "marks_forbidden", || ());
+            assert!(finding.contains(rule), "{finding}");
+        }
+    }
 }
 
 #[test]
-fn a_proxy_that_may_not_listen_for_marks_confirms_writes_by_rounds() {
-    let rights = "resetchannels &__sentinel__:hello &__standfast__:barrier +@all";
-    let cluster = replicated(2)
-        .set("master.ack_timeout", "20s")
-        .set("master.username", "proxy")
-        .set("master.password", "secret")
-        .redis(&format!("user proxy on >secret {rights}"))
+fn the_status_says_how_long_writes_wait_for_a_distant_replica() {
+    let (master, replica) = (Redis::start(&[]), Redis::start(&[]));
+    // The replica is known by the address of a relay, so only what is heard there is delayed.
+    let relay = Relay::start(replica.address);
+    replica.call(&format!(
+        "CONFIG SET replica-announce-port {}",
+        relay.address.port()
+    ));
+    replica.follow(master.address);
+    let proxy = ProxyConfig::new(master.address).start();
+    let mut client = proxy.client();
+    await_in_sync(&proxy);
+    await_marks(&[&master, &replica], &mut client);
+    relay.delay(Duration::from_millis(25));
+    let finding = finding(&proxy, "writes_wait_long", || drop(client.call("INCR n")));
+    let (_, rest) = finding.split_once("writes wait ").unwrap();
+    let milliseconds: u32 = rest.split_once(" ms").unwrap().0.parse().unwrap();
+    assert!(milliseconds >= 10 && finding.contains("async"), "{finding}");
+}
+
+#[test]
+fn by_default_a_write_waits_out_a_frozen_replica_and_gets_no_error() {
+    let cluster = Cluster::of(2, 1).set("master.ack_timeout", "1ms").start();
+    let mut client = marked_client(&cluster);
+    await_in_sync(&cluster.proxies[0]);
+    let mut worker = cluster.client();
+    worker.send("BLPOP queue 0");
+    wait_for_blocked(&cluster.nodes[0], 1);
+    cluster.nodes[1].freeze();
+    client.send("RPUSH queue item");
+    assert!(client.is_silent_for(QUIET));
+    assert_eq!(cluster.client().call("EXISTS queue"), 0);
+    assert_eq!(client.read(), 1);
+    assert_eq!(worker.read().items()[1], "item");
+}
+
+#[test]
+fn by_default_what_cannot_wait_for_a_replica_still_runs() {
+    let address = crate::rig::free_address();
+    let cluster = Cluster::of(2, 1)
+        .set("master.replica_listen", address.to_string())
+        .redis_on(1, "replica-read-only no")
         .start();
-    let mut client = cluster.client();
-    assert_eq!(client.call("INCR n"), 1);
-    cluster.proxies[0].wait_for_log("&__standfast__:*");
+    await_in_sync(&cluster.proxies[0]);
+    let mut reader = wait_for("a client reaches the replica", || {
+        let mut client = Client::connect(address);
+        (client.call("ROLE").items()[0] == "slave").then_some(client)
+    });
+    assert_eq!(reader.call("SET scratch 1"), "OK");
+
+    // From this HELLO on, the connection is relayed byte for byte.
+    let mut client = marked_client(&cluster);
+    let replies = client.pipeline(&["MULTI", "HELLO 2", "INCR n", "EXEC"]);
+    assert_eq!(replies[3].items()[1], 1);
     assert_eq!(client.call("INCR n"), 2);
-    assert_eq!(cluster.nodes[1].call("GET n").text(), "2");
+}
+
+#[test]
+fn an_item_that_waits_for_a_replica_is_delivered_when_its_client_is_closed() {
+    let cluster = Cluster::of(2, 1).set("master.down_after", "20s").start();
+    await_in_sync(&cluster.proxies[0]);
+    let mut worker = marked_client(&cluster);
+    assert_eq!(worker.call("RPUSH queue item"), 1);
+    cluster.nodes[1].freeze();
+    worker.send("LPOP queue");
+    eventually("the item is popped", || {
+        calls(&cluster.nodes[0], "lpop") == 1
+    });
+    assert!(worker.is_silent_for(QUIET));
+    cluster
+        .client()
+        .call(&format!("CLIENT KILL {}", worker.address()));
+    assert_eq!(worker.read(), "item");
 }
 
 #[test]

@@ -171,10 +171,10 @@ fn abridge(bytes: &[u8]) -> String {
     bytes[..bytes.len().min(600)].escape_ascii().to_string()
 }
 
-fn compare(settings: &[(&'static str, &'static str)]) {
+fn compare(nodes: usize, settings: &[(&'static str, &'static str)]) {
     let user = "user reader on >secret ~* +@read +@connection +@transaction +acl +select";
     let direct = Redis::start(&[user]);
-    let builder = Cluster::of(1, 1).redis(user);
+    let builder = Cluster::of(nodes, 1).redis(user);
     let cluster = (settings
         .iter()
         .fold(builder, |builder, (key, value)| builder.set(key, *value)))
@@ -200,23 +200,21 @@ fn compare(settings: &[(&'static str, &'static str)]) {
 
 #[test]
 fn shared_connections_answer_as_redis_does() {
-    compare(&[]);
+    compare(1, &[]);
+    compare(2, &[]);
 }
 
 #[test]
-fn shared_subscriptions_and_marked_batches_answer_as_redis_does() {
+fn shared_subscriptions_answer_as_redis_does() {
     // The proxy words its refusals to a subscriber as Redis 7 does.
     let is_older = Redis::start(&[]).version() < (7, 0);
     let subscriptions = if is_older { "dedicated" } else { "shared" };
-    compare(&[
-        ("master.subscriptions", subscriptions),
-        ("master.in_doubt", "resolve"),
-    ]);
+    compare(2, &[("master.subscriptions", subscriptions)]);
 }
 
 #[test]
 fn dedicated_connections_answer_as_redis_does() {
-    compare(&[("master.connections", "dedicated")]);
+    compare(2, &[("master.connections", "dedicated")]);
 }
 
 /// Everything that comes back for `bytes` before the other side closes.

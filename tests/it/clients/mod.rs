@@ -23,6 +23,7 @@ mod shared_transactions;
 mod sharing;
 mod soak;
 mod tools;
+mod traces;
 mod transactions;
 mod transparency;
 mod waits;
@@ -101,6 +102,85 @@ impl Relayed {
         self.relay.cut();
         self.relay.heal();
     }
+}
+
+/// A proxy and a replica that both reach the master through a relay.
+struct RelayedPair {
+    proxy: Proxy,
+    relay: Relay,
+    replica: Redis,
+    master: Redis,
+}
+
+impl RelayedPair {
+    fn start(lines: &[&str], adjust: impl FnOnce(ProxyConfig) -> ProxyConfig) -> Self {
+        let (master, replica) = (Redis::start(lines), Redis::start(lines));
+        let relay = Relay::start(master.address);
+        replica.follow(relay.address);
+        let proxy = adjust(ProxyConfig::new(relay.address).set("master.down_after", "4s")).start();
+        Self {
+            proxy,
+            relay,
+            replica,
+            master,
+        }
+    }
+
+    /// A client whose writes have marks, and the address from which the master sees them come.
+    fn client(&self) -> (Client, String) {
+        self.client_after("PING")
+    }
+
+    fn client_after(&self, command: &str) -> (Client, String) {
+        let mut client = self.proxy.client();
+        client.pipeline(&[command, "MULTI", "EXEC"]);
+        await_marks(&[&self.master, &self.replica], &mut client);
+        client.call("ECHO here");
+        let connections = self.master.call("CLIENT LIST");
+        let line = connections
+            .text()
+            .lines()
+            .find(|it| it.contains("cmd=echo "));
+        (client, field(line.unwrap(), "addr"))
+    }
+}
+
+/// Of a line of `CLIENT LIST`.
+fn field(line: &str, name: &str) -> String {
+    let value = |word: &str| Some(word.strip_prefix(name)?.strip_prefix('=')?.to_owned());
+    line.split(' ').find_map(value).unwrap()
+}
+
+/// Returns once the client's writes have both marks, and need no others to be confirmed. The first
+/// of the `nodes` is the master, and the proxy listens on the others.
+#[track_caller]
+pub fn await_marks(nodes: &[&Redis], client: &mut Client) {
+    const WRITES: usize = 10;
+    for replica in &nodes[1..] {
+        eventually("the proxy listens on a replica", || {
+            client.call("PING");
+            !(replica.call("PUBSUB CHANNELS __standfast__:mark:*").items()).is_empty()
+        });
+    }
+    let mut spy = nodes[0].client();
+    spy.call("PSUBSCRIBE __standfast__:*");
+    eventually("writes have marks", || {
+        (0..WRITES).for_each(|_| assert_eq!(client.call("DEL nothing"), 0));
+        spy.send("PING");
+        let messages = std::iter::repeat_with(|| spy.read().texts());
+        let marks = messages.take_while(|message| message[0] != "pong");
+        let is_opening =
+            |mark: Vec<String>| mark[3].ends_with(['0', '2', '4', '6', '8', 'a', 'c', 'e']);
+        marks.map(is_opening).collect::<Vec<_>>() == [true, false].repeat(WRITES)
+    });
+}
+
+/// A client of the first proxy whose writes have marks. The first node must be the master.
+#[track_caller]
+pub fn marked_client(cluster: &Cluster) -> Client {
+    let mut client = cluster.client();
+    await_marks(&Vec::from_iter(&cluster.nodes), &mut client);
+    client
 }
 
 fn send_all(client: &mut Client, commands: &[&str]) {

@@ -1,12 +1,8 @@
-//! Writes that got no reply, under `in_doubt = "resolve"` and `"resend"`.
+//! Writes that got no reply, or whose reply still waited for a replica.
 
 use super::*;
 
 const INCR: &str = "EVAL \"return redis.call('INCR', 'n')\" 0";
-
-fn resolving() -> Relayed {
-    Relayed::start(|config| config.set("master.in_doubt", "resolve"))
-}
 
 fn outcomes(proxy: &Proxy, outcome: &str) -> f64 {
     proxy.metric(&format!(
@@ -14,251 +10,255 @@ fn outcomes(proxy: &Proxy, outcome: &str) -> f64 {
     ))
 }
 
+fn relayed_pair() -> RelayedPair {
+    RelayedPair::start(&[], |config| config)
+}
+
+fn kill_relayed_master(setup: &mut RelayedPair) {
+    setup.master.kill();
+    setup.relay.cut();
+}
+
 /// Has `commands` wait unrun in a write pause, and cuts their connection on the proxy's side only.
 /// Redis would still run them when the pause ends.
-fn lose_requests(setup: &Relayed, client: &mut Client, commands: &[&str]) {
-    let mut admin = setup.node.client();
-    admin.call("CLIENT PAUSE 20000 WRITE");
+fn lose_requests(setup: &RelayedPair, client: &mut Client, address: &str, commands: &[&str]) {
+    let mut admin = setup.master.client();
+    let mut connection = |address| {
+        let (all, wanted) = (admin.call("CLIENT LIST"), format!(" addr={address} "));
+        all.text()
+            .lines()
+            .find(|it| it.contains(&wanted))
+            .map(str::to_owned)
+    };
+    setup.master.call("CLIENT PAUSE 20000 WRITE");
     send_all(client, commands);
-    let paused = wait_for("the write is paused", || {
-        let connections = admin.call("CLIENT LIST");
-        let is_paused = |line: &&str| line.contains("flags=xb") && line.contains("cmd=set");
-        let line = connections.text().lines().find(is_paused)?;
-        Some(line.split(['=', ' ']).nth(1).unwrap().to_owned())
+    eventually("the write is paused", || {
+        field(&connection(address).unwrap(), "flags").contains('b')
     });
-    setup.relay.strand();
+    setup.relay.strand(address);
     eventually("the proxy has closed the old connection", || {
-        admin
-            .call(&format!("CLIENT LIST ID {paused}"))
-            .text()
-            .is_empty()
+        connection(address).is_none()
     });
-    admin.call("CLIENT UNPAUSE");
+    setup.master.call("CLIENT UNPAUSE");
 }
 
 #[test]
 fn writes_that_the_new_master_lacks_are_sent_again() {
-    for connections in ["shared", "dedicated"] {
+    for (connections, durability) in [
+        ("shared", "in_sync"),
+        ("dedicated", "in_sync"),
+        ("shared", "async"),
+    ] {
         let mut cluster = Cluster::of(2, 1)
-            .set("master.in_doubt", "resolve")
             .set("master.connections", connections)
+            .set("master.durability", durability)
             .start();
-        let mut clients = [(); 4].map(|()| cluster.client());
+        let mut clients = [(); 5].map(|()| marked_client(&cluster));
         for (database, client) in clients.iter_mut().enumerate() {
-            client.call(&format!("SELECT {database}"));
+            client.pipeline(&[&format!("SELECT {database}"), "MULTI", "EXEC"]);
         }
-        let [plain, pinned, queued, watching] = &mut clients;
+        let [plain, pinned, queued, watching, publisher] = &mut clients;
         pinned.call("CLIENT ID");
-        assert_eq!([plain.call("INCR n"), pinned.call("INCR n"),], [1, 1]);
-        queued.pipeline(&["MULTI", "INCR n"]);
-        watching.pipeline(&["WATCH n", "MULTI", "INCR n"]);
+        assert_eq!([plain.call("INCR n"), pinned.call("INCR n")], [1, 1]);
+        queued.call("GET n");
+        watching.call("WATCH n");
+        publisher.call("PUBLISH c m");
+        let transaction = ["MULTI", "INCR n", "EXEC"];
         lose_with_master(&mut cluster, || {
             send_all(plain, &["GET n", "INCR n", "GET n"]);
             pinned.send("INCR n");
-            queued.send("EXEC");
-            watching.send("EXEC");
+            send_all(queued, &transaction);
+            send_all(watching, &transaction);
+            publisher.send("PUBLISH c m");
         });
-        assert_eq!(
-            Reply::Array(vec![plain.read(), plain.read(), plain.read()]).texts(),
-            ["1", "2", "2"]
-        );
+        let three = |client: &mut Client| [(); 3].map(|()| client.read());
+        assert_eq!(Reply::Array(three(plain).into()).texts(), ["1", "2", "2"]);
         assert_eq!(pinned.read(), 2);
-        assert_eq!(queued.read().texts(), ["1"]);
-        assert_eq!(watching.read_raw(), b"*-1\r\n");
+        assert_eq!(three(queued)[2].texts(), ["1"]);
+        assert_eq!(three(watching)[2], Reply::Null);
+        assert_eq!(publisher.read(), 0);
         assert_eq!(plain.call("DBSIZE"), 1);
-        assert_eq!(outcomes(&cluster.proxies[0], "resent"), 4.0);
+        assert_eq!(outcomes(&cluster.proxies[0], "resent"), 5.0);
     }
 }
 
 #[test]
-fn a_script_is_sent_again_if_only_its_connection_was_lost() {
-    let setup = resolving();
-    let mut client = setup.client();
-    let transaction = ["MULTI", "INCR a", INCR, "EXEC"];
-    assert_eq!(client.call(INCR), 1);
-    lose_requests(&setup, &mut client, &[INCR]);
-    assert_eq!(client.read(), 2);
-
-    assert_eq!(client.pipeline(&transaction)[3].texts(), ["1", "3"]);
-    lose_requests(&setup, &mut client, &transaction);
-    assert_eq!([(); 3].map(|()| client.read()), ["OK", "QUEUED", "QUEUED"]);
-    assert_eq!(client.read().texts(), ["2", "4"]);
-}
-
-#[test]
-fn a_message_stays_in_doubt() {
-    let mut cluster = Cluster::of(2, 1).set("master.in_doubt", "resolve").start();
-    let mut client = cluster.client();
-    client.call("INCR n");
-    lose_with_master(&mut cluster, || client.send("PUBLISH c m"));
-    assert_error(&client.read(), "INDOUBT");
+fn a_freeze_opens_no_connection_for_each_doubted_client() {
+    const CLIENTS: usize = 1500;
+    let mut cluster = Cluster::of(3, 1).start();
+    let mut clients: Vec<_> = (0..CLIENTS).map(|_| cluster.client()).collect();
+    for client in &mut clients {
+        assert_eq!(client.call("PING"), "PONG");
+    }
+    await_marks(&Vec::from_iter(&cluster.nodes), &mut clients[0]);
+    let opened =
+        |cluster: &Cluster| cluster.proxies[0].metric("standfast_backend_connections_opened_total");
+    let before = opened(&cluster);
+    lose_with_master(&mut cluster, || {
+        clients.iter_mut().for_each(|it| it.send("INCR n"))
+    });
+    let mut counts: Vec<_> = clients.iter_mut().map(|it| it.read().integer()).collect();
+    counts.sort_unstable();
+    assert!(counts.into_iter().eq(1..=CLIENTS as i64));
+    assert!(outcomes(&cluster.proxies[0], "resent") > 0.0);
+    let opened = opened(&cluster) - before;
+    assert!(opened < 50.0, "{opened} connections");
 }
 
 #[test]
 fn a_write_that_is_still_on_its_way_is_stopped_before_it_is_sent_again() {
-    let setup = resolving();
-    let mut client = setup.client();
-    client.call("INCR n");
-    lose_requests(&setup, &mut client, &["INCR n"]);
-    assert_eq!(client.read(), 2);
-    assert_eq!(setup.node.call("GET n"), "2");
+    for (first, commands) in [
+        ("PING", &["INCR n"][..]),
+        ("PING", &["MULTI", "INCR n", "EXEC"]),
+        ("CLIENT ID", &[INCR]),
+        ("CLIENT ID", &["MULTI", INCR, "EXEC"]),
+    ] {
+        let setup = relayed_pair();
+        let (mut client, address) = setup.client_after(first);
+        lose_requests(&setup, &mut client, &address, commands);
+        for _ in commands {
+            assert!(!client.read().is_error(""), "{commands:?}");
+        }
+        assert_eq!(setup.master.call("GET n"), "1");
+    }
 }
 
 #[test]
-fn a_write_that_ran_stays_in_doubt_whatever_became_of_its_mark() {
-    let swap = "SWAPDB 15 9";
-    for (before, after) in [("PING", "PING"), ("FLUSHALL", "PING"), (swap, swap)] {
-        let setup = resolving();
-        let mut client = setup.client();
-        client.call("SET other 1");
-        setup.node.call(before);
-        setup.relay.drop_replies();
+fn a_write_that_ran_stays_in_doubt_even_if_its_marks_were_refused_unseen() {
+    for change in ["PING", "ACL SETUSER default -publish"] {
+        let setup = relayed_pair();
+        let (mut client, address) = setup.client();
+        setup.relay.mute(&address);
+        setup.master.call(change);
         client.send("INCR n");
-        eventually("the write has run", || calls(&setup.node, "incr") == 1);
-        setup.node.call(after);
-        setup.relay.cut();
-        setup.relay.heal();
+        eventually("the write has run", || calls(&setup.master, "incr") == 1);
+        setup.master.call("ACL SETUSER default +publish");
+        setup.relay.strand(&address);
         assert_error(&client.read(), "INDOUBT");
-        assert_eq!(client.call("GET n"), "1", "{before}");
+        assert_eq!(client.call("GET n"), "1", "{change}");
         assert_eq!(outcomes(&setup.proxy, "in_doubt"), 1.0);
     }
 }
 
-/// The refusal is unseen, and `DEL` is a write that Redis would have run without its mark.
 #[test]
-fn a_write_does_not_run_where_its_mark_is_refused() {
-    for (refuse, allow) in [
-        ("CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0"),
-        (
-            "CONFIG SET min-replicas-to-write 1",
-            "CONFIG SET min-replicas-to-write 0",
-        ),
-        ("ACL SETUSER default -eval", "ACL SETUSER default +eval"),
-        ("ACL SETUSER default -select", "ACL SETUSER default +select"),
-        (
-            "ACL SETUSER default resetkeys ~n",
-            "ACL SETUSER default allkeys",
-        ),
-    ] {
-        let setup = resolving();
-        let mut client = setup.client();
-        client.call("INCR n");
-        let transactions = calls(&setup.node, "multi");
-        setup.relay.drop_replies();
-        assert_eq!(setup.node.call(refuse), "OK");
-        client.send("DEL n");
-        eventually("the batch has been refused", || {
-            calls(&setup.node, "multi") > transactions
-                && setup.node.info("errorstat_EXECABORT").is_some()
-        });
-        assert_eq!(setup.node.call(allow), "OK");
-        setup.relay.cut();
-        setup.relay.heal();
-        assert_eq!(client.read(), 1, "{refuse}");
-    }
-}
-
-#[test]
-fn an_acl_that_drops_the_transaction_and_the_mark_leaves_the_write_in_doubt() {
-    let setup = resolving();
-    let mut client = setup.client();
-    client.call("INCR n");
-    setup.relay.drop_replies();
-    setup.node.call("ACL SETUSER default -multi -eval");
-    client.send("INCR n");
-    eventually("the write has run", || calls(&setup.node, "incr") == 2);
-    setup.relay.cut();
-    setup.relay.heal();
-    assert_error(&client.read(), "INDOUBT");
-    assert_eq!(client.call("INCR n"), 3);
-    assert!(setup.proxy.metric("standfast_marks_refused_total") > 0.0);
-}
-
-#[test]
-fn marks_change_no_reply() {
-    let cluster = Cluster::of(1, 1).set("master.in_doubt", "resolve").start();
-    let direct = Redis::start(&[]);
-    let (mut client, mut reference) = (cluster.client(), direct.client());
-    for commands in [
-        &[
-            "SET k v",
-            "INCR k",
-            "SET k",
-            "GET k",
-            "PUBLISH c m",
-            "APPEND k w",
-        ][..],
-        &[
-            "MULTI", "INCR n", "GET k", "EXEC", "MULTI", "INCR n", "NONESUCH", "EXEC",
-        ],
-        &["WATCH n", "INCR n", "MULTI", "INCR n", "EXEC", "KEYS n"],
-        &["MULTI", "DEL k", "CONFIG SET maxmemory 1", "EXEC"],
-        &[
-            "SET k v",
-            "DEL n",
-            "CONFIG SET maxmemory 0",
-            "SETRANGE k 900000 x",
-            "GET k",
-        ],
-        &[
-            "HELLO 3",
-            "MULTI",
-            "HSET h a 1",
-            "HGETALL h",
-            "EXEC",
-            "HSET h b 2",
-            "HGETALL h",
-        ],
-    ] {
-        let mut replies = [client.pipeline(commands), reference.pipeline(commands)];
-        if commands[0] == "HELLO 3" {
-            replies
-                .iter_mut()
-                .for_each(|replies| drop(replies.remove(0)));
+fn a_write_that_a_full_copy_has_brought_is_not_sent_again() {
+    for load in ["disabled", "swapdb"] {
+        let load = format!("repl-diskless-load {load}");
+        let lines = ["repl-backlog-size 16kb", "repl-diskless-sync yes", &load];
+        let mut setup =
+            RelayedPair::start(&lines, |config| config.set("master.durability", "async"));
+        let (mut client, address) = setup.client();
+        setup.relay.mute(&address);
+        setup.replica.freeze();
+        setup.master.call("CLIENT KILL TYPE replica");
+        client.send("INCR n");
+        eventually("the write has run", || calls(&setup.master, "incr") == 1);
+        for _ in 0..20 {
+            setup
+                .master
+                .call(&format!("SET filler {}", "x".repeat(30_000)));
         }
-        assert!(replies[0] == replies[1], "{commands:?}");
+        setup.replica.thaw();
+        eventually("the replica has the write, from a full copy", || {
+            let status = setup.proxy.status();
+            counter(&setup.master, "sync_full") == 2
+                && setup.replica.follows(setup.relay.address)
+                && status["replicas"][0]["master_link_up"] == true
+        });
+        kill_relayed_master(&mut setup);
+        assert_error(&client.read(), "INDOUBT");
+        assert_eq!(client.call("GET n"), "1");
     }
-    assert!(cluster.nodes[0].info("db15").is_some());
+}
+
+#[test]
+fn withheld_replies_are_taken_back_if_the_new_master_lacks_their_writes() {
+    let mut setup = relayed_pair();
+    let (mut client, _) = setup.client();
+    let mut changed = setup.proxy.client();
+    eventually("the replica is in sync", || {
+        setup.proxy.metric("standfast_replicas_in_sync") > 0.0
+    });
+    client.pipeline(&["RPUSH queue a b", "MULTI", "EXEC"]);
+    let replica = setup.master.call("CLIENT LIST TYPE replica");
+    setup.relay.mute(&field(replica.text(), "addr"));
+    send_all(
+        &mut client,
+        &["INCR n", "GET n", "MULTI", "INCR n", "EXEC", "LPOP queue"],
+    );
+    send_all(&mut changed, &["INCR other", "SELECT 1", "SET done 1"]);
+    eventually("the writes have run", || {
+        calls(&setup.master, "lpop") + calls(&setup.master, "set") == 2
+    });
+    assert!(client.is_silent_for(QUIET));
+    kill_relayed_master(&mut setup);
+
+    let replies = [(); 6].map(|()| client.read());
+    assert!(
+        replies[0] == 1 && replies[1] == "1" && replies[5] == "a",
+        "{replies:?}"
+    );
+    assert_eq!(replies[4].texts(), ["2"]);
+    assert_eq!(client.call("LRANGE queue 0 -1").texts(), ["b"]);
+    // Sent again behind its SELECT, this write would land in another database.
+    assert_error(&changed.read(), "INDOUBT");
+    assert_eq!([changed.read(), changed.read()], ["OK", "OK"]);
+    assert_eq!(changed.call("KEYS *").texts(), ["done"]);
 }
 
 #[test]
 fn a_withheld_reply_is_delivered_if_the_new_master_has_its_write() {
     let mut cluster = Cluster::of(3, 1)
-        .set("master.in_doubt", "resolve")
         .set("master.durability", "replicated")
-        // Without that right there are no closing marks, which would confirm the write at once.
-        .redis("user standfast on >secret ~* &* +@all -acl")
-        .set("master.username", "standfast")
-        .set("master.password", "secret")
+        .set("master.min_acks", 2)
         .set("master.ack_timeout", "20s")
         .start();
-    let mut client = cluster.client();
-    assert_eq!(client.call("INCR n"), 1);
-    // The barrier cannot learn the write's offset, as when the master dies just after its reply.
-    cluster.nodes[0].call("ACL SETUSER standfast -info");
+    let mut client = marked_client(&cluster);
+    cluster.nodes[2].freeze();
     client.send("INCR n");
-    for replica in &cluster.nodes[1..] {
-        eventually("a replica has the write", || replica.call("GET n") == "2");
-    }
+    eventually("a replica has the write", || {
+        cluster.nodes[1].call("GET n") == "1"
+    });
+    assert!(client.is_silent_for(QUIET));
     cluster.nodes[0].kill();
-    assert_eq!(client.read(), 2);
+    assert_eq!(cluster.wait_for_new_master(0), 1);
+    assert!(
+        client.is_silent_for(QUIET),
+        "no replica of the new master has it"
+    );
+    cluster.nodes[2].thaw();
+    cluster.nodes[0].restart();
+    assert_eq!(client.read(), 1);
     assert_eq!(outcomes(&cluster.proxies[0], "delivered"), 1.0);
+}
+
+#[test]
+fn a_lone_redis_gets_no_marks() {
+    let cluster = lone_node();
+    let (mut client, mut spy) = (cluster.client(), cluster.nodes[0].client());
+    spy.call("PSUBSCRIBE __standfast__:*");
+    (1..=20).for_each(|count| assert_eq!(client.call("INCR n"), count));
+    assert_eq!(spy.call("PING").texts()[0], "pong");
 }
 
 #[test]
 fn a_write_that_may_have_run_never_expires_as_not_run() {
     for mode in ["resolve", "resend"] {
-        let mut setup = Relayed::start(|config| {
+        let mut setup = RelayedPair::start(&["replica-priority 0"], |config| {
             config
                 .set("master.in_doubt", mode)
                 .set("master.hold_timeout", "1s")
         });
-        let mut client = setup.client();
-        client.call("INCR n");
+        let mut client = setup.proxy.client();
+        match mode {
+            "resolve" => await_marks(&[&setup.master, &setup.replica], &mut client),
+            _ => drop(client.call("PING")),
+        }
         setup.relay.drop_replies();
         client.send("INCR n");
-        eventually("the write has run", || calls(&setup.node, "incr") == 2);
-        setup.node.kill();
+        eventually("the write has run", || calls(&setup.master, "incr") == 1);
+        setup.replica.freeze();
+        kill_relayed_master(&mut setup);
         assert_error(&client.read(), "INDOUBT");
         assert_error(&client.call("INCR n"), "MASTERDOWN");
     }
@@ -270,71 +270,45 @@ fn resend_accepts_a_double() {
     let mut client = setup.client();
     setup.lose_replies(&mut client, &["INCR n"], "incr");
     assert_eq!(client.read(), 2);
-    assert_eq!(setup.node.info("db15"), None);
 }
 
 #[test]
 fn a_reload_that_turns_receipts_off_leaves_a_waiting_write_in_doubt() {
-    let mut setup = resolving();
-    let mut client = setup.client();
-    client.call("INCR n");
-    setup.relay.drop_replies();
+    let mut setup = RelayedPair::start(&[], |config| config.set("master.down_after", "20s"));
+    let (mut client, address) = setup.client();
+    setup.master.call("CLIENT PAUSE 20000 WRITE");
     client.send("INCR n");
-    eventually("the write has run", || calls(&setup.node, "incr") == 2);
-    setup.relay.pause();
-    setup.relay.cut();
+    assert!(client.is_silent_for(QUIET));
+    setup.relay.strand(&address);
     wait_for_held(&setup.proxy, 1);
     setup
         .proxy
         .reload(|config| config.set("master.in_doubt", "error"));
-    setup.relay.cut();
-    setup.relay.heal();
     assert_error(&client.read(), "INDOUBT");
-    assert_eq!(client.call("GET n"), "2");
 }
 
 #[test]
-fn a_transaction_gets_no_receipt_where_its_mark_could_fail_alone() {
-    for (change, queued) in [("PING", INCR), ("ACL SETUSER default -getdel", "INCR n")] {
-        let setup = resolving();
-        let mut client = setup.client();
-        client.call("CLIENT ID");
-        setup.node.call(change);
-        client.pipeline(&["MULTI", "SET other 1", "EXEC", "MULTI", queued]);
-        setup.relay.drop_replies();
-        client.send("EXEC");
-        eventually("the write has run", || calls(&setup.node, "incr") == 1);
-        setup.node.call("ACL SETUSER default +getdel");
-        setup.relay.cut();
-        setup.relay.heal();
-        assert_error(&client.read(), "INDOUBT");
-        assert_eq!(client.call("GET n"), "1");
-        assert_eq!(setup.proxy.metric("standfast_receipts_total"), 0.0);
-    }
-}
-
-#[test]
-fn a_marked_script_that_imitates_a_refusal_runs_once() {
-    let mut cluster = Cluster::of(2, 1).set("master.in_doubt", "resolve").start();
-    cluster.fail_over();
-    let mut client = cluster.client();
-    let script = "redis.call('INCR', 'n') \
-        return redis.error_reply('NOREPLICAS Not enough good replicas to write.')";
-    assert_error(&client.call(&format!("EVAL \"{script}\" 0")), "NOREPLICAS");
-    assert_eq!(client.call("GET n"), "1");
-}
-
-#[test]
-fn an_invalidation_among_the_replies_to_a_mark_reaches_its_client() {
-    let setup = resolving();
-    let (mut target, mut tracker) = (setup.client(), setup.node.client());
+fn an_invalidation_among_the_replies_to_marks_reaches_its_client() {
+    let setup = relayed_pair();
+    let ((mut target, _), mut tracker) = (setup.client_after("CLIENT ID"), setup.master.client());
     let id = target.pipeline(&["HELLO 3", "CLIENT ID", "INCR n"])[1].integer();
     tracker.pipeline(&[&format!("CLIENT TRACKING ON REDIRECT {id}"), "GET k"]);
     setup.relay.pause();
     target.send("INCR n");
     assert!(target.is_silent_for(QUIET));
-    setup.node.call("SET k new");
+    setup.master.call("SET k new");
     setup.relay.heal();
     assert!(target.read_raw().starts_with(b">2\r\n$10\r\ninvalidate"));
     assert_eq!(target.read(), 2);
+}
+
+#[test]
+fn no_mark_takes_the_place_of_the_command_that_client_caching_is_for() {
+    let cluster = with_replica();
+    let mut client = marked_client(&cluster);
+    client.pipeline(&["HELLO 3", "CLIENT TRACKING ON OPTIN"]);
+    let read = "EVAL \"return redis.call('GET', 'k')\" 1 k";
+    client.pipeline(&["INCR n", "CLIENT CACHING yes", read]);
+    cluster.nodes[0].call("SET k new");
+    assert!(client.read_raw().starts_with(b">2\r\n$10\r\ninvalidate"));
 }

@@ -91,8 +91,8 @@ fn one_whose_replies_are_lost_is_in_doubt_and_has_run_once() {
 
 #[test]
 fn one_that_the_new_master_lacks_is_sent_again() {
-    let mut cluster = Cluster::of(2, 1).set("master.in_doubt", "resolve").start();
-    let mut client = warm(cluster.client());
+    let mut cluster = Cluster::of(2, 1).start();
+    let mut client = warm(marked_client(&cluster));
     let transaction = ["MULTI", "INCR a", "INCR b", "EXEC"];
     assert_eq!(client.pipeline(&transaction)[3].texts(), ["1", "1"]);
     lose_with_master(&mut cluster, || send_all(&mut client, &transaction));

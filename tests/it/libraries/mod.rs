@@ -19,15 +19,12 @@ fn disconnects(proxy: &Proxy) -> f64 {
 #[derive(Clone, Copy)]
 enum Fault {
     Kill,
-    /// The app's next requests reach a master that never answers, and are settled by this `in_doubt`.
-    Freeze(&'static str),
+    /// The app's next requests reach a master that never answers.
+    Freeze,
 }
 
-fn cluster(fault: Fault) -> Cluster {
-    match fault {
-        Fault::Kill => Cluster::of(2, 1).start(),
-        Fault::Freeze(in_doubt) => Cluster::of(2, 1).set("master.in_doubt", in_doubt).start(),
-    }
+fn cluster() -> Cluster {
+    Cluster::of(2, 1).start()
 }
 
 /// Strikes the master when `program` is ready, and requires that it then passes. Returns how many
@@ -51,7 +48,7 @@ fn run_through(cluster: &mut Cluster, fault: Fault, mut program: Command) -> f64
     let before = disconnects(&cluster.proxies[0]);
     match fault {
         Fault::Kill => cluster.nodes[0].kill(),
-        Fault::Freeze(_) => cluster.nodes[0].freeze(),
+        Fault::Freeze => cluster.nodes[0].freeze(),
     }
     fs::write(&cue, "").unwrap();
     reach("stage: passed");
@@ -59,7 +56,7 @@ fn run_through(cluster: &mut Cluster, fault: Fault, mut program: Command) -> f64
 }
 
 fn survives(fault: Fault, program: Command) {
-    assert_eq!(run_through(&mut cluster(fault), fault, program), 0.0);
+    assert_eq!(run_through(&mut cluster(), fault, program), 0.0);
 }
 
 #[test]
@@ -72,7 +69,7 @@ fn redis_py() {
 #[ignore = "needs scripts/install-test-tools"]
 fn ioredis() {
     survives(Fault::Kill, programs::node("ioredis"));
-    survives(Fault::Freeze("resolve"), programs::node("ioredis"));
+    survives(Fault::Freeze, programs::node("ioredis"));
 }
 
 #[test]
@@ -88,20 +85,18 @@ fn bullmq() {
     survives(Fault::Kill, programs::node("bullmq"));
 }
 
-/// All that it sends is `PUBLISH`, which leaves no receipt.
 #[test]
 #[ignore = "needs scripts/install-test-tools"]
 fn socket_io() {
     survives(Fault::Kill, programs::node("socket_io"));
-    survives(Fault::Freeze("resend"), programs::node("socket_io"));
+    survives(Fault::Freeze, programs::node("socket_io"));
 }
 
-/// Its result backend stores and publishes in one transaction, which leaves no receipt.
 #[test]
 #[ignore = "needs scripts/install-test-tools"]
 fn celery() {
-    for fault in [Fault::Kill, Fault::Freeze("resend")] {
-        let mut cluster = cluster(fault);
+    for fault in [Fault::Kill, Fault::Freeze] {
+        let mut cluster = cluster();
         let url = format!("redis://{}", cluster.proxies[0].config.app);
         let mut command = programs::python("celery");
         command.args([
@@ -125,8 +120,8 @@ fn celery() {
 #[test]
 #[ignore = "needs scripts/install-test-tools"]
 fn rq() {
-    for fault in [Fault::Kill, Fault::Freeze("resolve")] {
-        let mut cluster = cluster(fault);
+    for fault in [Fault::Kill, Fault::Freeze] {
+        let mut cluster = cluster();
         let url = format!("redis://{}", cluster.proxies[0].config.app);
         let mut command = programs::python("rq.cli");
         command.args(["worker", "--url", &url]);

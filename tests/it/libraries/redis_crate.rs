@@ -14,7 +14,7 @@ fn query<T: FromRedisValue>(connection: &mut Connection, words: &[&str]) -> T {
 
 #[test]
 fn keeps_its_database_script_subscription_and_blocked_pop() {
-    let mut cluster = super::cluster(super::Fault::Kill);
+    let mut cluster = super::cluster();
     let url = format!("redis://{}/3", cluster.proxies[0].config.app);
     let [mut client, mut subscriber, mut consumer] = [(); 3].map(|()| {
         let connection = redis::Client::open(&*url)

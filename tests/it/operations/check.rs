@@ -149,20 +149,14 @@ fn offline_needs_no_node_and_an_invalid_file_has_its_own_exit_code() {
 }
 
 #[test]
-fn a_user_who_may_not_set_receipts_is_named() {
+fn a_user_who_may_not_publish_marks_is_named() {
     let node = Redis::start(&[
-        "user app on >secret ~app:* +@all -eval",
+        "user app on >secret ~app:* resetchannels +@all",
         "user old off",
-        "databases 4",
     ]);
-    let config = ProxyConfig::new(node.address).set("master.in_doubt", "resolve");
-    let (_, output) = check(config, &[]);
-    assert_says(&output, "has no database 15");
+    let (_, output) = check(ProxyConfig::new(node.address), &[]);
     if node.version() >= (7, 0) {
-        assert_says(
-            &output,
-            "ACL SETUSER app +eval +set +getdel ~__standfast__:receipt:*",
-        );
+        assert_says(&output, "ACL SETUSER app +publish &__standfast__:*");
         assert!(
             !output.contains("user default") && !output.contains("user old"),
             "{output}"

@@ -27,6 +27,8 @@ struct State {
     stopped: bool,
     sockets: Vec<TcpStream>,
     stranded: Vec<TcpStream>,
+    /// The connections whose replies are discarded, by the address that the server sees.
+    muted: Vec<String>,
 }
 
 impl Relay {
@@ -52,6 +54,11 @@ impl Relay {
         self.shared.state().dropping_replies = true;
     }
 
+    /// Like `drop_replies`, for good, on the one connection that the server sees come from `address`.
+    pub fn mute(&self, address: &str) {
+        self.shared.state().muted.push(address.into());
+    }
+
     /// Makes each way take this long, as to another zone.
     pub fn delay(&self, delay: Duration) {
         self.shared.state().delay = delay;
@@ -59,18 +66,30 @@ impl Relay {
 
     /// Closes every open connection. New ones are still accepted.
     pub fn cut(&self) {
-        for socket in self.shared.state().sockets.drain(..) {
-            let _ = socket.shutdown(Shutdown::Both);
+        let State {
+            sockets, stranded, ..
+        } = &mut *self.shared.state();
+        for socket in sockets.drain(..) {
+            if !stranded
+                .iter()
+                .any(|it| it.local_addr().ok() == socket.local_addr().ok())
+            {
+                let _ = socket.shutdown(Shutdown::Both);
+            }
         }
     }
 
-    /// Closes every open connection towards its client, and leaves the server's end open.
-    pub fn strand(&self) {
-        let mut state = self.shared.state();
-        let sockets = std::mem::take(&mut state.sockets);
+    /// Closes the connection that the server sees come from `address` towards its client, and leaves
+    /// the server's end open.
+    pub fn strand(&self, address: &str) {
+        let State {
+            sockets, stranded, ..
+        } = &mut *self.shared.state();
         for [client, server] in sockets.as_chunks().0 {
-            state.stranded.push(server.try_clone().unwrap());
-            let _ = client.shutdown(Shutdown::Both);
+            if is_from(server, address) {
+                stranded.push(server.try_clone().unwrap());
+                let _ = client.shutdown(Shutdown::Both);
+            }
         }
     }
 
@@ -95,6 +114,12 @@ impl Shared {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap()
     }
+}
+
+fn is_from(socket: &TcpStream, address: &str) -> bool {
+    socket
+        .local_addr()
+        .is_ok_and(|it| it.to_string() == address)
 }
 
 fn accept(listener: &TcpListener, target: SocketAddr, shared: &Arc<Shared>) {
@@ -128,7 +153,8 @@ fn pump(mut from: TcpStream, mut to: TcpStream, replies: bool, shared: &Shared) 
         if state.stranded.iter().any(is_to) {
             return;
         }
-        let (discard, delay) = (state.dropping_replies && replies, state.delay);
+        let is_muted = state.dropping_replies || state.muted.iter().any(|it| is_from(&from, it));
+        let (discard, delay) = (is_muted && replies, state.delay);
         drop(state);
         thread::sleep(delay);
         if length == 0 || (!discard && to.write_all(&buffer[..length]).is_err()) {

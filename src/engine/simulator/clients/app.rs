@@ -328,7 +328,7 @@ impl App {
         let run = ledger.run(number);
         // A pop that replicas do not confirm is delivered all the same, and its item may come again.
         let may_come_again = matches!(command, Command::Pop(..)) && self.transaction.is_none();
-        writes.extend(run.write.filter(|_| !may_come_again));
+        writes.extend(run.write.filter(|_| command.writes() && !may_come_again));
 
         let (mut found, own, is_queued) = (run.state, self.state, self.transaction.is_some());
         let may_be_fed = ledger.shares_subscriptions() && own.channels != 0;

@@ -4,17 +4,10 @@ use std::io::Write;
 
 use super::exchanges::Mark;
 use crate::engine::Time;
-use crate::proxy::simulated::{MARK_SCRIPT, READ_SCRIPT};
 use crate::resp::Arguments;
 
 /// A request's number in the ledger. It travels as the command's key.
 pub(super) type Tag = usize;
-
-/// The numbers in the name of a receipt's key, folded into one.
-pub(super) type ReceiptKey = u32;
-
-/// One for each attempt of a request.
-const RECEIPTS_MAX: usize = 12;
 
 /// A set of channels, one bit each.
 pub(super) type Channels = u8;
@@ -79,22 +72,16 @@ pub(super) enum Command {
     /// Cancels the pop on this wire.
     Unblock(usize),
 
-    // Only receipts need these.
-    ClientId,
+    // Only confirmations and receipts need these.
     Kill(usize),
-    /// A write that changes nothing.
-    Guard,
-    Mark(ReceiptKey, u64),
-    ReadMarks([Option<ReceiptKey>; RECEIPTS_MAX]),
-
-    // Only the confirmation of writes needs these.
+    InfoStatistics,
     InfoServer,
-    /// Asks whether a user may publish closing marks, which user 2 may not.
+    /// Asks whether a user may publish marks, which user 2 may not.
     DryRun {
         is_allowed: bool,
     },
-    ClosingMark(Mark),
-    /// `SUBSCRIBE` to the closing marks of one worker.
+    Mark(Mark),
+    /// `SUBSCRIBE` to the marks of one worker.
     Listen(u64),
     Info,
     Marker,
@@ -160,7 +147,7 @@ impl Command {
         self.writes()
             || matches!(
                 self,
-                Self::Publish(..) | Self::EvalSha(_) | Self::Marker | Self::ClosingMark(_)
+                Self::Publish(..) | Self::EvalSha(_) | Self::Marker | Self::Mark(_)
             )
     }
 
@@ -214,39 +201,30 @@ impl Command {
         let words: Vec<_> = words.collect();
         let number = |word: &str| word.parse::<usize>().unwrap();
         let channels = |names: &[&str]| names.iter().map(|name| number(name) as Channels).sum();
-        let key = |name: &str| {
-            let (rest, opening) = name.rsplit_once(':').unwrap();
-            let link = ReceiptKey::from_str_radix(&rest[rest.len() - 8..], 16).unwrap();
-            link.wrapping_add(number(opening) as ReceiptKey)
-        };
         let worker =
             |name: &str| u64::from_str_radix(name.strip_prefix("__standfast__:mark:")?, 16).ok();
         match words[..] {
-            ["CLIENT", "ID"] => Self::ClientId,
             ["CLIENT", "KILL", "ID", id] => Self::Kill(number(id)),
             ["CLIENT", "UNBLOCK", id, "ERROR"] => Self::Unblock(number(id)),
-            ["SET", _, "", "XX"] => Self::Guard,
-            ["EVAL", MARK_SCRIPT, "1", name, _, _, mark] => {
-                Self::Mark(key(name), number(mark) as u64)
-            }
-            ["EVAL", READ_SCRIPT, _, ref names @ .., _, _] => {
-                Self::ReadMarks(std::array::from_fn(|at| {
-                    names.get(at).map(|name| key(name))
-                }))
-            }
             ["GET", tag] => Self::Get(number(tag)),
             ["PING"] => Self::Ping(None),
             ["PING", tag] => Self::Ping(Some(number(tag))),
             ["INCR", tag] => Self::Incr(number(tag)),
             ["PUBLISH", _, ""] => Self::Marker,
-            ["PUBLISH", name, number] if let Some(channel) = worker(name) => {
-                let number = u64::from_str_radix(number, 16).unwrap();
-                Self::ClosingMark(Mark { channel, number })
+            ["PUBLISH", name, text] if let Some(channel) = worker(name) => {
+                let [source, number] =
+                    [&text[..12], &text[12..]].map(|it| u64::from_str_radix(it, 16).unwrap());
+                Self::Mark(Mark {
+                    channel,
+                    source,
+                    number,
+                })
             }
             ["SUBSCRIBE", name] if let Some(channel) = worker(name) => Self::Listen(channel),
             ["ACL", "DRYRUN", user, ..] => Self::DryRun {
                 is_allowed: user != "2",
             },
+            ["INFO", "commandstats"] => Self::InfoStatistics,
             ["INFO", "server"] => Self::InfoServer,
             ["PUBLISH", channel, tag] => Self::Publish(number(tag), channels(&[channel])),
             ["EVAL", "write", "1", tag] => Self::Eval(number(tag)),

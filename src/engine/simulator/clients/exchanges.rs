@@ -1,29 +1,39 @@
-//! Carries the connections on which a worker confirms writes, and its closing marks to the replicas.
+//! Carries the connections on which a worker confirms writes, and its marks to the replicas.
+
+use std::collections::BTreeMap;
 
 use super::Event;
 use super::wire::Owner;
 use super::worker::RECONNECT_PAUSE;
+use crate::engine::context::Id;
 use crate::engine::simulator::World;
 use crate::engine::simulator::network::Direction;
 use crate::proxy::simulated::{Dial, ExchangeId};
 use crate::resp::ReplyScanner;
 
-/// A closing mark on its way to one replica.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::engine::simulator) struct Mark {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Mark {
     pub channel: u64,
+    pub source: u64,
     pub number: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Marks {
+    /// A mark has a place in a node's history, as a write has. These are by that write's id.
+    published: BTreeMap<usize, Mark>,
+    /// How many each process has refused, by its run id.
+    refused: BTreeMap<Id, usize>,
 }
 
 impl World {
     pub(super) fn open_exchange(&mut self, proxy: usize, order: &Dial) {
         let mut nodes = self.nodes.iter();
-        let node = nodes.position(|node| node.address == order.address);
-        let wire = self.add_wire(
-            proxy,
-            node.expect("it was routed"),
-            Owner::Exchange(order.exchange),
-        );
+        // The route may name a replica at an address where nothing listens.
+        let Some(node) = nodes.position(|node| node.address == order.address) else {
+            return (self.worker(proxy)).with(|it| it.confirmer().handle_loss(order.exchange));
+        };
+        let wire = self.add_wire(proxy, node, Owner::Exchange(order.exchange));
         self.worker(proxy).exchanges.insert(order.exchange, wire);
         let delay = self.transit_time() * 2;
         self.plan(delay, Event::Accept { wire });
@@ -70,34 +80,46 @@ impl World {
     /// The node's own subscribers hear it whatever its role is. Only a master passes it on.
     pub(super) fn publish_mark(&mut self, node: usize, mark: Mark) {
         self.announce_mark(node, mark);
-        if !self.nodes[node].is_master() {
-            return;
-        }
-        for replica in 0..self.nodes.len() {
-            if self.nodes[replica].source() == Some(node) {
-                let (delay, offset, session) = self.next_feed(replica, node);
-                self.plan(
-                    delay,
-                    Event::Replicate {
-                        replica,
-                        offset,
-                        session,
-                        mark,
-                    },
-                );
+        let write = self.store_write(node);
+        self.traffic.marks.published.insert(write, mark);
+    }
+
+    pub(super) fn refuse_mark(&mut self, node: usize) {
+        let run_id = self.nodes[node].run_id.clone();
+        *self.traffic.marks.refused.entry(run_id).or_default() += 1;
+    }
+
+    pub(super) fn marks_refused(&self, node: usize) -> usize {
+        let refused = self.traffic.marks.refused.get(&self.nodes[node].run_id);
+        refused.copied().unwrap_or_default()
+    }
+
+    /// These writes have reached a replica in its master's stream.
+    pub(in crate::engine::simulator) fn announce_marks(
+        &mut self,
+        replica: usize,
+        writes: &[usize],
+    ) {
+        for write in writes {
+            if let Some(&mark) = self.traffic.marks.published.get(write) {
+                self.announce_mark(replica, mark);
             }
         }
     }
 
-    pub(super) fn replicate_mark(&mut self, replica: usize, offset: u64, session: u64, mark: Mark) {
-        if self.stream(replica, offset, session) {
-            self.announce_mark(replica, mark);
+    /// A full copy flushes the node, of which Redis tells the connections that track keys.
+    pub(in crate::engine::simulator) fn announce_flush(&mut self, node: usize) {
+        for wire in self.clients_of(node, |it| it.hears_marks.is_some() && it.state.is_tracking) {
+            let push = ">2\r\n$10\r\ninvalidate\r\n_\r\n";
+            self.transmit(wire, Direction::ToClient, push.into());
         }
     }
 
-    fn announce_mark(&mut self, node: usize, Mark { channel, number }: Mark) {
-        for wire in self.clients_of(node, |client| client.hears_marks == Some(channel)) {
-            let message = format!("*3\r\n+message\r\n+marks\r\n$16\r\n{number:016x}\r\n");
+    fn announce_mark(&mut self, node: usize, mark: Mark) {
+        for wire in self.clients_of(node, |client| client.hears_marks == Some(mark.channel)) {
+            let kind = self.traffic.wires[wire].client.push_type();
+            let text = format!("{:012x}{:012x}", mark.source, mark.number);
+            let message = format!("{kind}3\r\n$7\r\nmessage\r\n+marks\r\n$24\r\n{text}\r\n");
             self.transmit(wire, Direction::ToClient, message.into_bytes());
         }
     }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::command::{Command, ReceiptKey, State, Tag};
+use super::command::{Command, State, Tag};
 use crate::config::{Connections, InDoubt};
 
 /// One execution of a request. Its number is the node's reply.
@@ -13,8 +13,11 @@ pub(super) struct Run {
     /// That of the connection on which it ran.
     pub state: State,
     pub wire: usize,
+    pub node: usize,
+    /// Its place in a history, which a message has too.
     pub write: Option<usize>,
-    pub mark: Option<(ReceiptKey, u64)>,
+    /// The opening mark of its batch was refused.
+    pub is_unopened: bool,
 }
 
 #[derive(Default)]
@@ -37,14 +40,24 @@ struct Request {
     transaction: Vec<Tag>,
 }
 
+/// What a new master had when it told a listener of its promotion.
+struct Testimony {
+    node: usize,
+    /// How many requests there were by then.
+    requests: usize,
+    history: Vec<usize>,
+}
+
 #[derive(Default)]
 pub(super) struct Ledger {
     requests: Vec<Request>,
     runs: Vec<Run>,
+    /// `None` for the default.
     policy: Option<InDoubt>,
     shares_subscriptions: bool,
-    /// For each receipt's key, the lowest number that a master has reported.
-    marks_read: BTreeMap<ReceiptKey, u64>,
+    testimonies: Vec<Testimony>,
+    /// For each wire, how many refusals of marks its proxy has not read.
+    unseen_refusals: BTreeMap<usize, usize>,
     /// The wires that a proxy has closed because it gave their node up, each with the first
     /// wire that was opened after that.
     given_up: BTreeMap<usize, usize>,
@@ -60,13 +73,27 @@ impl Ledger {
         self.shares_subscriptions
     }
 
-    pub fn is_queued(&self, tag: Tag) -> bool {
-        self.requests[tag].is_queued
+    pub fn note_testimony(&mut self, node: usize, history: &[usize]) {
+        self.testimonies.push(Testimony {
+            node,
+            requests: self.requests.len(),
+            history: history.to_vec(),
+        });
     }
 
-    pub fn note_mark_read(&mut self, key: ReceiptKey, number: u64) {
-        let lowest = self.marks_read.entry(key).or_insert(number);
-        *lowest = number.min(*lowest);
+    pub fn note_mark_refused(&mut self, wire: usize) {
+        *self.unseen_refusals.entry(wire).or_default() += 1;
+    }
+
+    pub fn note_refusals_seen(&mut self, wire: usize, count: usize) {
+        (self.unseen_refusals.entry(wire)).and_modify(|unseen| *unseen -= count);
+    }
+
+    /// The one case that `docs/receipts.md` leaves open: the opening mark was refused, the refusal
+    /// was lost, and `node` has replaced the master.
+    fn is_beyond_receipts(&self, run: &Run, node: usize) -> bool {
+        let unseen = self.unseen_refusals.get(&run.wire);
+        run.is_unopened && run.node != node && unseen.is_some_and(|count| *count > 0)
     }
 
     pub fn note_given_up(&mut self, wire: usize, next_wire: usize) {
@@ -100,18 +127,6 @@ impl Ledger {
         );
     }
 
-    /// A node is about to run these as a link's marked batch. An app's transaction may be in it,
-    /// whole and with nothing in between.
-    pub fn check_batch(&self, mut tags: &[Tag]) {
-        while let Some(&first) = tags.first() {
-            let length = self.requests[first].transaction.len().clamp(1, tags.len());
-            if self.is_queued(first) {
-                self.check_commit(&tags[..length]);
-            }
-            tags = &tags[length..];
-        }
-    }
-
     /// Returns the run's number. `history` is the writes that the node has.
     pub fn note_run(
         &mut self,
@@ -120,7 +135,7 @@ impl Ledger {
         is_queued: bool,
         history: &[usize],
     ) -> usize {
-        let (number, request) = (self.runs.len(), &mut self.requests[run.tag]);
+        let (number, request) = (self.runs.len(), &self.requests[run.tag]);
         self.runs.push(run);
         assert_eq!(
             request.is_queued, is_queued,
@@ -131,9 +146,11 @@ impl Ledger {
             let may_repeat = matches!(command, Command::Pop(..)) && !is_queued;
             let is_undone = |earlier: &usize| match self.policy {
                 Some(InDoubt::Resend) => true,
-                Some(InDoubt::Resolve) => self.runs[*earlier]
-                    .write
-                    .is_some_and(|write| !history.contains(&write)),
+                Some(InDoubt::Resolve) | None => {
+                    let earlier = &self.runs[*earlier];
+                    earlier.write.is_some_and(|write| !history.contains(&write))
+                        || self.is_beyond_receipts(earlier, run.node)
+                }
                 _ => false,
             };
             assert!(
@@ -151,7 +168,7 @@ impl Ledger {
                 !(is_script && request.runs.iter().any(was_given_up)),
                 "{command:?} may have stalled a master, and runs again"
             );
-            request.runs.push(number);
+            self.requests[run.tag].runs.push(number);
             self.check_promise(run.tag);
         }
         number
@@ -172,9 +189,12 @@ impl Ledger {
     /// must have said that it does not have the first. `-MASTERDOWN` speaks of all attempts.
     fn may_be_refused_after(&self, runs: &[usize], reply: &str) -> bool {
         let is_disowned = |run: &usize| {
-            let mark = self.runs[*run].mark;
-            mark.is_some_and(|(key, number)| {
-                self.marks_read.get(&key).is_some_and(|read| *read < number)
+            let run = &self.runs[*run];
+            self.testimonies.iter().any(|it| {
+                let lacks = run.write.is_some_and(|write| !it.history.contains(&write));
+                it.node != run.node
+                    && it.requests > run.tag
+                    && (lacks || self.is_beyond_receipts(run, it.node))
             })
         };
         !reply.starts_with("-MASTERDOWN ")

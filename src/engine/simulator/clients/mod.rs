@@ -8,7 +8,6 @@ mod app;
 mod command;
 mod exchanges;
 mod ledger;
-mod marks;
 mod server;
 mod stopping;
 mod wire;
@@ -23,9 +22,8 @@ use super::{Happening, World, ms};
 use crate::config::{Connections, InDoubt, MasterConfig};
 use crate::engine::Time;
 use app::App;
-use exchanges::Mark;
+use exchanges::Marks;
 use ledger::Ledger;
-use marks::Marks;
 use wire::Wire;
 use worker::Worker;
 use workload::Habit;
@@ -42,46 +40,17 @@ const ANSWER_TIME_MAX: Time = ms(10_000);
 pub(super) enum Event {
     NextRequests,
     Sweep,
-    Hint {
-        proxy: usize,
-    },
-    WorkerTimeout {
-        proxy: usize,
-    },
-    Stopping {
-        proxy: usize,
-    },
-    AppTimeout {
-        app: usize,
-    },
-    Handshake {
-        app: usize,
-    },
-    Dial {
-        wire: usize,
-    },
-    Writable {
-        wire: usize,
-    },
-    Silence {
-        wire: usize,
-    },
-    Deliver {
-        wire: usize,
-        direction: Direction,
-    },
-    Serve {
-        wire: usize,
-    },
-    Accept {
-        wire: usize,
-    },
-    Replicate {
-        replica: usize,
-        offset: u64,
-        session: u64,
-        mark: Mark,
-    },
+    Hint { proxy: usize },
+    WorkerTimeout { proxy: usize },
+    Stopping { proxy: usize },
+    AppTimeout { app: usize },
+    Handshake { app: usize },
+    Dial { wire: usize },
+    Writable { wire: usize },
+    Silence { wire: usize },
+    Deliver { wire: usize, direction: Direction },
+    Serve { wire: usize },
+    Accept { wire: usize },
 }
 
 /// The data plane's settings that a seed chooses.
@@ -136,8 +105,8 @@ impl World {
         let in_doubt = match random.u8(..8) {
             0 => InDoubt::Close,
             1 => InDoubt::Resend,
-            2..5 => InDoubt::Resolve,
-            _ => InDoubt::Error,
+            2 => InDoubt::Error,
+            _ => InDoubt::Resolve,
         };
         let subscriptions = [Connections::Shared, Connections::Dedicated][random.usize(..2)];
         self.traffic.ledger.set_policy(in_doubt, subscriptions);
@@ -208,12 +177,6 @@ impl World {
             Event::Deliver { wire, direction } => self.deliver_segment(wire, direction),
             Event::Serve { wire } => self.serve(wire),
             Event::Accept { wire } => self.accept_exchange(wire),
-            Event::Replicate {
-                replica,
-                offset,
-                session,
-                mark,
-            } => self.replicate_mark(replica, offset, session, mark),
         }
         (0..self.proxies.len()).for_each(|proxy| self.work(proxy));
     }

@@ -7,7 +7,7 @@ use std::fmt::Write;
 use bytes::{Bytes, BytesMut};
 
 use super::Event;
-use super::command::{Channels, Command, ReceiptKey, State, UNKNOWN_USER, each_channel};
+use super::command::{Channels, Command, State, UNKNOWN_USER, each_channel};
 use super::ledger::Run;
 use crate::engine::Time;
 use crate::engine::simulator::network::Direction;
@@ -20,7 +20,7 @@ const SILENCE: Time = ms(2);
 
 const READONLY: &str = "READONLY You can't write against a read only replica.";
 const LOADING: &str = "LOADING Redis is loading the dataset in memory";
-const BUSY: &str = "BUSY Redis is busy running a script.";
+pub(super) const BUSY: &str = "BUSY Redis is busy running a script.";
 const OOM: &str = "OOM command not allowed when used memory > 'maxmemory'.";
 const SUBSCRIBED: &str = "ERR only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET";
 const UNBLOCKED: &str = "-UNBLOCKED force unblock from blocking operation, \
@@ -60,8 +60,10 @@ pub(super) struct Client {
     pub is_paused: bool,
     /// Its latest command was a blocking pop that took an item.
     pub has_popped: bool,
-    /// The worker whose closing marks it has subscribed to.
+    /// The worker whose marks it has subscribed to.
     pub hears_marks: Option<u64>,
+    /// Its latest mark was an opening one, and was refused.
+    is_unopened: bool,
 }
 
 impl World {
@@ -182,7 +184,7 @@ impl World {
             }
             Blocked::Pop { pop: Some(pop), .. } => {
                 client.has_popped = true;
-                self.run(node, client, pop, false, None, out)
+                self.run(node, client, pop, false, out)
             }
             Blocked::Wait {
                 until,
@@ -205,10 +207,15 @@ impl World {
 
     fn handle(&mut self, node: usize, client: &mut Client, command: Command, out: &mut String) {
         // Whatever refuses a mark may be over by the time that the next command is read.
-        let is_busy = matches!(
-            command,
-            Command::Guard | Command::Mark(..) | Command::ClosingMark(_)
-        ) && self.is_disturbed(1.0);
+        let is_busy = matches!(command, Command::Mark(_)) && self.is_disturbed(1.0);
+        if let Command::Mark(mark) = command {
+            assert!(client.state.channels == 0, "a subscriber is sent a mark");
+            client.is_unopened = is_busy && mark.number % 2 == 0;
+        }
+        if is_busy {
+            self.refuse_mark(node);
+            self.traffic.ledger.note_mark_refused(client.id);
+        }
         if let Some(error) = self
             .refusal(node, client, command)
             .or(is_busy.then_some(BUSY))
@@ -223,14 +230,7 @@ impl World {
                 out.push_str("+OK\r\n");
             }
             (_, Some(transaction)) => {
-                let is_of_mark = matches!(
-                    command,
-                    Command::Guard | Command::Mark(..) | Command::ReadMarks(_)
-                ) || command == Command::Select(client.state.database);
-                assert!(
-                    command.tag().is_some() || is_of_mark,
-                    "{command:?} comes inside MULTI"
-                );
+                assert!(command.tag().is_some(), "{command:?} comes inside MULTI");
                 transaction.commands.push(command);
                 return out.push_str("+QUEUED\r\n");
             }
@@ -265,7 +265,13 @@ impl World {
                 let id = client.id;
                 write!(out, "{header}\r\n+role\r\n+{role}\r\n+id\r\n:{id}\r\n").unwrap();
             }
-            (Command::ClientId, _) => write!(out, ":{}\r\n", client.id).unwrap(),
+            (Command::InfoStatistics, _) => {
+                let text = format!(
+                    "cmdstat_publish:rejected_calls={}",
+                    self.marks_refused(node)
+                );
+                write!(out, "${}\r\n{text}\r\n", text.len()).unwrap();
+            }
             (Command::Kill(wire), _) => {
                 if self.traffic.wires[wire].node == node {
                     self.drop_client(wire);
@@ -287,9 +293,14 @@ impl World {
             (Command::DryRun { is_allowed: false }, _) => out.push_str("$2\r\nno\r\n"),
             (Command::Listen(channel), _) => {
                 client.hears_marks = Some(channel);
-                out.push_str("*3\r\n+subscribe\r\n+marks\r\n:1\r\n");
+                write!(
+                    out,
+                    "{}3\r\n+subscribe\r\n+marks\r\n:1\r\n",
+                    client.push_type()
+                )
+                .unwrap();
             }
-            (Command::ClosingMark(mark), _) => {
+            (Command::Mark(mark), _) => {
                 assert_ne!(
                     client.state.user, 2,
                     "a mark is sent that ACL LOG would show"
@@ -297,10 +308,15 @@ impl World {
                 self.publish_mark(node, mark);
                 out.push_str(":0\r\n");
             }
-            (Command::Info, _) => self.report_replication(node, out),
+            (Command::Info, _) => {
+                if client.hears_marks.is_some() && self.nodes[node].is_master() {
+                    (self.traffic.ledger).note_testimony(node, &self.nodes[node].data);
+                }
+                self.report_replication(node, out);
+            }
             (Command::GetName, _) => write!(out, "+{}\r\n", client.state.name).unwrap(),
             (Command::Reset, _) => out.push_str("+RESET\r\n"),
-            _ if command.tag().is_some() => self.run(node, client, command, false, None, out),
+            _ if command.tag().is_some() => self.run(node, client, command, false, out),
             _ => out.push_str("+OK\r\n"),
         }
         client.state.apply(command);
@@ -312,16 +328,12 @@ impl World {
         let is_for_subscribers =
             is_subscription || matches!(command, Command::Ping(_) | Command::Reset);
         let is_queued = client.transaction.is_some() && command.tag().is_some();
-        let is_guard = command == Command::Guard;
-        let needs_data =
-            is_guard || command.tag().is_some() && !matches!(command, Command::Publish(..));
+        let needs_data = command.tag().is_some() && !matches!(command, Command::Publish(..));
         // A plain write is let through at `maxmemory`, so that there are still writes to lose.
-        let needs_memory = is_queued || is_guard || matches!(command, Command::Subscribe(_));
+        let needs_memory = is_queued || matches!(command, Command::Subscribe(_));
         Some(match command {
             _ if node.is_full && node.is_master() && needs_memory => OOM,
-            _ if (command.writes() || is_guard) && !node.is_master() && !node.is_writable => {
-                READONLY
-            }
+            _ if command.writes() && !node.is_master() && !node.is_writable => READONLY,
             _ if client.state.channels != 0 && !client.state.is_resp3 && !is_for_subscribers => {
                 SUBSCRIBED
             }
@@ -354,29 +366,10 @@ impl World {
             out.push_str("-EXECABORT Transaction discarded because of previous errors.\r\n");
         } else {
             let tags: Vec<_> = commands.iter().filter_map(|it| it.tag()).collect();
-            // A link's own transaction begins with its mark, and an app's ends with it.
-            let is_apps = commands.first().is_some_and(|first| first.tag().is_some());
-            match is_apps {
-                true => self.traffic.ledger.check_commit(&tags),
-                false => self.traffic.ledger.check_batch(&tags),
-            }
-            let mark = commands.iter().find_map(|command| match *command {
-                Command::Mark(key, number) => Some((key, number)),
-                _ => None,
-            });
+            self.traffic.ledger.check_commit(&tags);
             write!(out, "*{}\r\n", commands.len()).unwrap();
             for command in commands {
-                match command {
-                    Command::Mark(key, number) => self.set_mark(node, key, number, out),
-                    Command::ReadMarks(keys) => self.read_marks(node, &keys, out),
-                    Command::Select(_) | Command::Guard => out.push_str("+OK\r\n"),
-                    _ => {
-                        let is_merged = command
-                            .tag()
-                            .is_some_and(|tag| self.traffic.ledger.is_queued(tag));
-                        self.run(node, client, command, is_apps || is_merged, mark, out)
-                    }
-                }
+                self.run(node, client, command, true, out);
             }
         }
     }
@@ -387,7 +380,6 @@ impl World {
         client: &Client,
         command: Command,
         is_queued: bool,
-        mark: Option<(ReceiptKey, u64)>,
         out: &mut String,
     ) {
         let state = client.state;
@@ -395,8 +387,9 @@ impl World {
             wire: client.id,
             tag: command.tag().expect("only an app's request runs"),
             state,
-            write: command.writes().then(|| self.store_write(node)),
-            mark,
+            node,
+            write: command.has_effect().then(|| self.store_write(node)),
+            is_unopened: client.is_unopened,
         };
         self.trace(format_args!(
             "node {node} runs {command:?} as write {:?}",
@@ -470,14 +463,14 @@ impl Client {
 
     /// Whether `CLIENT PAUSE WRITE` holds the command back.
     fn may_replicate(&self, command: Command) -> bool {
-        let replicates = |command: &Command| command.has_effect() || *command == Command::Guard;
+        let replicates = |command: &Command| command.has_effect();
         match (command, &self.transaction) {
             (Command::Exec, Some(queued)) => queued.commands.iter().any(replicates),
             _ => replicates(&command),
         }
     }
 
-    fn push_type(&self) -> char {
+    pub fn push_type(&self) -> char {
         if self.state.is_resp3 { '>' } else { '*' }
     }
 

@@ -8,6 +8,7 @@ use prometheus::Registry;
 
 use super::app::App;
 use super::command::COMMAND_REPLY;
+use super::server::BUSY;
 use super::stopping::Stop;
 use super::wire::Owner;
 use super::workload::Habit;
@@ -339,7 +340,8 @@ impl World {
         self.traffic.wires[wire].client = self.converse(node, &login).0;
         self.traffic.wires[wire].client.id = wire;
         self.traffic.accepted.push(wire);
-        (self.worker(proxy)).with(|multiplexer| multiplexer.handle_link_connected(link));
+        (self.worker(proxy))
+            .with(|multiplexer| multiplexer.handle_link_connected(link, Some(wire as u64)));
         self.wake_link(proxy, link);
     }
 
@@ -397,7 +399,12 @@ impl World {
     }
 
     fn turn_link(&mut self, proxy: usize, link: LinkId) {
-        let Traffic { workers, wires, .. } = &mut self.traffic;
+        let Traffic {
+            workers,
+            wires,
+            ledger,
+            ..
+        } = &mut self.traffic;
         let worker = workers[proxy].as_mut().expect("it runs");
         let Some(&index) = worker.wires.get(&link) else {
             return;
@@ -410,9 +417,7 @@ impl World {
                 .and_then(|it| worker.multiplexer.nodes().get(it));
             let is_given_up = backend.is_some_and(|it| it.status() == Status::Gone);
             if is_given_up && wire.is_intact() {
-                self.traffic
-                    .ledger
-                    .note_given_up(index, self.traffic.wires.len());
+                ledger.note_given_up(index, wires.len());
             }
             self.note_closing_of(index);
             return self.abandon_wire(index);
@@ -420,12 +425,17 @@ impl World {
             return;
         }
         if std::mem::take(&mut wire.has_news) {
+            let refusals =
+                |inbox: &[u8]| memchr::memmem::find_iter(inbox, &format!("-{BUSY}\r\n")).count();
+            let arrived = refusals(&wire.inbox);
             let read =
                 worker.with(|it| it.handle_link_input(link, &mut wire.reader, &mut wire.inbox));
             assert!(
                 read.is_ok(),
                 "wire {index} brings a reply that nobody awaits"
             );
+            let seen = arrived - refusals(&wire.inbox);
+            ledger.note_refusals_seen(index, seen);
             if wire.is_broken {
                 worker.wake(Wake::Link(link));
             }

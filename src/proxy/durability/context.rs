@@ -1,0 +1,39 @@
+//! What the parts of the confirmer are lent while they advance.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use super::complaints::Complaints;
+use super::exchanges::Exchanges;
+use super::history::History;
+use super::listeners::Listeners;
+use super::outcome::Events;
+use crate::proxy::backend::{BackendId, Nodes};
+use crate::proxy::receipts::{Mark, MarkChannel};
+use crate::proxy::session::Time;
+
+/// What a node has said of its replication, from before any client's request on.
+#[derive(Default)]
+pub(super) struct Record {
+    pub history: History,
+    /// For a reader, its latest report as a replica.
+    pub as_replica: Bytes,
+}
+
+pub(super) struct Context<'a> {
+    pub now: Time,
+    pub nodes: &'a Nodes,
+    pub records: &'a mut BTreeMap<BackendId, Record>,
+    pub channel: &'a mut MarkChannel,
+    pub listeners: &'a mut Listeners,
+    pub exchanges: &'a mut Exchanges,
+    pub complaints: &'a mut Complaints,
+    pub events: &'a mut Events,
+}
+
+impl Context<'_> {
+    pub fn publish_command(&mut self, mark: Mark) -> Bytes {
+        Bytes::copy_from_slice(self.channel.publish_command(mark))
+    }
+}
