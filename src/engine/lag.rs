@@ -33,6 +33,12 @@ impl LagWatch {
         self.mark.map(|(_, at)| at)
     }
 
+    /// The master does not list the replica. The mark stays, or one that reconnects again and again
+    /// without getting anywhere would never be seen to lag.
+    pub fn suspend(&mut self) {
+        self.observed_at = None;
+    }
+
     pub fn observe(&mut self, at: Time, written: u64, acknowledged: u64) {
         // Offsets start again when a master comes back from its AOF.
         self.mark.take_if(|(offset, _)| *offset > written);

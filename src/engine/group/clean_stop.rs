@@ -5,7 +5,6 @@
 //! killed may have had more: what it had yet to send is unknown to anyone. But unless durability is
 //! async, no app was told of that, so it is enough that the in-sync replicas answer.
 
-use super::in_sync;
 use super::view::View;
 use crate::config::Durability;
 use crate::engine::context::{Context, Time};
@@ -54,7 +53,7 @@ impl<'a> Stop<'a> {
         let owes = |node: &&Node| standing(node).is_some_and(|it| it != Standing::Relieved);
         let members = || view.nodes.replicas().filter(owes);
         view.settings().durability != Durability::Async
-            && in_sync::is_recorded(view)
+            && view.voters.all_record_in_sync()
             && view.in_sync.alone() == Alone::No
             && members().all(is_witness)
             && members().any(|node| node.saved().priority > 0)

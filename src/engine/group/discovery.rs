@@ -133,10 +133,13 @@ fn note_progress(nodes: &mut Nodes, id: NodeId) {
     let own = node
         .info()
         .filter(|it| it.link_up() && it.current.id == written.id);
-    let listing = nodes.listing(node).filter(|listed| listed.online);
-    let reached = listing.map(|listed| listed.offset.max(own.map_or(0, Info::offset)));
+    let (own, listing) = (own.map_or(0, Info::offset), nodes.listing(node));
     let (asked_at, written) = (master.observed.asked_at(), written.end);
-    nodes[id].following.note_offsets(asked_at, written, reached);
+    match listing.map(|listed| (listed.online, listed.offset.max(own))) {
+        Some((true, reached)) => nodes[id].following.note_offsets(asked_at, written, reached),
+        Some((false, _)) => nodes[id].following.note_copying(),
+        None => nodes[id].following.note_unlisted(),
+    }
 }
 
 /// Returns the master that it has been told to follow.

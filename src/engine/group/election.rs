@@ -51,7 +51,7 @@ impl Election {
         context: &mut Context,
         view: &View,
         detector: &Detector,
-        is_blocked_by_vote: bool,
+        is_repair_blocked: bool,
     ) -> Option<Cause> {
         // A restart that we saw happen needs no second opinion. Nor can it wait for one, since
         // the replicas are about to copy the new process. A pause leaves them at that risk for long.
@@ -73,7 +73,9 @@ impl Election {
             (is_stuck, Cause::Down)
         } else {
             let quorum = Quorum::of(view);
-            let is_waiting = is_blocked_by_vote || !view.config.is_committed();
+            // A vote that is left open bars a grant, which may be needed when no majority is left.
+            let is_waiting =
+                is_repair_blocked || !view.config.is_committed() || view.acks().is_some();
             let is_needed =
                 is_waiting && quorum.is_unresolved(context) || quorum.is_contested(context);
             let is_stuck = is_needed

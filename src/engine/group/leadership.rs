@@ -176,11 +176,11 @@ impl Leadership {
         context: &mut Context,
         view: &mut View,
         detector: &Detector,
-        is_blocked_by_vote: bool,
+        is_repair_blocked: bool,
     ) {
         (view.voters.iter_mut()).for_each(|peer| peer.expire_busy(context));
         self.consider_request(context, view, detector);
-        let cause = (self.election).review_cause(context, view, detector, is_blocked_by_vote);
+        let cause = (self.election).review_cause(context, view, detector, is_repair_blocked);
         match cause.filter(|_| self.is_free(context, view) && Quorum::of(view).could_win(context)) {
             Some(cause) if self.election.await_turn(context, view) => {
                 self.campaign(context, view, cause, false);

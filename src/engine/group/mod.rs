@@ -124,9 +124,8 @@ impl Group {
         detector.advance(context, view);
         self.leadership.review_stranded(context, view, detector);
         let is_on_its_own = self.router.is_on_its_own(context, view);
-        let is_blocked =
-            in_sync::review(context, view, detector, is_on_its_own) || self.repair.is_blocked();
-        (self.leadership).consider_campaign(context, view, detector, is_blocked);
+        in_sync::review(context, view, detector, is_on_its_own);
+        (self.leadership).consider_campaign(context, view, detector, self.repair.is_blocked());
         self.lead(context);
         let view = &mut self.view;
         dispute::review(context, view);

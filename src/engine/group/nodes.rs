@@ -104,10 +104,12 @@ impl Nodes {
         self.iter().find(|node| node.run_id() == Some(run_id))
     }
 
-    /// What the master last said of this replica.
+    /// What the master last said of this replica. It goes on listing a dead connection of the same
+    /// one until `repl-timeout`.
     pub fn listing(&self, node: &Node) -> Option<&ListedReplica> {
-        let mut listed = self.master().info()?.replicas.iter();
-        listed.find(|listed| node.is_at(&listed.address))
+        let listed = self.master().info()?.replicas.iter();
+        let own = listed.filter(|listed| node.is_at(&listed.address));
+        own.max_by_key(|listed| (listed.is_active(), listed.online))
     }
 
     pub fn lag_bytes(&self, node: &Node) -> Option<u64> {
@@ -161,7 +163,7 @@ impl Nodes {
             return Some(known.id());
         }
         // Where addresses change with every restart, dead ones would fill the list in time. With
-        // replicated durability a dead node may hold a write, and only an operator may give that up.
+        // replicated durability, only an operator may give up the writes that one of them may hold.
         if self.is_full() && settings.min_acks == 0 {
             let dead = self.replicas().filter(|node| node.is_down());
             if let Some(longest) = dead.min_by_key(|node| node.health().down_since()) {

@@ -4,7 +4,7 @@
 use super::choice::Survey;
 use super::detector::Detector;
 use super::view::View;
-use super::{authority, discovery, in_sync};
+use super::{authority, discovery};
 use crate::config::Durability;
 use crate::engine::context::{Context, Time};
 use crate::engine::history::History;
@@ -113,7 +113,7 @@ fn may_accept_restart(context: &Context, view: &View, detector: &Detector) -> bo
     let is_replaced = (view.voters.reports()).any(|it| it.config_epoch > view.config.epoch());
     let needs_election = match view.settings().durability {
         Durability::Async => false,
-        Durability::InSync => in_sync::is_recorded(view) && view.voters.iter().len() > 0,
+        Durability::InSync => view.voters.all_record_in_sync() && view.voters.iter().len() > 0,
         Durability::Replicated => true,
     };
     (!needs_election || has_no_leader || has_no_replica)

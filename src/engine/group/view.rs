@@ -187,6 +187,19 @@ impl View {
         info.link_up() && self.aims_at_master(info)
     }
 
+    /// Whether the replicas follow the master, which lists them at addresses where no node answers,
+    /// as behind address translation. They can never be in sync, and may still be promoted.
+    pub fn has_only_hidden_replicas(&self) -> bool {
+        let is_hidden = |node: &Node| {
+            let following = &node.following;
+            following.followed_at().is_some() && following.listed_at().is_none()
+        };
+        let is_unknown = |node: &Node| !node.is_enrolled() && self.nodes.is_streaming_to(node);
+        self.nodes.replicas().any(is_hidden)
+            && self.nodes.replicas().any(is_unknown)
+            && !self.nodes.replicas().any(|node| self.in_sync.counts(node))
+    }
+
     /// Whether a node could follow the master without a full copy.
     pub fn can_resume(&self, node: &Node) -> bool {
         let infos = node.info().zip(self.master().info());

@@ -81,6 +81,12 @@ impl Voters {
         self.iter().any(Peer::is_busy)
     }
 
+    /// Whether each voter that answers keeps an in-sync set. A stock Sentinel leads without regard to any.
+    pub fn all_record_in_sync(&self) -> bool {
+        let living = self.iter().filter(|peer| !peer.health().is_down());
+        (living.filter_map(Peer::report)).all(|report| report.in_sync().is_some())
+    }
+
     pub fn is_full(&self) -> bool {
         self.peers.len() >= PEERS_MAX
     }

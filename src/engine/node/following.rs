@@ -56,12 +56,16 @@ impl Following {
         self.lag_watch.lacks_since()
     }
 
-    /// `acknowledged` is `None` while the master sends it no stream.
-    pub fn note_offsets(&mut self, at: Time, written: u64, acknowledged: Option<u64>) {
-        match acknowledged {
-            Some(acknowledged) => self.lag_watch.observe(at, written, acknowledged),
-            None => self.lag_watch = LagWatch::default(),
-        }
+    pub fn note_offsets(&mut self, at: Time, written: u64, acknowledged: u64) {
+        self.lag_watch.observe(at, written, acknowledged);
+    }
+
+    pub fn note_unlisted(&mut self) {
+        self.lag_watch.suspend();
+    }
+
+    pub fn note_copying(&mut self) {
+        self.lag_watch = LagWatch::default();
     }
 
     pub fn note_followed(&mut self, at: Time) {

@@ -210,7 +210,7 @@ impl Selection<'_> {
         }
     }
 
-    /// With replicated durability.
+    /// A choice that is sure to hold every acknowledged write.
     fn complete(&self, proof: &Proof) -> Result<Choice, NoMaster> {
         let (table, ranking) = (self.table, self.ranking);
         let ready = ranking.ready();

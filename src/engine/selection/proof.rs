@@ -1,7 +1,7 @@
 //! Whether a node is sure to hold every acknowledged write.
 
 use super::evidence::{Data, Evidence, LAST_MASTER, Presence, Remains};
-use super::promise::{Promise, Record};
+use super::promise::{Promise, Record, WithoutProof};
 use super::ranking::{Ranking, is_contradicted};
 use super::{Choice, NoMaster};
 
@@ -21,9 +21,15 @@ impl Proof<'_> {
     /// unless it is that of a master that was alone.
     pub fn awaited(&self, choice: Choice, is_site_restart: bool) -> Option<usize> {
         let find = |record: &Record| {
+            let is_left_behind = |row: usize| {
+                record.was_alone && choice.source() == LAST_MASTER && self.table[row].behind
+            };
             let may_have_more = |&row: &usize| match self.table[row].remains {
                 _ if !self.is_away(row) || self.is_excused(record, row) => false,
                 Remains::Known => self.ranking.is_known_ahead(row, choice.source()),
+                Remains::Memory if is_left_behind(row) => {
+                    self.ranking.is_known_ahead(row, choice.source())
+                }
                 Remains::Memory => true,
                 Remains::Disk => !is_site_restart || row == LAST_MASTER && record.was_alone,
                 Remains::Nothing => false,
@@ -135,7 +141,12 @@ impl Proof<'_> {
     }
 
     fn is_everyone_ready(&self) -> bool {
-        !self.listed().any(|row| self.is_away(row))
+        let is_missed = |record: &Record, row| self.is_away(row) && !self.is_excused(record, row);
+        match self.promise.without_proof {
+            // A node that has left the set may be the last with a write that the members have lost.
+            WithoutProof::Refuse => !self.listed().any(|row| self.is_away(row)),
+            _ => (self.promise).holds(|it| !it.holders().any(|row| is_missed(it, row))),
+        }
     }
 
     /// A node that may hold an acknowledged write which `source` lacks.

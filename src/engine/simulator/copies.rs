@@ -1,9 +1,10 @@
-//! Where in-sync durability's promise ends: at a write whose second copy is destroyed too, and at a
-//! restart of the whole site.
+//! Where in-sync durability's promise ends: at a write whose second copy is destroyed too, or is on
+//! a replica that the master had long left behind, and at a restart of the whole site.
 
 use std::collections::BTreeSet;
 
 use super::World;
+use crate::engine::Time;
 
 #[derive(Default)]
 pub(super) struct Copies {
@@ -12,6 +13,10 @@ pub(super) struct Copies {
     /// The nodes that have restarted, or copied one that has, and have had no served master since.
     restarted: BTreeSet<usize>,
     has_a_voter_restarted: bool,
+    /// How many writes had been made, at each tick.
+    made: Vec<(Time, usize)>,
+    /// The nodes that have lacked a write for `failover_timeout` when its master stopped.
+    left_behind: BTreeSet<usize>,
 }
 
 impl Copies {
@@ -26,7 +31,7 @@ impl Copies {
     pub fn set_restarted(&mut self, node: usize, is_restarted: bool) {
         match is_restarted {
             true => self.restarted.insert(node),
-            false => self.restarted.remove(&node),
+            false => self.restarted.remove(&node) | self.left_behind.remove(&node),
         };
     }
 
@@ -40,6 +45,30 @@ impl Copies {
 }
 
 impl World {
+    pub(super) fn note_writes_made(&mut self) {
+        self.copies.made.push((self.now, self.writes.len()));
+    }
+
+    /// Call it before the node loses its memory.
+    pub(super) fn note_stop(&mut self, index: usize) {
+        let (copies, stopping) = (&mut self.copies, &self.nodes[index]);
+        copies.note_held(index, &stopping.data);
+        copies.set_restarted(index, true);
+        let timeout = self.layout.master.failover_timeout;
+        let made = copies
+            .made
+            .iter()
+            .rfind(|(at, _)| *at + timeout <= self.now);
+        let old = stopping
+            .data
+            .iter()
+            .rfind(|write| made.is_some_and(|it| **write < it.1));
+        if let Some(old) = old.filter(|_| stopping.is_master()) {
+            let lacking = (0..self.nodes.len()).filter(|&it| !self.nodes[it].data.contains(old));
+            copies.left_behind.extend(lacking);
+        }
+    }
+
     /// The writes that `master` lacks, and that it was not promised to have.
     pub(super) fn writes_beyond_promise(&mut self, master: usize) -> Vec<usize> {
         for (index, node) in self.nodes.iter().enumerate() {
@@ -58,7 +87,9 @@ impl World {
             // A voter that has restarted cannot tell a silent node from one that has lost its power.
             let is_site_restart = copies.restarted.contains(&master)
                 && (copies.has_a_voter_restarted || !holders().any(has_kept_running));
-            made >= holders().count() + 2 || made >= 2 && is_site_restart
+            let is_left_behind = holders().all(|node| copies.left_behind.contains(&node));
+            let destroyed = made - holders().count();
+            destroyed >= 2 || destroyed == 1 && is_left_behind || made >= 2 && is_site_restart
         };
         let missing = self.writes_missing_on(master);
         missing.into_iter().filter(is_beyond).collect()

@@ -275,6 +275,7 @@ impl World {
             Happening::Tick => {
                 self.schedule(ms(250), Happening::Tick);
                 self.note_what_voters_know();
+                self.note_writes_made();
             }
             Happening::Traffic(event) => self.play_traffic(event),
         }

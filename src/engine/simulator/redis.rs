@@ -48,6 +48,8 @@ pub(in crate::engine) struct Redis {
     pub swaps_copies_in: bool,
     /// It lists a replica at an address where no node answers.
     pub feeds_a_tool: bool,
+    /// The address at which its master lists it.
+    pub announced: Address,
     /// A person made it a master.
     pub is_operators_choice: bool,
     pub(super) copies_fail: bool,
@@ -101,6 +103,7 @@ impl Redis {
             refuses_settings: false,
             swaps_copies_in: false,
             feeds_a_tool: false,
+            announced: node_address(index),
             is_operators_choice: false,
             copies_fail: false,
             is_full: false,
@@ -207,9 +210,8 @@ impl World {
     pub(super) fn kill_node(&mut self, index: usize, how: Stop) {
         self.kill_clients(index, None, true);
         self.drop_replicas(index);
+        self.note_stop(index);
         let node = &mut self.nodes[index];
-        self.copies.note_held(index, &node.data);
-        self.copies.set_restarted(index, true);
         let left = node.disk.stop(how, node.memory());
         let shows_its_age = node
             .disk
@@ -417,7 +419,7 @@ impl World {
             }),
             replicas: listed
                 .map(|replica| ListedReplica {
-                    address: replica.address.clone(),
+                    address: replica.announced.clone(),
                     online: replica.replication.feed == Feed::Streaming,
                     offset: replica.replication.acknowledged,
                     silent_for: Time::ZERO,

@@ -1,7 +1,7 @@
 //! The in-sync set: who is waited for, and the order in which that changes.
 
 use super::{AOF, RDB, in_sync, running};
-use crate::config::Durability;
+use crate::config::{Address, Durability};
 use crate::engine::simulator::{Fault, Layout, NAME, Stop, World, ms, node_address};
 use crate::engine::{Refusal, Request};
 
@@ -277,6 +277,90 @@ fn a_voter_that_has_promised_its_record_to_a_leader_grants_nothing_more() {
     world.inject(Fault::crash(1));
     world.await_set(&[], 3000);
     assert_eq!(world.proxies[0].status().config_epoch, 2);
+}
+
+#[test]
+fn a_switchover_that_failed_earlier_does_not_keep_half_of_the_voters_from_going_on() {
+    let mut layout = Layout::new(2, 2);
+    layout.master.durability = Durability::InSync;
+    let mut world = running(layout);
+    let lag = world.inject(Fault::Lag {
+        node: 1,
+        by: ms(10_000),
+    });
+    world.run_for(ms(200));
+    world.fail_over(0, None).unwrap();
+    world.await_event("-failover-abort-slave-timeout");
+    world.heal(lag);
+    world.run_for(ms(5000));
+    world.await_set(&[1], 0);
+    world.inject(Fault::kill_proxy(1));
+    world.inject(Fault::crash(1));
+    world.await_set(&[], 100);
+}
+
+#[test]
+fn a_master_that_is_alone_restarts_without_its_silent_replica() {
+    for (alone_ms, how) in [(2000, Stop::Shutdown), (10_000, Stop::DiskLost)] {
+        let mut world = in_sync(2).with(RDB);
+        world.inject(Fault::partition([1]));
+        world.run_for(ms(alone_ms));
+        let restart = world.inject(Fault::restart(0, how));
+        world.heal(restart);
+        world.run_until("it is served", ms(6000), |world| world.serves(0) == Some(0));
+    }
+}
+
+#[test]
+fn a_node_that_has_left_the_set_changes_no_choice() {
+    let mut world = in_sync(4).with(AOF);
+    world.inject(Fault::partition([3]));
+    world.run_for(ms(11_000));
+    world.inject(Fault::Lag {
+        node: 2,
+        by: ms(150),
+    });
+    world.run_for(ms(700));
+    let crashes = [0, 1].map(|node| world.inject(Fault::restart(node, Stop::Crash)));
+    crashes.into_iter().for_each(|crash| world.heal(crash));
+    world.run_until("a master", ms(1000), |world| world.serves(0).is_some());
+    assert_eq!(world.serves(0), Some(0));
+}
+
+#[test]
+fn a_replica_behind_address_translation_is_still_promoted_and_that_is_a_finding() {
+    let mut layout = Layout::new(2, 3);
+    layout.master.durability = Durability::InSync;
+    layout.master.nodes.push(node_address(1));
+    let mut world = World::new(layout, 1);
+    world.nodes[1].announced = Address::new("172.17.0.2", 6379);
+    world.invariants.lossless = false;
+    (0..3).for_each(|proxy| world.start_proxy(proxy));
+    world.run_for(ms(3000));
+    world.assert_problem(0, "replica-announce-ip");
+    world.await_writes(500);
+    world.inject(Fault::FreezeNode(0));
+    assert_eq!(world.replace(0).0, 1);
+}
+
+#[test]
+fn a_proxy_that_hears_no_voter_stops_going_on_alone_when_a_replica_turns_up() {
+    let mut layout = Layout::new(2, 3);
+    (layout.master.durability, layout.observers) = (Durability::InSync, 1);
+    let mut world = World::new(layout, 1);
+    let absence = world.inject(Fault::crash(1));
+    (0..=OBSERVER).for_each(|proxy| world.start_proxy(proxy));
+    world.run_for(ms(3000));
+    world.cut_off_from_voters(OBSERVER);
+    world.inject(Fault::Sever {
+        host: world.proxy_host(OBSERVER),
+        from: vec![1],
+    });
+    world.run_for(ms(3000));
+    assert_eq!(world.awaited_by(OBSERVER), (vec![], 0));
+    world.heal(absence);
+    world.run_for(ms(2000));
+    assert_eq!(world.awaited_by(OBSERVER), (vec![], 1));
 }
 
 /// The observer has not heard that node 2 is out, and takes its word for writes that node 1 lacks.

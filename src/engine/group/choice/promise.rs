@@ -2,7 +2,6 @@
 
 use crate::config::Durability;
 use crate::engine::context::Context;
-use crate::engine::group::in_sync;
 use crate::engine::group::quorum::Quorum;
 use crate::engine::group::view::View;
 use crate::engine::in_sync::{Alone, InSyncRecord};
@@ -13,7 +12,7 @@ use crate::engine::selection::{Promise, Record, WithoutProof};
 /// A leader counts only the voters that have voted in its epoch, since any other may yet grant more.
 /// Before an election, the records at hand tell what one would come to.
 pub(super) fn gather(context: &Context, view: &View, is_leading: bool) -> Option<Promise> {
-    let (acks, is_recorded) = (view.acks()?, in_sync::is_recorded(view));
+    let (acks, is_recorded) = (view.acks()?, view.voters.all_record_in_sync());
     let epoch = view.ballot.vote().epoch;
     let counts = |report: &&Report| match is_leading {
         true => report.is_bound_to(epoch) && report.vote_epoch() == epoch,
@@ -35,7 +34,7 @@ pub(super) fn gather(context: &Context, view: &View, is_leading: bool) -> Option
         records,
         without_proof: match view.durability() {
             Durability::Replicated => WithoutProof::Refuse,
-            _ if is_recorded => WithoutProof::Wait,
+            _ if is_recorded && !view.has_only_hidden_replicas() => WithoutProof::Wait,
             _ => WithoutProof::GoOn,
         },
     })

@@ -6,7 +6,6 @@ use crate::engine::context::{Context, Time};
 use crate::engine::event::Abort;
 use crate::engine::group::choice::Eligibility;
 use crate::engine::group::detector::Detector;
-use crate::engine::group::in_sync;
 use crate::engine::group::quorum::Quorum;
 use crate::engine::group::view::View;
 use crate::engine::limits::{ELECTION_TIMEOUT, LEASE, PATIENCE};
@@ -203,7 +202,7 @@ impl FailoverRequest {
                     && view.ballot.is_voting()
                     && match view.durability() {
                         Durability::Async => true,
-                        Durability::InSync => !in_sync::is_recorded(view),
+                        Durability::InSync => !view.voters.all_record_in_sync(),
                         Durability::Replicated => false,
                     }
             }

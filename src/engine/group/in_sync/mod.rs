@@ -11,5 +11,5 @@ mod fitness;
 mod review;
 mod set;
 
-pub(super) use review::{is_recorded, review};
+pub(super) use review::review;
 pub(super) use set::InSyncSet;

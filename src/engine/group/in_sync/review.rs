@@ -9,27 +9,19 @@ use crate::engine::in_sync::Alone;
 use crate::engine::limits::LEASE;
 use crate::engine::node::Node;
 
-/// Whether every voter that answers keeps a record. A stock Sentinel would lead without regard to any.
-pub(in crate::engine::group) fn is_recorded(view: &View) -> bool {
-    let living = view.voters.iter().filter(|peer| !peer.health().is_down());
-    let mut reports = living.filter_map(|peer| peer.report());
-    reports.all(|report| report.in_sync().is_some())
-}
-
-/// `is_on_its_own` is true if this process goes by its own record alone. Returns whether a grant
-/// has to wait for an election.
+/// `is_on_its_own` is true if this process goes by its own record alone.
 pub(in crate::engine::group) fn review(
     context: &mut Context,
     view: &mut View,
     detector: &Detector,
     is_on_its_own: bool,
-) -> bool {
+) {
     view.in_sync.follow_nodes(context, &view.nodes);
     if !view.config.is_settled() {
-        return false;
+        return;
     }
     view.in_sync.add(context, view.nodes.master());
-    let is_recorded = is_recorded(view);
+    let is_recorded = view.voters.all_record_in_sync();
     // The other proxies count whom they like.
     for node in (view.nodes.iter()).filter(|node| !is_recorded && node.is_enrolled()) {
         view.in_sync.add(context, node);
@@ -40,14 +32,19 @@ pub(in crate::engine::group) fn review(
         || view.config.master_seen_at() != Some(seen_at)
         || seen_at < view.config.changed_at()
     {
-        return false;
+        return;
     }
     uncount_unfit(context, view);
-    let is_blocked = grant(context, view, detector, is_on_its_own);
+    if view.settings().min_acks > 0 {
+        view.in_sync.end_alone(context);
+    }
+    // A vote is a promise to a leader that may have read this record, and looks nowhere else.
+    if view.ballot.vote().epoch <= view.config.epoch() || is_on_its_own {
+        grant(context, view, detector, is_on_its_own);
+    }
     if view.in_sync.may_forget(context) {
         forget_what_is_covered(context, view, is_recorded);
     }
-    is_blocked
 }
 
 fn uncount_unfit(context: &mut Context, view: &mut View) {
@@ -68,31 +65,19 @@ fn uncount_unfit(context: &mut Context, view: &mut View) {
     }
 }
 
-/// Returns whether a grant is due, and barred by a vote. That vote was a promise to a leader which
-/// may have read this record, and looks for writes nowhere else.
-fn grant(context: &mut Context, view: &mut View, detector: &Detector, is_on_its_own: bool) -> bool {
-    let has_promised = view.ballot.vote().epoch > view.config.epoch() && !is_on_its_own;
-    let mut is_blocked = false;
+fn grant(context: &mut Context, view: &mut View, detector: &Detector, is_on_its_own: bool) {
     for id in view.nodes.replica_ids() {
         let node = &view.nodes[id];
         // A deposed master would vouch for a node that lacks its successor's writes.
         let is_whole = node.is_intact() || is_on_its_own;
         if !view.in_sync.counts(node) && is_whole && fitness::may_join(context, view, node) {
-            is_blocked |= has_promised;
-            if !has_promised {
-                view.in_sync.count(context, &view.nodes[id]);
-            }
+            view.in_sync.count(context, &view.nodes[id]);
         }
     }
-    if view.settings().min_acks > 0 {
-        view.in_sync.end_alone(context);
-    } else if seek_leave_to_go_alone(context, view, detector, is_on_its_own) {
-        is_blocked |= has_promised;
-        if !has_promised {
-            view.in_sync.grant_alone(context);
-        }
+    let may_be_alone = view.settings().min_acks == 0;
+    if may_be_alone && seek_leave_to_go_alone(context, view, detector, is_on_its_own) {
+        view.in_sync.grant_alone(context);
     }
-    is_blocked
 }
 
 /// From then on this voter can help to replace the master only with the master's own data. So it
@@ -128,7 +113,11 @@ fn forget_what_is_covered(context: &mut Context, view: &mut View, is_recorded: b
     }
     for id in view.nodes.replica_ids().into_iter().filter(|_| is_recorded) {
         let counted_until = view.in_sync.counted_until(&view.nodes[id]);
-        if counted_until.is_some_and(|until| verify_copies(context, view, until)) {
+        // While the master is alone, its last replica has the only other copy of earlier writes.
+        // That is worth waiting for after a second failure, but not for ever.
+        let is_long_gone = view.in_sync.alone() == Alone::Granted
+            && context.lasted(counted_until, view.settings().failover_timeout);
+        if is_long_gone || counted_until.is_some_and(|until| verify_copies(context, view, until)) {
             view.in_sync.remove(context, &view.nodes[id]);
         } else if fitness::is_broken(view, &view.nodes[id])
             && let Some(broke_at) = view.in_sync.note_broken(context.now, &view.nodes[id])

@@ -118,17 +118,15 @@ impl InSyncSet {
         self.revision = context.record();
     }
 
-    /// Drops the members that an operator has had forgotten.
+    /// Drops the members whose nodes are no longer known. One that has turned out to be another
+    /// node under a second address starts over as that node.
     pub(super) fn follow_nodes(&mut self, context: &mut Context, nodes: &Nodes) {
-        let before = self.seats.len();
-        self.seats.retain_mut(|seat| {
-            let node = nodes.at(&seat.member.address);
-            if let Some(node) = node.filter(|it| *it.address() != seat.member.address) {
-                seat.member.address = node.address().clone();
+        let is_current = |seat: &Seat| nodes.iter().any(|it| *it.address() == seat.member.address);
+        while let Some(index) = self.seats.iter().position(|seat| !is_current(seat)) {
+            if let Some(node) = nodes.at(&self.seats.remove(index).member.address) {
+                self.seats.retain(|seat| !node.is_at(&seat.member.address));
+                (self.seats).push(Seat::new(uncounted(node), Grant::ended_at(context.now)));
             }
-            node.is_some()
-        });
-        if self.seats.len() < before {
             self.revision = context.record();
         }
     }

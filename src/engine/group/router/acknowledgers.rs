@@ -14,8 +14,9 @@ use crate::engine::node::{Node, NodeId};
 pub(super) struct Acknowledgers {
     replicas: BTreeSet<NodeId>,
     needed: usize,
-    /// The voters have granted something for this master, though they may no longer.
-    was_granted: bool,
+    /// How many of the listed replicas had never answered when the voters last granted something
+    /// for this master. `None` if they never have.
+    unmet_at_grant: Option<usize>,
     /// The voters grant what this process would.
     is_settled: bool,
 }
@@ -71,7 +72,10 @@ impl Acknowledgers {
         let granted = granted.filter(|_| is_confirmed || is_on_its_own);
         self.is_settled = granted.is_some() && granted == Grants::of_one(&own).requirement(view);
         match granted {
-            Some(granted) => ((self.replicas, self.needed), self.was_granted) = (granted, true),
+            Some(granted) => {
+                (self.replicas, self.needed) = granted;
+                self.unmet_at_grant = Some(unmet(view).count());
+            }
             None => self.require_all(view, grants.have_replicas()),
         }
     }
@@ -83,20 +87,25 @@ impl Acknowledgers {
         let wanted = || (view.nodes.replicas()).filter(|it| it.saved().priority > 0 || floor > 0);
         let may_be_member = |node: &&Node| {
             let is_streaming = view.nodes.is_streaming_to(node);
-            node.is_counted() && (!self.was_granted || is_streaming) || self.includes(node)
+            node.is_counted() && (self.unmet_at_grant.is_none() || is_streaming)
+                || self.includes(node)
         };
         self.replicas = wanted().filter(may_be_member).map(Node::id).collect();
-        // What the master lists may be a replica that this process has yet to reach.
-        let is_unmet = |node: &&Node| {
-            let may_answer = !node.is_down() && !node.health().is_refusing();
-            node.saved().listed && !node.is_enrolled() && may_answer
+        let may_answer = |node: &&Node| !node.is_down() && !node.health().is_refusing();
+        let (unmet, least) = match self.unmet_at_grant {
+            Some(before) => (unmet(view).count().saturating_sub(before), 0),
+            None => (
+                unmet(view).filter(may_answer).count(),
+                has_unknown_members.into(),
+            ),
         };
-        let all = self.replicas.len() + wanted().filter(is_unmet).count();
-        self.needed = match self.was_granted {
-            true => self.replicas.len().max(floor),
-            false => all.max(floor).max(has_unknown_members.into()),
-        };
+        self.needed = (self.replicas.len() + unmet).max(floor).max(least);
     }
+}
+
+/// What the master lists, and has never answered this process. It may have answered the voters.
+fn unmet(view: &View) -> impl Iterator<Item = &Node> {
+    (view.nodes.replicas()).filter(|node| node.saved().listed && !node.is_enrolled())
 }
 
 /// The records that are in force, and how many of them must agree.

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::quorum::Quorum;
 use super::view::View;
-use super::{authority, dispute, in_sync};
+use super::{authority, dispute};
 use crate::engine::context::{Action, Context, Time};
 use crate::engine::event::Event;
 use crate::engine::info::Info;
@@ -85,7 +85,9 @@ impl Router {
     /// Whether no other voter's record of the in-sync set is to be had.
     pub fn is_on_its_own(&self, context: &Context, view: &View) -> bool {
         let is_only_voter = view.voters.count(context) == 1 && !context.membership.observer;
-        is_only_voter || self.admission == Admission::ByOperator || !in_sync::is_recorded(view)
+        is_only_voter
+            || self.admission == Admission::ByOperator
+            || !view.voters.all_record_in_sync()
     }
 
     /// Another process is the master, for which nothing has been granted yet.

@@ -31,14 +31,19 @@ fn alone(view: &View, router: &Router) -> Option<Finding> {
     let mut replicas = view.nodes.replicas();
     let has_heir = replicas.any(|node| node.is_counted() && node.saved().priority > 0);
     let is_alone = view.settings().durability == Durability::InSync && router.acks_needed() == 0;
-    (has_heir && is_alone).then(|| {
-        Finding::new(
-            Kind::MasterAlone,
-            "no replica is in sync, so writes are acknowledged that only the master has",
-            "Mend or add a replica. Until one has caught up, the master is not replaced while it \
-             may come back with its data.",
-        )
-    })
+    let remedy = if !is_alone {
+        return None;
+    } else if view.has_only_hidden_replicas() {
+        "Set replica-announce-ip and replica-announce-port on each replica to where the proxies \
+         reach it. Until then a failover can lose those writes."
+    } else if has_heir {
+        "Mend or add a replica. Until one has caught up, the master is not replaced while it may \
+         come back with its data."
+    } else {
+        return None;
+    };
+    let message = "no replica is in sync, so writes are acknowledged that only the master has";
+    Some(Finding::new(Kind::MasterAlone, message, remedy))
 }
 
 fn too_few(view: &View, router: &Router) -> Option<Finding> {
