@@ -86,8 +86,9 @@ impl Following {
     }
 
     /// The offset at which it has caught up. Under load it would never reach the master's latest,
-    /// so the first that is given here stays.
+    /// so the first that is given here stays, unless the master's offsets start again.
     pub fn catch_up_goal(&mut self, master_offset: u64) -> u64 {
+        self.catch_up_to.take_if(|goal| *goal > master_offset);
         *self.catch_up_to.get_or_insert(master_offset)
     }
 

@@ -62,6 +62,14 @@ impl Proof<'_> {
             || !is_doubtful && self.is_everyone_ready() && self.find_rival(source).is_none()
     }
 
+    /// Whether the master is back from its own AOF after it was alone. No replica's word then shows
+    /// how far it got.
+    pub fn has_only_masters_disk(&self) -> bool {
+        !self.promise.holds(|record| !record.was_alone)
+            && self.table[LAST_MASTER].is_ready()
+            && self.has_whole_aof(LAST_MASTER)
+    }
+
     /// Why neither holds.
     pub fn refusal(&self, choice: Choice) -> NoMaster {
         let best = choice.source();

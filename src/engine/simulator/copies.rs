@@ -1,9 +1,10 @@
-//! Where in-sync durability's promise ends: at a write whose second copy is destroyed too, or is on
-//! a replica that the master had long left behind, and at a restart of the whole site.
+//! Where in-sync durability's promise ends: at a restart of the whole site, and at a write that
+//! loses two copies, or one while the master is alone.
 
 use std::collections::BTreeSet;
 
-use super::World;
+use super::{Proxy, World};
+use crate::config::Durability;
 use crate::engine::Time;
 
 #[derive(Default)]
@@ -13,6 +14,8 @@ pub(super) struct Copies {
     /// The nodes that have restarted, or copied one that has, and have had no served master since.
     restarted: BTreeSet<usize>,
     has_a_voter_restarted: bool,
+    /// The writes that were acknowledged while the master was alone.
+    made_alone: BTreeSet<usize>,
     /// How many writes had been made, at each tick.
     made: Vec<(Time, usize)>,
     /// The nodes that have lacked a write for `failover_timeout` when its master stopped.
@@ -45,6 +48,14 @@ impl Copies {
 }
 
 impl World {
+    pub(super) fn note_acknowledged(&mut self, write: usize) {
+        let is_alone = |it: &Proxy| self.served_by(it).is_some() && it.route.acks_needed == 0;
+        if self.layout.master.durability == Durability::InSync && self.proxies.iter().any(is_alone)
+        {
+            self.copies.made_alone.insert(write);
+        }
+    }
+
     pub(super) fn note_writes_made(&mut self) {
         self.copies.made.push((self.now, self.writes.len()));
     }
@@ -87,9 +98,10 @@ impl World {
             // A voter that has restarted cannot tell a silent node from one that has lost its power.
             let is_site_restart = copies.restarted.contains(&master)
                 && (copies.has_a_voter_restarted || !holders().any(has_kept_running));
-            let is_left_behind = holders().all(|node| copies.left_behind.contains(&node));
+            let was_alone = copies.made_alone.contains(write)
+                || holders().all(|node| copies.left_behind.contains(&node));
             let destroyed = made - holders().count();
-            destroyed >= 2 || destroyed == 1 && is_left_behind || made >= 2 && is_site_restart
+            destroyed >= 2 || destroyed == 1 && was_alone || made >= 2 && is_site_restart
         };
         let missing = self.writes_missing_on(master);
         missing.into_iter().filter(is_beyond).collect()

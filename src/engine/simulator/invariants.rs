@@ -138,9 +138,17 @@ impl World {
         } else if !self.nodes[node].is_running {
             return self.accept_losses_of_dead(node, epoch);
         }
-        // An observer keeps no state, and chooses nothing. With no voter to ask, it serves what it finds.
-        let is_voter_awake = |it: &Proxy| it.is_running() && !it.observer && !it.stalled;
-        let can_know = !self.proxies[index].observer || self.proxies.iter().any(is_voter_awake);
+        // A process without state serves what it finds, if no voter runs that could tell it more.
+        let remembers =
+            |it: &Proxy| !it.stalled && it.report.as_ref().is_some_and(Report::is_voting);
+        let can_know = self.proxies.iter().any(remembers);
+        let is_only_proxy = self.proxies[index]
+            .report
+            .as_ref()
+            .is_some_and(|it| it.voters == 1);
+        if !can_know && is_only_proxy && self.layout.master.durability == Durability::InSync {
+            self.invariants.lossless = false;
+        }
         if self.layout.master.durability != Durability::Replicated && can_know {
             self.check_no_copy_is_passed_over(node, epoch);
         }

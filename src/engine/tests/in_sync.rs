@@ -477,3 +477,37 @@ fn no_single_fault_loses_a_write_or_stops_them_for_long() {
         }
     }
 }
+
+#[test]
+fn a_voter_that_is_cut_off_just_after_a_start_without_state_does_not_go_on_alone() {
+    let mut world = in_sync(2);
+    let kill = world.inject(Fault::KillProxy {
+        proxy: 0,
+        loses_state: true,
+    });
+    let voters = world.cut_off_from_voters(0);
+    world.heal(kill);
+    world.run_for(ms(50));
+    world.inject(Fault::partition([0, world.proxy_host(0)]));
+    world.heal(voters);
+    world.run_for(ms(5000));
+    assert_eq!((world.serves(0), world.serves(1)), (None, Some(1)));
+}
+
+#[test]
+fn a_master_that_was_alone_keeps_its_aof_over_a_replica_that_is_never_waited_for() {
+    let mut world = in_sync(3).with(AOF);
+    world.nodes[2].priority = 0;
+    world.inject(Fault::crash(1));
+    world.await_set(&[], 1000);
+    world.inject(Fault::Lag {
+        node: 2,
+        by: ms(150),
+    });
+    world.run_for(ms(700));
+    let crash = world.inject(Fault::restart(0, Stop::Crash));
+    let data = world.nodes[0].data.clone();
+    world.heal(crash);
+    world.run_until("it is served", ms(1000), |world| world.serves(0) == Some(0));
+    assert!(world.nodes[0].data.starts_with(&data));
+}

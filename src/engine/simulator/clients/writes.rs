@@ -29,6 +29,7 @@ impl World {
 
     pub(super) fn acknowledge_write(&mut self, id: usize) {
         self.writes[id].is_acknowledged = true;
+        self.note_acknowledged(id);
     }
 
     pub(in crate::engine::simulator) fn is_acknowledged(&self, id: usize) -> bool {
