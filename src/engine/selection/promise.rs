@@ -47,6 +47,10 @@ impl Record {
         rows.filter(|&row| row == LAST_MASTER || self.standings[row].is_some())
     }
 
+    pub(super) fn counts(&self, row: usize) -> bool {
+        self.standings[row] == Some(Standing::Counted)
+    }
+
     pub(super) fn has_relieved(&self, row: usize) -> bool {
         row != LAST_MASTER && self.standings[row] == Some(Standing::Relieved)
     }

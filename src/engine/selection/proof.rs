@@ -22,14 +22,13 @@ impl Proof<'_> {
     pub fn awaited(&self, choice: Choice, is_site_restart: bool) -> Option<usize> {
         let find = |record: &Record| {
             let is_left_behind = |row: usize| {
-                record.was_alone && choice.source() == LAST_MASTER && self.table[row].behind
+                record.was_alone && choice.source() == LAST_MASTER && !record.counts(row)
             };
+            let is_ahead = |row| self.ranking.is_known_ahead(row, choice.source());
             let may_have_more = |&row: &usize| match self.table[row].remains {
                 _ if !self.is_away(row) || self.is_excused(record, row) => false,
-                Remains::Known => self.ranking.is_known_ahead(row, choice.source()),
-                Remains::Memory if is_left_behind(row) => {
-                    self.ranking.is_known_ahead(row, choice.source())
-                }
+                _ if is_left_behind(row) && !is_ahead(row) => false,
+                Remains::Known => is_ahead(row),
                 Remains::Memory => true,
                 Remains::Disk => !is_site_restart || row == LAST_MASTER && record.was_alone,
                 Remains::Nothing => false,
