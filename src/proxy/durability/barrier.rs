@@ -15,7 +15,7 @@ use crate::proxy::session::{Confirmation, Time};
 #[derive(Clone, Copy)]
 pub(super) struct Patience {
     pub at_most: Duration,
-    /// A shorter time, for while the master answers that too few replicas have it.
+    /// A shorter time, for while its own master is served and says that too few replicas have it.
     pub with_master: Option<Duration>,
 }
 
@@ -36,6 +36,8 @@ pub(super) struct Entry {
     stage: Stage,
     /// The first time that was told after it joined.
     since: Option<Time>,
+    /// It comes from an earlier master, and this one may have no replicas yet.
+    is_inherited: bool,
 }
 
 #[derive(Default)]
@@ -61,13 +63,17 @@ impl Barrier {
                 false => Stage::Gathered,
             },
             since: None,
+            is_inherited: false,
         });
     }
 
     /// Takes in a waiter of the previous master, whose writes this node has.
     pub fn inherit(&mut self, entry: Entry) {
-        let stage = Stage::Gathered;
-        self.entries.push(Entry { stage, ..entry });
+        self.entries.push(Entry {
+            stage: Stage::Gathered,
+            is_inherited: true,
+            ..entry
+        });
     }
 
     /// Confirms those on the connection of `heard` whose closing mark `is_held` by enough replicas.
@@ -164,11 +170,12 @@ impl Barrier {
     fn give_up(&mut self, backend: BackendId, patience: Patience, cx: &mut Context) -> bool {
         let is_replaced = cx.nodes.master().is_some_and(|master| master != backend);
         let (now, answered_at) = (cx.now, self.contact.answered_at());
+        let limit = (patience.with_master).filter(|_| cx.nodes.is_serving(backend));
         let is_hopeless = |entry: &mut Entry| {
             let since = entry.since.unwrap_or(now);
             entry.stage == Stage::AwaitsVerdict && !(is_replaced && entry.receipt.is_some())
                 || now >= since + patience.at_most
-                || (patience.with_master).is_some_and(|limit| answered_at >= since + limit)
+                || !entry.is_inherited && limit.is_some_and(|limit| answered_at >= since + limit)
         };
         let (count, event) = (self.entries.len(), Confirmation::Unconfirmed);
         let hopeless = self.entries.extract_if(.., is_hopeless);

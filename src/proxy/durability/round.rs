@@ -26,7 +26,7 @@ pub(super) struct Contact {
     /// With the node that it is for.
     exchange: Option<(ExchangeId, BackendId)>,
     newest_mark: Option<Mark>,
-    /// When a node last said how things stand.
+    /// When a node last ended an attempt by saying how things stand.
     answered_at: Time,
 }
 
@@ -265,7 +265,9 @@ impl Round {
             }
             Awaited::ReadersReport => (self.read_readers_report(&reply, cx), this),
         };
-        contact.answered_at = cx.now;
+        if matches!(this, Awaited::LastReport | Awaited::ReadersReport) {
+            contact.answered_at = cx.now;
+        }
         self.stage = match this {
             _ if this != last => Stage::Asking(id, next, last),
             Awaited::Mark if !view::is_error(&reply) => Stage::Paused(cx.now + TICK),
