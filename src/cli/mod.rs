@@ -3,9 +3,11 @@
 mod check;
 mod connection;
 mod demo;
+mod failure;
 mod logging;
 mod remote;
 mod run;
+mod runtime;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -13,7 +15,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::config::LoadError;
+use failure::Failure;
 
 const VERSION: &str = concat!(
     env!("CARGO_PKG_VERSION"),
@@ -92,38 +94,4 @@ fn manual(directory: &Path) -> Result<ExitCode, Failure> {
     std::fs::create_dir_all(directory)?;
     clap_mangen::generate_to(Cli::command(), directory)?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// Why a command could not do its job.
-#[derive(Debug, thiserror::Error)]
-enum Failure {
-    #[error(transparent)]
-    Config(#[from] LoadError),
-    #[error(transparent)]
-    Io(#[from] io::Error),
-}
-
-impl Failure {
-    /// A bad configuration exits like bad usage, so that a supervisor can tell it is not worth a retry.
-    fn exit_code(&self) -> ExitCode {
-        match self {
-            Self::Config(_) => ExitCode::from(2),
-            Self::Io(_) => ExitCode::FAILURE,
-        }
-    }
-
-    fn report(self) -> ExitCode {
-        let reader_left =
-            matches!(&self, Self::Io(error) if error.kind() == io::ErrorKind::BrokenPipe);
-        if !reader_left {
-            let _ = writeln!(io::stderr(), "standfast: {self}");
-        }
-        self.exit_code()
-    }
-}
-
-fn runtime() -> io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
 }

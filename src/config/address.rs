@@ -10,6 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::error::Invalid;
 
+pub(crate) const REDIS_PORT: u16 = 6379;
+pub(crate) const SENTINEL_PORT: u16 = 26379;
+pub(crate) const ADMIN_PORT: u16 = 9379;
+
 /// The longest name that DNS can carry.
 const HOST_BYTES_MAX: usize = 253;
 

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 
-use super::{Address, DURATION_MAX, Listen, SENTINEL_PORT, SocketMode};
+use super::{Address, Listen, SENTINEL_PORT, SocketMode};
+
+/// Catches `5M`, which is five months.
+pub(crate) const DURATION_MAX: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// A value that is read from the text of a TOML string, number or boolean.
 pub(super) struct Scalar<T>(pub T);

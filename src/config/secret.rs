@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Deserializer, de};
 use subtle::ConstantTimeEq;
 
-use super::DEFAULT_USER;
 use super::error::Invalid;
+
+pub(crate) const DEFAULT_USER: &str = "default";
 
 /// Has no `Display`, and a `Debug` that hides it.
 #[derive(Clone, PartialEq, Eq)]

@@ -1,6 +1,8 @@
 use std::path::Path;
+use std::time::Duration;
 
 use super::file::parse;
+
 use super::*;
 
 const SHIPPED: &str = include_str!("../../proxy.toml");

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::context::Id;
 use super::hello::Hello;
+use super::id::Id;
 use super::info::{Info, Pulse};
 use super::report::Report;
 use crate::config::Address;

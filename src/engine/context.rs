@@ -6,16 +6,11 @@ use std::time::Duration;
 
 use super::command::Command;
 use super::event::{Event, Notice, ProcessEvent, Subject};
+use super::id::Id;
 use super::introduction::Introduction;
+use super::time::Time;
 use crate::config::Address;
 use crate::route::Route;
-
-/// Monotonic time since the engine started. No two turns of the engine share a value, so "asked
-/// at or after `t`" means that the request left after whatever happened at `t`.
-pub(crate) type Time = Duration;
-
-/// A voter's id, a run id or a replication id.
-pub(crate) type Id = Arc<str>;
 
 /// Names one connection. A reconnection gets a new id, so a late reply cannot be mistaken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -204,8 +199,4 @@ impl Context {
         self.news = true;
         self.actions.push_back(Action::Event(notice));
     }
-}
-
-pub(super) fn milliseconds(length: Duration) -> u64 {
-    length.as_millis().try_into().unwrap_or(u64::MAX)
 }

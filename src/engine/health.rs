@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::command::Loss;
-use super::context::{Context, Time};
+use super::context::Context;
 use super::limits::PATIENCE;
+use super::time::Time;
 use crate::findings::Complaint;
 
 /// What a probe was answered.

@@ -4,7 +4,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::context::Id;
+use super::id::{Id, parse_id};
 use crate::config::Address;
 
 const BYTES_MAX: usize = 1024;
@@ -68,12 +68,6 @@ impl fmt::Display for Hello {
 
 pub(super) fn parse_address(host: &str, port: &str) -> Option<Address> {
     Address::checked(host, port.parse().ok()?).ok()
-}
-
-/// Ids end up in events and records, so they must be short single words.
-pub(crate) fn parse_id(text: &str) -> Option<Id> {
-    let is_word = text.bytes().all(|byte| byte.is_ascii_graphic());
-    (is_word && (1..=64).contains(&text.len())).then(|| text.into())
 }
 
 /// Epochs travel as signed integers too, which also leaves room to add one.

@@ -2,21 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::context::Id;
-use super::info::Info;
+use super::id::Id;
+use super::info::{Info, Segment};
 
 /// Redis remembers two replication ids. Keeping more lets a replica that missed several failovers
 /// still be placed.
 const SEGMENTS_MAX: usize = 8;
 const BRANCHES_MAX: usize = 8;
 const LINEAGES_MAX: usize = 8;
-
-/// A replication stream up to an offset. Offsets run on when one stream branches from another.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Segment {
-    pub id: Id,
-    pub end: u64,
-}
 
 /// How far into one history a node's data goes. The greater holds more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -138,7 +131,7 @@ impl History {
     }
 
     /// Takes another voter's account. One that goes on from ours and keeps no earlier lineages, as
-    /// in version 1 of a voter's state, must not erase them.
+    /// that of a voter which has lost its state, must not erase them.
     pub fn continued_by(&self, theirs: &Self) -> Self {
         let goes_on = self.segments.iter().any(|ours| theirs.includes(&ours.id));
         let mut continued = theirs.clone();

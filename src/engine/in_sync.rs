@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::context::Id;
+use super::id::Id;
 use crate::config::Address;
 
 /// How long a proxy may act on a grant, from when it asked for the report. Two polls fit in it.

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::context::Id;
-use super::hello::{parse_address, parse_id};
-use super::history::Segment;
+use super::hello::parse_address;
+use super::id::Id;
+use super::id::parse_id;
 use super::limits::NODES_MAX;
 use crate::config::Address;
 use crate::resp::InfoFields;
@@ -37,6 +37,13 @@ pub(crate) struct Info {
     pub backlog_from: u64,
     /// Only if the sections on persistence and on the keyspace were asked for.
     pub contents: Option<Contents>,
+}
+
+/// A replication stream up to an offset. Offsets run on when one stream branches from another.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Segment {
+    pub id: Id,
+    pub end: u64,
 }
 
 /// What a node holds, over all databases.

@@ -5,8 +5,9 @@ use std::mem::discriminant;
 
 use serde::{Deserialize, Serialize};
 
-use super::request::Password;
-use super::settings::{credentials, fingerprint};
+use super::fingerprint::fingerprint;
+use super::password::Password;
+use super::password::credentials;
 use crate::config::{Address, Credentials, SentinelConfig};
 
 /// Empty, or 0, where nothing is set.

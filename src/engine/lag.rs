@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::context::Time;
+use super::time::Time;
 
 /// Marks the master's offset, and sees how long the replica takes to acknowledge it.
 #[derive(Default)]

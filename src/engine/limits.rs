@@ -16,3 +16,6 @@ pub(super) const LEASE: Duration = Duration::from_secs(1);
 pub(super) const ELECTION_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) const HELLO_PERIOD: Duration = Duration::from_secs(2);
+
+/// Voters and replicas take a moment to find each other after a start or a failover.
+pub(super) const SETTLING_TIME: Duration = Duration::from_secs(3);

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::command::{Command, Loss};
-use super::context::{Action, Context, LinkId, Remote, Time};
+use super::context::{Action, Context, LinkId, Remote};
 use super::limits::HELLO_PERIOD;
+use super::time::Time;
 use crate::config::Address;
 
 const RETRY_MIN: Duration = Duration::from_millis(10);

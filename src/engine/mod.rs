@@ -6,10 +6,12 @@
 mod command;
 mod context;
 mod event;
+mod fingerprint;
 mod group;
 mod health;
 mod hello;
 mod history;
+mod id;
 mod in_sync;
 mod info;
 mod introduction;
@@ -18,6 +20,7 @@ mod limits;
 mod link;
 mod node;
 mod operator;
+mod password;
 mod peer;
 mod report;
 mod request;
@@ -31,20 +34,24 @@ mod simulator;
 mod sync_fault;
 #[cfg(test)]
 mod tests;
+mod time;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 pub(crate) use command::{Audit, Command, Input, Loss, Order, Reply, Sections};
-pub(crate) use context::{Action, LinkId, Membership, Remote, Time};
+pub(crate) use context::{Action, LinkId, Membership, Remote};
 pub(crate) use event::Notice;
-pub(crate) use hello::{Hello, parse_id};
+pub(crate) use hello::Hello;
+pub(crate) use id::parse_id;
 pub(crate) use info::{Info, Pulse};
 pub(crate) use introduction::GlobalSetting;
+pub(crate) use password::Password;
 pub(crate) use report::Report;
-pub(crate) use request::{Answer, FailoverMode, Password, Refusal, Request, Setting};
+pub(crate) use request::{Answer, FailoverMode, Refusal, Request, Setting};
 pub(crate) use saved::{SavedMaster, SavedNode, SavedState};
 pub(crate) use settings::Definition;
+pub(crate) use time::Time;
 
 use crate::config::{Address, Credentials};
 use crate::status::{IntroductionStatus, Status};

@@ -2,7 +2,8 @@
 
 use super::event::ProcessEvent;
 use super::group::Group;
-use super::hello::{Hello, parse_id};
+use super::hello::Hello;
+use super::id::parse_id;
 use super::request::{Answer, Refusal, Request, Setting};
 use super::{Definition, Engine};
 use crate::config::{Address, Secret};

@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::command::{Command, Input, Loss, Reply};
-use super::context::{Context, Id, LinkId, Remote, Time};
+use super::context::{Context, LinkId, Remote};
 use super::event::Instance;
 use super::health::{Health, Word};
 use super::hello::Hello;
+use super::id::Id;
 use super::limits::{HELLO_PERIOD, LEASE};
 use super::link::{HelloTimer, Link, Probe, Upkeep};
 use super::report::{Activity, Report, VoterState};
+use super::time::Time;
 use crate::config::Address;
 use crate::status::Vote;
 

@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::context::Id;
-use super::hello::{parse_address, parse_epoch, parse_id};
+use super::hello::{parse_address, parse_epoch};
 use super::history::History;
+use super::id::Id;
+use super::id::parse_id;
 use super::in_sync::InSyncRecord;
 use super::limits::PATIENCE;
 use super::rival::{Rival, UnheardWrites};
@@ -42,11 +43,10 @@ pub(crate) enum Activity {
 
 /// What a standfast voter tells beyond Sentinel's record.
 ///
-/// Every release must be able to read every other's, so a field is never removed or given another
-/// meaning. A new one gets a default and raises the version, which tells its absence from its default.
+/// A release shares a quorum with the one before it, so each must be able to read the other's. A
+/// new field gets a default and raises the version.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct VoterState {
-    #[serde(default = "first_version")]
     pub version: u32,
     pub observer: bool,
     /// False for an observer, and for a voter that started without state and is still learning.
@@ -60,10 +60,8 @@ pub(crate) struct VoterState {
     pub history: History,
     /// Each with the run id that it last had, since voters may know a node by different names.
     pub replicas: Vec<(Address, Option<Id>)>,
-    /// What it remembers of each node. Since version 2, like the earlier lineages in `history`.
-    #[serde(default)]
+    /// What it remembers of each node.
     pub nodes: Vec<NodeRecord>,
-    /// Since version 3, like each node's `rewrite_error`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub maintenance: Option<MaintenanceRecord>,
     #[serde(default)]
@@ -85,10 +83,6 @@ impl VoterState {
             (0, false) => Durability::Async,
         }
     }
-
-    pub fn knows_of_maintenance(&self) -> bool {
-        self.version >= 3
-    }
 }
 
 /// The latest `standfast pause` or `resume`. It gives no moment, since the voters' clocks differ.
@@ -106,11 +100,6 @@ pub(crate) struct NodeRecord {
     /// Only the voter that has changed the node's role can know it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rewrite_error: Option<String>,
-}
-
-/// It did not name itself.
-fn first_version() -> u32 {
-    1
 }
 
 impl Report {
@@ -212,12 +201,15 @@ mod tests {
     }
 
     #[test]
-    fn the_state_of_an_earlier_or_a_later_release_is_read_with_its_version() {
+    fn the_state_of_the_last_or_the_next_release_is_read() {
         let first = r#""observer":false,"voting":true,"saved":true,"committed":true,"vote_epoch":4,
             "min_acks":0,"history":{"run_id":"r1","restarts":0,"segments":[],"branches":[]},
-            "replicas":[["10.0.0.2:6379","r2"]]"#
+            "replicas":[["10.0.0.2:6379","r2"]],"nodes":[]"#
             .replace([' ', '\n'], "");
-        for (added, version) in [("", 1), (r#","version":9,"unheard_of":[1]"#, 9)] {
+        for (added, version) in [
+            (r#","version":3"#, 3),
+            (r#","version":9,"unheard_of":[1]"#, 9),
+        ] {
             let report = stock(&format!("standfast-state {{{first}{added}}}")).unwrap();
             let state = report.voter_state.unwrap();
             assert_eq!((state.version, state.vote_epoch), (version, 4));

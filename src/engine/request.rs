@@ -1,11 +1,11 @@
 //! What peers and operators ask of the engine, and how it answers.
 
-use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::introduction::GlobalSetting;
+use super::password::Password;
 use crate::config::{Address, Secret};
 use crate::status::Vote;
 
@@ -95,16 +95,6 @@ pub(crate) enum Setting {
     ParallelSyncs(usize),
     AuthUser(String),
     AuthPass(Password),
-}
-
-/// A password given at run time. It is kept in the state file and shown nowhere.
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Password(pub String);
-
-impl fmt::Debug for Password {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("Password(..)")
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::context::Id;
+use super::id::Id;
 use super::info::WriteCount;
 use crate::config::Address;
 

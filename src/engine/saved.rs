@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::context::Id;
 use super::history::History;
+use super::id::Id;
 use super::in_sync::InSyncRecord;
 use super::introduction::GlobalOverride;
 use super::rival::{Rival, UnheardWrites};

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::request::{Password, Refusal, Setting};
-use crate::config::{
-    Address, Credentials, DURATION_MAX, Durability, MasterConfig, ReplicaChoice, Secret,
-};
+use super::fingerprint::fingerprint;
+use super::password::{Password, credentials};
+use super::request::{Refusal, Setting};
+use crate::config::{Address, Credentials, DURATION_MAX, Durability, MasterConfig, ReplicaChoice};
 
 const DURATIONS: RangeInclusive<Duration> = Duration::from_millis(1)..=DURATION_MAX;
 
@@ -144,20 +144,6 @@ impl Settings {
         };
         fingerprint(&value)
     }
-}
-
-/// An empty text stands for none.
-pub(super) fn credentials(username: &str, password: &Password) -> Option<Credentials> {
-    (!password.0.is_empty()).then(|| Credentials {
-        username: (!username.is_empty()).then(|| username.to_owned()),
-        password: Secret::new(&password.0),
-    })
-}
-
-/// FNV-1a, because it must not differ between builds.
-pub(super) fn fingerprint(value: &str) -> u32 {
-    let mix = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
-    value.bytes().fold(0x811c_9dc5, mix)
 }
 
 impl Override {

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::context::{Id, Time};
-use super::history::{History, Position, Segment};
+use super::history::{History, Position};
+use super::id::Id;
+use super::info::Segment;
+use super::time::Time;
 
 /// A replica is behind if it lacks what the master had this long ago.
 const LAG_MAX: Duration = Duration::from_millis(400);

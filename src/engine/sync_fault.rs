@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::context::Time;
+use super::time::Time;
 
 /// A replica retries once a second, so by now it has failed more than once.
 const HANDSHAKE_MAX: Duration = Duration::from_secs(3);

@@ -7,7 +7,7 @@ use rustls::pki_types::CertificateDer;
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 
-use super::{Finding, Kind};
+use super::finding::{Finding, Kind};
 
 /// A short-lived certificate gets the last fifth of its life instead, since it is always this near its end.
 const NOTICE: Duration = Duration::from_secs(14 * 24 * 60 * 60);

@@ -4,7 +4,7 @@ use std::io;
 
 use rustls::{AlertDescription, CertificateError};
 
-use super::{Finding, Kind};
+use super::finding::{Finding, Kind};
 use crate::config::Address;
 
 /// Why the sender of a hello was not given the voters' password.

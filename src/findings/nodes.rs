@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Finding, Kind, shell_word};
+use super::finding::{Finding, Kind, shell_word};
 use crate::config::Address;
 
 /// Replicas acknowledge once a second, so a healthy one seems up to that far behind.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Finding, Kind, shell_word};
+use super::finding::{Finding, Kind, shell_word};
 
 /// What an app's user needs for its writes to have marks.
 pub(crate) const MARK_RULES: &str = "+publish &__standfast__:*";

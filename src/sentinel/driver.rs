@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{self, Instant};
 
+use super::clock::unix_ms;
 use super::control::Responder;
 use super::inspector::{self, Inspector, Reception, Visit};
 use super::link::{self, Endpoint};
@@ -15,7 +16,6 @@ use super::permissions;
 use super::setup::Setup;
 use super::state::StateFile;
 use super::telemetry::Telemetry;
-use super::unix_ms;
 use crate::config::Address;
 use crate::engine::{
     Action, Audit, Command, Engine, Input, LinkId, Loss, Remote, Request, SavedState,

@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use tokio::time::{Instant, timeout};
 
+use super::clock::unix_ms;
 use super::link::{Connection, Endpoint, classify};
 use super::setup::{Inspection, Setup};
 use crate::config::Address;
@@ -175,10 +176,10 @@ impl Inspector {
                 findings.push(finding);
             }
         }
-        master.set_findings(findings);
+        master.findings = findings;
         let describe = |(subject, validity): (String, Validity)| CertificateStatus {
             subject,
-            expires_unix_ms: super::unix_ms(validity.expires_at),
+            expires_unix_ms: unix_ms(validity.expires_at),
         };
         master.certificates = certificates.into_iter().map(describe).collect();
     }

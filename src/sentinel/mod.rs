@@ -1,5 +1,6 @@
 //! The control plane's I/O: links to nodes and peers, the state file and the Sentinel port.
 
+mod clock;
 mod control;
 mod driver;
 mod inspector;
@@ -18,7 +19,6 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::SystemTime;
 
 use prometheus::Registry;
 use tokio::runtime::{self, Runtime};
@@ -172,7 +172,7 @@ fn start_port(
         let _inside = runtime.enter();
         listener.acceptor()?
     };
-    runtime.spawn(port.serve(acceptor));
+    runtime.spawn(port::serve(port, acceptor));
     let until_shutdown = async move { while config.changed().await.is_ok() {} };
     spawn("sentinel-port", runtime, until_shutdown)
 }
@@ -191,11 +191,4 @@ fn spawn(
         // A name look-up or a disk may hang.
         runtime.shutdown_background();
     })
-}
-
-fn unix_ms(time: SystemTime) -> u64 {
-    let since_epoch = time
-        .duration_since(SystemTime::UNIX_EPOCH)
-        .unwrap_or_default();
-    since_epoch.as_millis().try_into().unwrap_or(u64::MAX)
 }

@@ -198,7 +198,7 @@ fn measure(metrics: &mut MasterMetrics, master: &MasterStatus, unix_ms: u64) {
         .set(master.failover.is_some().into());
     metrics.replicas.set(gauge(master.replicas.len()));
     metrics.replicas_promotable.set(gauge(promotable.count()));
-    metrics.problems.set(gauge(master.problems.len()));
+    metrics.problems.set(gauge(master.problems().count()));
     metrics
         .paused_seconds
         .set(gauge(master.paused_ms.unwrap_or(0).div_ceil(1000)));

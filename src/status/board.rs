@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use arc_swap::ArcSwap;
 use tokio::sync::broadcast;
 
-use super::{Event, Status};
+use super::event::Event;
+use super::snapshot::Status;
 
 /// How many events are kept for newcomers, and how far a subscriber may lag.
 const EVENTS_MAX: usize = 1024;

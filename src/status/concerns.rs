@@ -1,6 +1,6 @@
 //! The one list by which `standfast status` and the page judge a master.
 
-use super::MasterStatus;
+use super::snapshot::MasterStatus;
 use crate::findings::{Finding, Kind};
 
 /// All that an operator is shown, the gravest first. It adds to `findings` what every start
@@ -11,11 +11,6 @@ pub(crate) fn concerns(master: &MasterStatus) -> Vec<Finding> {
         !it.is(Kind::NoQuorum) || !master.findings.iter().any(|other| other.is_same_as(it))
     });
     concerns.extend(master.findings.iter().cloned());
-    if master.findings.is_empty() {
-        // An older proxy has only the text.
-        let bare = |text: &String| Finding::new(Kind::Unusable, text, "Run `standfast check`.");
-        concerns.extend(master.problems.iter().map(bare));
-    }
     let rank = |it: &Finding| {
         (
             !it.is_problem(),

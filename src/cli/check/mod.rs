@@ -13,7 +13,8 @@ use std::process::ExitCode;
 
 use clap::Args;
 
-use super::Failure;
+use super::failure::Failure;
+use crate::cli::runtime::runtime;
 use crate::config::{Config, Flags};
 use report::Report;
 
@@ -39,7 +40,7 @@ impl CheckArgs {
             Ok((config, warnings)) => {
                 host::check_files(&config, &warnings, &mut report);
                 if !self.offline {
-                    super::runtime()?.block_on(check_network(&config, &mut report));
+                    runtime()?.block_on(check_network(&config, &mut report));
                 }
                 ExitCode::from(u8::from(report.has_error()))
             }

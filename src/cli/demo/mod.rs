@@ -12,8 +12,9 @@ use std::time::Duration;
 use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::Failure;
+use super::failure::Failure;
 use super::run::StopSignals;
+use super::runtime::runtime;
 use cluster::Cluster;
 use timeline::Timeline;
 use writer::{Report, Writer};
@@ -40,7 +41,7 @@ pub(super) struct DemoArgs {
 
 impl DemoArgs {
     pub fn run(self) -> Result<ExitCode, Failure> {
-        Ok(super::runtime()?.block_on(self.until_signal())?)
+        Ok(runtime()?.block_on(self.until_signal())?)
     }
 
     async fn until_signal(self) -> io::Result<ExitCode> {

@@ -98,24 +98,16 @@ async fn tell(remote: &Remote, voter: &Address, master: &str, pause: Option<Dura
         None => vec!["STANDFAST", "RESUME", master],
     };
     let reply = async { remote.open(voter).await?.call(&words).await };
-    let cannot_obey = |program| {
-        (
-            Outcome::CannotObey,
-            format!("{program} knows of no pause, and cannot obey one"),
-        )
-    };
     let (outcome, detail) = match (reply.await, pause) {
         (Ok(Ok(_)), Some(length)) => (
             Outcome::Obeys,
             format!("paused for {}", humantime::format_duration(length)),
         ),
         (Ok(Ok(_)), None) => (Outcome::Obeys, "resumed".to_owned()),
-        (Ok(Err(refusal)), _) if refusal.starts_with("ERR unknown command") => {
-            cannot_obey("a stock Sentinel")
-        }
-        (Ok(Err(refusal)), _) if refusal.starts_with("ERR unknown subcommand") => {
-            cannot_obey("an older standfast")
-        }
+        (Ok(Err(refusal)), _) if refusal.starts_with("ERR unknown command") => (
+            Outcome::CannotObey,
+            "a stock Sentinel knows of no pause, and cannot obey one".to_owned(),
+        ),
         (Ok(Err(refusal)), _) => (Outcome::NotTold, refusal),
         (Err(failure), _) => (
             Outcome::NotTold,

@@ -11,8 +11,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::Failure;
+use super::failure::Failure;
 use super::logging::LogArgs;
+use crate::cli::runtime::runtime;
 use crate::config::{Config, Flags, LoadError};
 use crate::net::Listener;
 use server::Server;
@@ -30,7 +31,7 @@ impl RunArgs {
         let inherited = Listener::inherited()?;
         let _log = self.log.install();
         raise_descriptor_limit();
-        let runtime = super::runtime()?;
+        let runtime = runtime()?;
         let outcome = runtime.block_on(self.serve(inherited));
         // After a second signal, the drain is still running on a thread of this runtime.
         runtime.shutdown_background();

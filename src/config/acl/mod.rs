@@ -16,9 +16,7 @@ pub(super) use self::access::Access;
 use self::passwords::Passwords;
 pub(super) use self::selector::Channels;
 use self::selector::Selector;
-use super::{Credentials, Secret};
-
-pub(crate) const DEFAULT_USER: &str = "default";
+use super::{Credentials, DEFAULT_USER, Secret};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Users(BTreeMap<String, Arc<User>>);

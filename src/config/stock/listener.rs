@@ -3,7 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use super::lines::File;
-use super::{logins, port, yes_or_no};
+use super::logins;
+use super::values::{port, yes_or_no};
 use crate::config::{Address, Error, Listen, MasterConfig, SENTINEL_PORT, SentinelConfig};
 
 /// Each of these can move the master, or keep a failover from moving it.

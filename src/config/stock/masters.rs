@@ -5,7 +5,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::lines::File;
-use super::{InheritedMaster, epoch, id, port};
+use super::values::{epoch, id, port};
+use crate::config::inherited::InheritedMaster;
 use crate::config::{Address, Credentials, Error, MasterConfig, Secret};
 
 /// Stock Sentinel's defaults, so that a takeover changes no timing.

@@ -12,32 +12,14 @@ mod source;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod values;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use self::lines::{File, Line};
 use self::source::{NESTING_MAX, Source};
-use super::{Address, Config, Error, SentinelConfig, SocketMode};
-
-/// What a stock Sentinel knew when it stopped.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Inherited {
-    pub id: Option<String>,
-    pub current_epoch: u64,
-    pub masters: BTreeMap<String, InheritedMaster>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct InheritedMaster {
-    pub address: Address,
-    pub config_epoch: u64,
-    /// The last epoch in which it voted. Sentinel does not save for whom.
-    pub leader_epoch: u64,
-    pub replicas: Vec<Address>,
-    /// Each other voter's id and address.
-    pub peers: Vec<(String, Address)>,
-}
+use self::values::{epoch, id, socket_mode};
+use super::{Config, Error, Inherited, SentinelConfig};
 
 /// Whether a file is meant for stock Sentinel, by its lines or else by its name.
 pub(super) fn recognizes(path: &Path, text: &[u8]) -> bool {
@@ -153,37 +135,5 @@ fn is_ignored_because(line: &Line) -> Option<&'static str> {
             (period != "0").then_some("a master that restarts without its data is always replaced")
         }
         _ => Some("standfast has no such setting"),
-    }
-}
-
-fn port(word: &str) -> Result<u16, String> {
-    word.parse()
-        .map_err(|_| format!("expected a port, not {word:?}"))
-}
-
-/// Redis writes 0 for a mode that is not set.
-fn socket_mode(word: &str) -> Result<Option<SocketMode>, String> {
-    let is_set = word.bytes().any(|digit| digit != b'0');
-    is_set.then(|| word.parse()).transpose()
-}
-
-fn epoch(word: &str) -> Result<u64, String> {
-    let epoch = word.parse::<i64>().ok().and_then(|it| it.try_into().ok());
-    epoch.ok_or_else(|| format!("expected an epoch, not {word:?}"))
-}
-
-/// Sentinel takes any 40 bytes, but hellos are split at commas and events at spaces.
-fn id(word: &str) -> Result<String, String> {
-    let is_plain = |byte: u8| byte.is_ascii_graphic() && byte != b',';
-    (word.len() == 40 && word.bytes().all(is_plain))
-        .then(|| word.to_owned())
-        .ok_or_else(|| "an id is 40 ASCII characters, without spaces or commas".into())
-}
-
-fn yes_or_no(word: &str) -> Result<bool, String> {
-    match word.to_ascii_lowercase().as_str() {
-        "yes" => Ok(true),
-        "no" => Ok(false),
-        _ => Err(format!("expected yes or no, not {word:?}")),
     }
 }

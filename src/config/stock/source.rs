@@ -8,7 +8,7 @@ use glob::{MatchOptions, Pattern};
 
 use super::lines::Line;
 use crate::config::Error;
-use crate::config::file::{FILE_BYTES_MAX, read_bytes};
+use crate::config::text::{FILE_BYTES_MAX, read_bytes};
 
 pub(super) const NESTING_MAX: usize = 8;
 /// With the limit on bytes, this stops a few files that include each other many times over.

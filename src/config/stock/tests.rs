@@ -2,6 +2,8 @@ use std::time::Duration;
 
 use super::*;
 use crate::config::Credentials;
+use crate::config::inherited::InheritedMaster;
+use crate::config::{Address, SocketMode};
 
 const MONITOR: &str = "sentinel monitor cache 10.0.0.1 6380 2\n";
 const ID: &str = "0123456789abcdef0123456789abcdef01234567";

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::lines::File;
-use super::{port, yes_or_no};
+use super::values::{port, yes_or_no};
 use crate::config::{ClientTls, Error, Identity, PeerTls, ServerTls};
 
 /// The TLS port and its settings, which also serve towards the nodes.

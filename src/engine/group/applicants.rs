@@ -2,12 +2,13 @@
 
 use crate::config::Address;
 use crate::engine::command::{Input, Reply};
-use crate::engine::context::{Context, LinkId, Remote, Time};
+use crate::engine::context::{Context, LinkId, Remote};
 use crate::engine::hello::Hello;
 use crate::engine::limits::HELLO_PERIOD;
 use crate::engine::link::Upkeep;
 use crate::engine::peer::Peer;
 use crate::engine::report::Report;
+use crate::engine::time::Time;
 use crate::findings::Complaint;
 
 #[derive(Default)]

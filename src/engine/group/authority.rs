@@ -8,10 +8,11 @@
 use super::quorum::Quorum;
 use super::rivals;
 use super::view::View;
-use crate::engine::context::{Context, Time};
+use crate::engine::context::Context;
 use crate::engine::limits::LEASE;
 use crate::engine::node::NodeId;
 use crate::engine::peer::Peer;
+use crate::engine::time::Time;
 
 /// On whose word this voter acts.
 #[derive(Clone, Copy, PartialEq)]

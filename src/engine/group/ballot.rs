@@ -1,6 +1,7 @@
 //! This voter's vote: one for each epoch, and a promise to help no leader of an earlier one.
 
-use crate::engine::context::{Context, Id};
+use crate::engine::context::Context;
+use crate::engine::id::Id;
 use crate::engine::saved::HardState;
 use crate::status::Vote;
 

@@ -7,10 +7,11 @@
 
 use super::view::View;
 use crate::config::Durability;
-use crate::engine::context::{Context, Time};
+use crate::engine::context::Context;
 use crate::engine::in_sync::{Alone, Standing};
 use crate::engine::info::{Info, Pulse};
 use crate::engine::node::Node;
+use crate::engine::time::Time;
 
 /// The master's last word, and the sign that it is stopping.
 pub(super) struct Stop<'a> {

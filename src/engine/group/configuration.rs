@@ -1,10 +1,12 @@
 //! The config epoch, and the process and the history that it names as the master's.
 
-use crate::engine::context::{Context, Id, Time};
+use crate::engine::context::Context;
 use crate::engine::history::History;
+use crate::engine::id::Id;
 use crate::engine::info::Info;
 use crate::engine::node::Node;
 use crate::engine::saved::HardState;
+use crate::engine::time::Time;
 
 pub(super) struct Configuration {
     epoch: u64,

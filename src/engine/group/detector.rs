@@ -4,11 +4,12 @@
 use super::clean_stop::Stop;
 use super::quorum::Quorum;
 use super::view::View;
-use crate::engine::context::{Context, Time};
+use crate::engine::context::Context;
 use crate::engine::event::{Event, Instance, MasterFault};
 use crate::engine::info::Info;
 use crate::engine::limits::{LEASE, PATIENCE};
 use crate::engine::node::{Node, NodeId};
+use crate::engine::time::Time;
 
 #[derive(Default)]
 pub(super) struct Detector {

@@ -5,11 +5,12 @@ use super::nodes::Nodes;
 use super::strangers;
 use super::view::View;
 use crate::config::Address;
-use crate::engine::context::{Context, Time};
+use crate::engine::context::Context;
 use crate::engine::event::Event;
 use crate::engine::info::{Info, ListedReplica};
 use crate::engine::node::{Node, NodeId};
 use crate::engine::sync_fault::{Attempt, Unlinked};
+use crate::engine::time::Time;
 
 pub(super) fn add_configured_nodes(context: &mut Context, view: &mut View) {
     for address in view.setup.configured_nodes() {

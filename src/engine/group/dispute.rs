@@ -2,10 +2,12 @@
 
 use super::rivals::{self, brought_up_to_date};
 use super::view::View;
-use crate::engine::context::{Context, Time};
+use crate::engine::context::Context;
+use crate::engine::history::History;
 use crate::engine::info::Info;
 use crate::engine::node::{Node, NodeId};
 use crate::engine::rival::{Rival, UnheardWrites};
+use crate::engine::time::Time;
 
 /// Brings this voter's own knowledge up to date.
 pub(super) fn review(context: &mut Context, view: &mut View) {
@@ -23,6 +25,31 @@ pub(super) fn review(context: &mut Context, view: &mut View) {
         && !master.observed.is_loading();
     let master = answers.then_some(master);
     (view.rivals).advance(context, &view.nodes, master, changed_at, is_heard);
+}
+
+/// Remembers our master as a rival, if `node` is about to replace it from across a fork.
+/// `writes` is what the voter that names `node` says of it.
+pub(super) fn note_fork(
+    view: &mut View,
+    was_served: bool,
+    node: NodeId,
+    epoch: u64,
+    history: &History,
+    writes: Option<&UnheardWrites>,
+) {
+    if view.nodes.is_master(node) || !view.ballot.is_voting() {
+        return;
+    }
+    let is_rival = view.is_rival(&view.nodes[node]);
+    let histories = [view.config.history(), history];
+    if histories[0].fork() != history.fork() {
+        (view.rivals).handle_displaced(view.nodes.master(), histories, epoch, was_served);
+        // A leader may hear of the node only through us.
+        view.rivals.inherit(writes.cloned().unwrap_or_default());
+    }
+    if is_rival {
+        view.rivals.inherit(UnheardWrites::Some);
+    }
 }
 
 /// Whether a rival answers that no election has taken into account.

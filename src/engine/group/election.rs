@@ -8,9 +8,10 @@ use super::dispute;
 use super::failover::Cause;
 use super::quorum::Quorum;
 use super::view::View;
-use crate::engine::context::{Context, Time};
+use crate::engine::context::Context;
 use crate::engine::event::Abort;
 use crate::engine::limits::PATIENCE;
+use crate::engine::time::Time;
 
 /// Voters become candidates in turn, two round trips apart, so that the first has usually asked the
 /// second for its vote before the second's turn comes. The gap doubles with each lost election.

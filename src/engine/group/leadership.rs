@@ -7,13 +7,15 @@ use super::election::{self, Election};
 use super::failover::{self, Cause, Failover, FailoverRequest, Outcome, Readiness};
 use super::quorum::Quorum;
 use super::view::View;
-use crate::engine::context::{Context, Id, Time};
+use crate::engine::context::Context;
 use crate::engine::event::{Abort, Event};
 use crate::engine::history::History;
+use crate::engine::id::Id;
 use crate::engine::limits::{LEASE, PATIENCE};
 use crate::engine::node::NodeId;
 use crate::engine::report::{Activity, Report};
 use crate::engine::request::Refusal;
+use crate::engine::time::Time;
 
 #[derive(Default)]
 pub(super) struct Leadership {
@@ -205,7 +207,7 @@ impl Leadership {
                     return Some(Decision::RepointAll(failover.authority()));
                 }
                 true => Outcome::Abort(Abort::TimedOut),
-                false => failover.work(context, view, detector)?,
+                false => failover::work(failover, context, view, detector)?,
             };
             match outcome {
                 Outcome::Enter(step) => failover.enter(context, step),

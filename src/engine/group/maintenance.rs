@@ -6,10 +6,11 @@
 use std::time::Duration;
 
 use crate::config::DURATION_MAX;
-use crate::engine::context::{Context, Time, milliseconds};
+use crate::engine::context::Context;
 use crate::engine::event::{Event, Subject};
 use crate::engine::report::MaintenanceRecord;
 use crate::engine::saved::SavedMaintenance;
+use crate::engine::time::{Time, milliseconds};
 
 #[derive(Default)]
 pub(super) struct Maintenance {

@@ -45,17 +45,18 @@ mod voters;
 use std::time::Duration;
 
 use super::command::{Audit, Input};
-use super::context::{Context, Id, LinkId, Remote, Time};
+use super::context::{Context, LinkId, Remote};
 use super::event::{Abort, Event};
 use super::hello::Hello;
 use super::history::History;
+use super::id::Id;
 use super::node::{Node, NodeId, NodeNews};
 use super::peer::Peer;
 use super::report::Report;
 use super::request::{Answer, FailoverMode, Refusal, Setting};
-use super::rival::UnheardWrites;
 use super::saved::SavedMaster;
 use super::settings::{Definition, Settings};
+use super::time::Time;
 use crate::config::Address;
 use crate::status::{MasterStatus, Vote};
 use clean_stop::Stop;
@@ -429,7 +430,15 @@ impl Group {
         self.leadership.abort(context, view, Abort::Superseded);
         context.adopt_epoch(report.config_epoch);
         let writes = (report.voter_state.as_ref()).map(|state| &state.unheard_writes);
-        self.note_fork(node, report.config_epoch, &history, writes);
+        let was_served = self.router.hold().is_none();
+        dispute::note_fork(
+            view,
+            was_served,
+            node,
+            report.config_epoch,
+            &history,
+            writes,
+        );
         self.configure(context, node, report.config_epoch, history);
         if is_served_at_once {
             self.router.set_admission(Admission::ByVoters);
@@ -467,7 +476,8 @@ impl Group {
                     let stays = self.view.nodes.is_master(node);
                     // An operator who forces a failover here gives our master up knowingly.
                     if !alone {
-                        self.note_fork(node, epoch, &history, None);
+                        let was_served = self.router.hold().is_none();
+                        dispute::note_fork(&mut self.view, was_served, node, epoch, &history, None);
                     }
                     self.configure(context, node, epoch, history);
                     if alone {
@@ -483,34 +493,6 @@ impl Group {
                     self.leadership.end(context, view);
                 }
             }
-        }
-    }
-
-    /// Remembers our master as a rival, if `node` is about to replace it from across a fork.
-    /// `writes` is what the voter that names `node` says of it.
-    fn note_fork(
-        &mut self,
-        node: NodeId,
-        epoch: u64,
-        history: &History,
-        writes: Option<&UnheardWrites>,
-    ) {
-        let view = &mut self.view;
-        if view.nodes.is_master(node) || !view.ballot.is_voting() {
-            return;
-        }
-        let is_rival = view.is_rival(&view.nodes[node]);
-        let (histories, was_served) = (
-            [view.config.history(), history],
-            self.router.hold().is_none(),
-        );
-        if histories[0].fork() != history.fork() {
-            (view.rivals).handle_displaced(view.nodes.master(), histories, epoch, was_served);
-            // A leader may hear of the node only through us.
-            view.rivals.inherit(writes.cloned().unwrap_or_default());
-        }
-        if is_rival {
-            view.rivals.inherit(UnheardWrites::Some);
         }
     }
 

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::config::Address;
-use crate::engine::context::{Context, Id, Time};
+use crate::engine::context::Context;
 use crate::engine::event::{Event, Instance, Subject};
+use crate::engine::id::Id;
 use crate::engine::info::ListedReplica;
 use crate::engine::limits::NODES_MAX;
 use crate::engine::node::{Node, NodeId};
 use crate::engine::saved::SavedNode;
 use crate::engine::settings::Settings;
+use crate::engine::time::Time;
 
 /// Time for an operator to reset the other voters too.
 const DISMISSAL: Duration = Duration::from_secs(60);

@@ -6,13 +6,14 @@ use std::time::Duration;
 use super::view::View;
 use crate::config::Address;
 use crate::engine::command::Command;
-use crate::engine::context::{Context, LinkId, Time};
+use crate::engine::context::{Context, LinkId};
 use crate::engine::hello::Hello;
 use crate::engine::info::Info;
 use crate::engine::limits::PATIENCE;
 use crate::engine::link::Upkeep;
 use crate::engine::node::{FULL_INFO_PERIOD, Node, Periods};
 use crate::engine::peer::Peer;
+use crate::engine::time::Time;
 
 const PERIOD_MIN: Duration = Duration::from_millis(2);
 /// There may be thousands of observers, and events tell them when to look.

@@ -5,10 +5,11 @@
 //! served only once so many voters have it that no later leader can miss it.
 
 use super::view::View;
-use crate::engine::context::{Context, Time};
+use crate::engine::context::Context;
 use crate::engine::limits::ELECTION_TIMEOUT;
 use crate::engine::peer::Peer;
 use crate::engine::report::{Activity, Report};
+use crate::engine::time::Time;
 
 #[derive(Clone, Copy)]
 pub(super) struct Quorum<'a> {

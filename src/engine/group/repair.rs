@@ -7,12 +7,13 @@ use super::authority::{self, Authority};
 use super::detector::Detector;
 use super::view::View;
 use crate::engine::command::Order;
-use crate::engine::context::{Context, Time};
+use crate::engine::context::Context;
 use crate::engine::event::{Event, Instance};
 use crate::engine::info::Info;
 use crate::engine::limits::{HELLO_PERIOD, LEASE, PATIENCE};
 use crate::engine::node::{Node, NodeId};
 use crate::engine::peer::Peer;
+use crate::engine::time::Time;
 
 /// How long proxies get to leave a master that has handed over, before its clients are closed.
 const EVICTION_DELAY: Duration = Duration::from_secs(2);

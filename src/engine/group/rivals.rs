@@ -7,11 +7,12 @@
 
 use super::nodes::Nodes;
 use super::voters::Voters;
-use crate::engine::context::{Context, Time};
+use crate::engine::context::Context;
 use crate::engine::history::History;
 use crate::engine::node::Node;
 use crate::engine::peer::Peer;
 use crate::engine::rival::{Rival, UnheardWrites};
+use crate::engine::time::Time;
 
 /// This voter's own knowledge. What others know is in their reports. It is copied only with their
 /// master, or two voters would keep it alive in each other.

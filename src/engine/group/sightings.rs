@@ -6,10 +6,11 @@ use std::time::Duration;
 use super::detector::Detector;
 use super::nodes::Nodes;
 use super::view::View;
-use crate::engine::context::{Context, Time};
+use crate::engine::context::Context;
 use crate::engine::node::{Node, NodeId};
 use crate::engine::report::VoterState;
 use crate::engine::sighting::{LagCheck, Progress, Sighting};
+use crate::engine::time::Time;
 
 /// A change of verdict is saved at once. Numbers that have only drifted wait for this long.
 const DRIFT_SAVE_PERIOD: Duration = Duration::from_secs(1);

@@ -6,12 +6,13 @@ use super::detector::Detector;
 use super::view::View;
 use super::{authority, discovery};
 use crate::config::Durability;
-use crate::engine::context::{Context, Time};
+use crate::engine::context::Context;
 use crate::engine::history::History;
 use crate::engine::info::Info;
 use crate::engine::node::{Node, NodeId};
 use crate::engine::peer::Peer;
 use crate::engine::report::Report;
+use crate::engine::time::Time;
 
 /// Whether another voter's account of who the master is replaces ours.
 pub(super) fn is_superseded_by(context: &Context, view: &View, report: &Report) -> bool {

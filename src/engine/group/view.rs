@@ -10,15 +10,17 @@ use super::rivals::{self, Rivals};
 use super::setup::Setup;
 use super::voters::Voters;
 use crate::config::Durability;
-use crate::engine::context::{Context, Time};
+use crate::engine::context::Context;
 use crate::engine::event::{Event, Instance};
-use crate::engine::history::{History, Segment};
+use crate::engine::history::History;
 use crate::engine::info::Info;
+use crate::engine::info::Segment;
 use crate::engine::node::{Node, NodeId};
 use crate::engine::report::Report;
 use crate::engine::rival::Rival;
 use crate::engine::saved::{HardState, SavedMaster};
 use crate::engine::settings::{Definition, Settings};
+use crate::engine::time::Time;
 
 /// Each part guards its own state. They are borrowed together, and one may change while the
 /// others are read.

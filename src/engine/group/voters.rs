@@ -7,13 +7,15 @@ use super::applicants::Applicants;
 use super::nodes::Nodes;
 use crate::config::Address;
 use crate::engine::command::{Input, Reply};
-use crate::engine::context::{Context, Id, LinkId, Remote, Time};
+use crate::engine::context::{Context, LinkId, Remote};
 use crate::engine::event::Event;
 use crate::engine::hello::Hello;
+use crate::engine::id::Id;
 use crate::engine::limits::{HELLO_PERIOD, PEERS_MAX};
 use crate::engine::link::Upkeep;
 use crate::engine::peer::Peer;
 use crate::engine::report::Report;
+use crate::engine::time::Time;
 use crate::findings::Complaint;
 
 /// Voters that hear a new voter's hello answer it at once.

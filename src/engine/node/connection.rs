@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use crate::config::Address;
 use crate::engine::command::{Command, Loss, Sections};
-use crate::engine::context::{Context, Remote, Time};
+use crate::engine::context::{Context, Remote};
 use crate::engine::health::{Health, Word};
 use crate::engine::info::Pulse;
 use crate::engine::link::{Link, Probe, Upkeep};
+use crate::engine::time::Time;
 
 /// How often the full INFO is renewed for `SENTINEL INFO-CACHE`.
 pub(in crate::engine) const FULL_INFO_PERIOD: Duration = Duration::from_secs(10);

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use crate::engine::context::Time;
 use crate::engine::lag::LagWatch;
 use crate::engine::sync_fault::{SyncFault, SyncWatch, Unlinked};
+use crate::engine::time::Time;
 
 #[derive(Default)]
 pub(in crate::engine) struct Following {

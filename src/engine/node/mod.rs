@@ -16,14 +16,17 @@ use observation::Observation;
 use orders::Orders;
 
 use super::command::{Audit, Command, Input, Loss, Order, Reply};
-use super::context::{Action, Context, Id, LinkId, Time};
+use super::context::{Action, Context, LinkId};
 use super::health::Health;
 use super::hello::Hello;
-use super::history::{History, Segment};
+use super::history::History;
+use super::id::Id;
 use super::info::Info;
+use super::info::Segment;
 use super::link::Upkeep;
 use super::saved::SavedNode;
 use super::sighting::Sighting;
+use super::time::Time;
 use crate::config::Address;
 
 /// Names a node for as long as its group knows it, whatever its role and its process.

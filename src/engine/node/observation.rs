@@ -1,9 +1,11 @@
 //! What a node has said of itself, in `INFO` and in its answers to `PING`.
 
-use crate::engine::context::{Id, Time};
-use crate::engine::history::{History, Segment};
+use crate::engine::history::History;
+use crate::engine::id::Id;
+use crate::engine::info::Segment;
 use crate::engine::info::{Contents, Info, Process, WriteCount};
 use crate::engine::limits::LEASE;
+use crate::engine::time::Time;
 
 /// Clients that bypass the proxy may write so many keys to a node of ours before we see it start.
 const FIRST_KEYS_MAX: u64 = 1000;

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::connection::Connection;
 use crate::engine::command::{Command, Order, Reply};
-use crate::engine::context::{Context, Time};
+use crate::engine::context::Context;
+use crate::engine::time::Time;
 
 /// `CONFIG REWRITE` blocks the node on its disk, so it waits until traffic has moved.
 const REWRITE_DELAY: Duration = Duration::from_millis(100);

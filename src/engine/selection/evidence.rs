@@ -1,7 +1,7 @@
 //! What is known of one node when a master is chosen.
 
-use crate::engine::context::Id;
 use crate::engine::history::Position;
+use crate::engine::id::Id;
 
 /// The row of the last master. It comes first in every table.
 pub(in crate::engine) const LAST_MASTER: usize = 0;

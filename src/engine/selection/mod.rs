@@ -10,6 +10,7 @@
 //! 2. With async durability there is a master wherever Redis Sentinel would end with one.
 //! 3. A refusal has a name, so that an operator can be told what overruling it gives up.
 
+mod choice;
 mod evidence;
 mod promise;
 mod proof;
@@ -19,6 +20,7 @@ mod tests;
 
 use std::cmp::Reverse;
 
+pub(super) use choice::{Choice, NoMaster};
 pub(super) use evidence::{Data, Evidence, LAST_MASTER, Presence, Remains, Role, discount_flushed};
 pub(super) use promise::{Promise, Record, WithoutProof};
 use proof::Proof;
@@ -31,6 +33,14 @@ pub(super) struct Rules<'a> {
     /// The last master is another process than the one that was served.
     pub master_restarted: bool,
     pub waited: Waited,
+    pub pause: Option<Pause>,
+}
+
+/// An operator has ruled a failover out for now.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Pause {
+    /// The master's process was seen to end while its host stayed up.
+    pub saw_exit: bool,
 }
 
 impl Rules<'_> {
@@ -45,49 +55,6 @@ pub(super) enum Waited {
     Briefly,
     DownAfter,
     FailoverTimeout,
-}
-
-/// Rows of the table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Choice {
-    pub target: usize,
-    /// A node that may not be promoted, and has data that the target must copy first.
-    pub donor: Option<usize>,
-}
-
-/// Why no node may be named. Nodes are rows of the table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum NoMaster {
-    /// No node that answers may be promoted.
-    NoCandidate,
-    /// This node is loading data that the best of the others lacks, or may lack.
-    Loading(usize),
-    /// This node may have more than any that answers, and still has time to come back.
-    Awaited(usize),
-    /// This member of the in-sync set is away, and may hold the only copy of an acknowledged write.
-    MemberAway(usize),
-    /// An acknowledged write may be only on nodes that are away or have restarted.
-    TooFewWitnesses {
-        needed: usize,
-        nodes: usize,
-        found: usize,
-    },
-    /// Every node answers, and nothing shows that one of these two has all that the other has.
-    Incomparable { best: usize, rival: usize },
-    /// The last master cannot go on, and an operator has ruled a failover out for now.
-    Paused,
-}
-
-impl Choice {
-    fn of(target: usize) -> Self {
-        let donor = None;
-        Self { target, donor }
-    }
-
-    /// The node whose data survives.
-    pub fn source(self) -> usize {
-        self.donor.unwrap_or(self.target)
-    }
 }
 
 /// Chooses a master. The table has the last master first.
@@ -116,26 +83,10 @@ pub(super) fn choose(table: &[Evidence], rules: Rules) -> Result<Choice, NoMaste
             && (choice.is_err() || rules.promise.is_none() && node.promotable)
     };
     let adopted = selection.ranking.ready().into_iter().find(is_adopted);
-    adopted.map_or(choice, |row| Ok(Choice::of(row)))
-}
-
-/// Like [`choose`], while failovers are paused. An AOF is trusted over a running replica only if the
-/// master was seen to exit, since only a host that goes down loses what was not synced.
-pub(super) fn choose_without_failover(
-    table: &[Evidence],
-    rules: Rules,
-    saw_exit: bool,
-) -> Result<Choice, NoMaster> {
-    let (master, stay) = (&table[LAST_MASTER], Choice::of(LAST_MASTER));
-    let is_whole =
-        saw_exit && matches!(master.data, Data::Aof(_)) && !is_contradicted(table, master);
-    let is_trusted = is_whole && master.is_ready() && master.promotable && !rules.is_strict();
-    match choose(table, rules) {
-        Ok(choice) if choice == stay || table[choice.target].role == Role::PromotedByHand => {
-            Ok(choice)
-        }
-        Ok(choice) if is_trusted && table[choice.source()].is_live() => Ok(stay),
-        _ => Err(NoMaster::Paused),
+    let choice = adopted.map_or(choice, |row| Ok(Choice::of(row)));
+    match rules.pause {
+        Some(pause) => selection.without_failover(choice, pause),
+        None => choice,
     }
 }
 
@@ -235,6 +186,27 @@ impl Selection<'_> {
             .ok_or_else(|| proof.refusal(best))?;
         self.check_nobody_is_coming(choice.source())?;
         Ok(choice)
+    }
+
+    /// What is left of a choice during a pause. The master's AOF is trusted over a running replica
+    /// only if it was seen to exit, since only a host that goes down loses what was not synced.
+    fn without_failover(
+        &self,
+        choice: Result<Choice, NoMaster>,
+        pause: Pause,
+    ) -> Result<Choice, NoMaster> {
+        let (table, stay) = (self.table, Choice::of(LAST_MASTER));
+        let master = &table[LAST_MASTER];
+        let is_whole = pause.saw_exit
+            && matches!(master.data, Data::Aof(_))
+            && !is_contradicted(table, master);
+        let is_trusted =
+            is_whole && master.is_ready() && master.promotable && !self.rules.is_strict();
+        match choice {
+            Ok(it) if it == stay || table[it.target].role == Role::PromotedByHand => Ok(it),
+            Ok(it) if is_trusted && table[it.source()].is_live() => Ok(stay),
+            _ => Err(NoMaster::Paused),
+        }
     }
 
     /// The node to promote so that the data of `source` survives.

@@ -1,9 +1,9 @@
 //! Whether a node is sure to hold every acknowledged write.
 
+use super::choice::{Choice, NoMaster};
 use super::evidence::{Data, Evidence, LAST_MASTER, Presence, Remains};
 use super::promise::{Promise, Record, WithoutProof};
 use super::ranking::{Ranking, is_contradicted};
-use super::{Choice, NoMaster};
 
 pub(super) struct Proof<'a> {
     pub table: &'a [Evidence],

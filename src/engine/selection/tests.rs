@@ -47,6 +47,7 @@ fn rules(promise: Option<&Promise>, waited: Waited) -> Rules<'_> {
         promise,
         master_restarted: true,
         waited,
+        pause: None,
     }
 }
 

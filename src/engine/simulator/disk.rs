@@ -1,6 +1,6 @@
 //! What a node keeps on disk, and finds there when it starts again.
 
-use crate::engine::history::Segment;
+use crate::engine::info::Segment;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::engine) enum Persistence {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::redis::{Redis, Role};
 use super::{Layout, Proxy, World};
 use crate::config::Durability;
-use crate::engine::context::Id;
+use crate::engine::id::Id;
 use crate::engine::{Notice, Report};
 use crate::status::Vote;
 

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::network::{Authority, Packet, Server};
 use super::{Happening, NAME, Persistence, World, ms, node_address, proxy_address};
 use crate::config::Address;
-use crate::engine::context::Id;
+use crate::engine::id::Id;
 use crate::engine::{
     Action, Answer, Audit, Command, Definition, Engine, FailoverMode, Input, LinkId, Membership,
     Notice, Order, Refusal, Reply, Report, Request, SavedState, Time,
@@ -75,6 +75,10 @@ impl Proxy {
             .remove(0)
     }
 
+    pub fn problems(&self) -> Vec<String> {
+        self.status().problems().map(ToString::to_string).collect()
+    }
+
     pub(super) fn portrait(&self) -> String {
         if !self.is_running() {
             return format!("{} is dead", self.address);
@@ -85,9 +89,9 @@ impl Proxy {
             hold,
             vote,
             failover,
-            problems,
             ..
         } = self.status();
+        let problems = self.problems();
         format!(
             "{} names {} in epoch {config_epoch}, hold {hold:?}, {vote:?}, {failover:?}, {problems:?}",
             self.address, node.address

@@ -35,12 +35,12 @@ impl World {
     }
 
     fn do_as_the_status_says(&mut self) {
-        let status = self.proxies[0].status();
+        let (status, problems) = (self.proxies[0].status(), self.proxies[0].problems());
         let Some(outage) = status.outage else {
-            return self.discard_nodes_left_alone(&status.problems);
+            return self.discard_nodes_left_alone(&problems);
         };
         let is_refusal = |problem: &String| problem.starts_with("the master cannot be replaced");
-        if !status.problems.iter().any(is_refusal) {
+        if !problems.iter().any(is_refusal) {
             return;
         }
         assert!(

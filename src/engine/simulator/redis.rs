@@ -7,8 +7,8 @@ use super::network::Authority;
 use super::replication::{Feed, Replication};
 use super::{World, node_address};
 use crate::config::Address;
-use crate::engine::context::Id;
-use crate::engine::history::Segment;
+use crate::engine::id::Id;
+use crate::engine::info::Segment;
 use crate::engine::info::{Contents, ListedReplica, Process, Upstream, WriteCount};
 use crate::engine::{Command, Info, Input, Order, Pulse, Reply, Sections, Time};
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::replication::Feed;
 use super::{Redis, Role, World, ms};
-use crate::engine::context::Id;
+use crate::engine::id::Id;
 use crate::engine::{Report, Time};
 
 /// Voters that watch undisturbed for this long know, and have saved, who holds what.

@@ -79,5 +79,9 @@ fn answers_do_not_pile_up_behind_a_disk_that_hangs() {
 
     engine.advance(SAVE_TIMEOUT + ms(1));
     assert_eq!(refused(&mut engine), ANSWERS_MAX);
-    assert!(engine.status(0).masters[0].problems[0].contains("hung"));
+    assert!(
+        engine.status(0).masters[0].findings[0]
+            .message
+            .contains("hung")
+    );
 }

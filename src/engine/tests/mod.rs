@@ -91,7 +91,7 @@ impl World {
 
     #[track_caller]
     fn assert_problem(&self, proxy: usize, words: &str) {
-        let problems = self.proxies[proxy].status().problems;
+        let problems = self.proxies[proxy].problems();
         assert!(
             problems.iter().any(|problem| problem.contains(words)),
             "{problems:?}"

@@ -202,7 +202,7 @@ fn a_replica_that_cannot_sync_is_reported_and_holds_up_no_other() {
     assert!(world.nodes[2..].iter().any(|node| node.source().is_some()));
     world.heal(fault);
     world.run_until("it syncs", ms(2000), |world| {
-        let problems = world.proxies[0].status().problems;
+        let problems = world.proxies[0].problems();
         matches!(&problems[..], [only] if only.contains("10.0.0.0:6379"))
     });
 }

@@ -77,7 +77,7 @@ fn of_two_masters_with_writes_neither_is_overwritten_until_an_operator_says_so()
         let master = if goes_back { 0 } else { SURVIVOR };
         await_service_by(&mut world, master);
         assert_eq!(world.agreed_master(), Some(master));
-        assert_eq!(world.proxies[0].status().problems, [""; 0]);
+        assert_eq!(world.proxies[0].problems(), [""; 0]);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::EVENTS_CHANNEL;
+use super::pubsub::EVENTS_CHANNEL;
 use super::reply::Error;
 use crate::config::{Denial, SentinelConfig, User, Users};
 

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use super::reply::Outcome;
 use super::reply::{Error, Reply};
-use super::session::{Outcome, integer, is};
-use super::{Port, glob};
+use super::shared::Port;
+use super::words::{integer, is};
+use crate::config::glob;
 use crate::config::{Address, User};
 use crate::engine::{Answer, FailoverMode, Password, Refusal, Request, Setting};
 use crate::status::Vote;

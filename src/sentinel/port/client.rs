@@ -5,8 +5,10 @@ use std::slice;
 
 use super::clients::Profile;
 use super::limits::NAME_BYTES_MAX;
+use super::reply::Outcome;
 use super::reply::{Error, Reply};
-use super::session::{Outcome, Session, integer, is};
+use super::session::Session;
+use super::words::{integer, is};
 
 pub(super) fn run(session: &mut Session, subcommand: &str, arguments: &[&str]) -> Outcome {
     let profile = &mut session.seat.profile;

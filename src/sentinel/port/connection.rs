@@ -7,10 +7,12 @@ use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::authorization;
+use super::dispatch;
 use super::limits::{self, Limit};
 use super::reply::{Error, Protocol, Reply};
 use super::session::Session;
-use super::{Port, authorization};
+use super::shared::Port;
 use crate::net::{Incoming, Stream};
 use crate::resp::{RequestLimits, RequestScanner};
 
@@ -99,7 +101,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     async fn run(&mut self) -> Result<(), End> {
         while !self.session.closing {
             if let Some(request) = self.next_request()? {
-                let reply = self.session.execute(&request).await;
+                let reply = dispatch::execute(&mut self.session, &request).await;
                 self.push(&reply);
                 if self.output.len() >= limits::OUTPUT_BYTES_MAX {
                     self.flush().await?;

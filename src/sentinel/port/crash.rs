@@ -1,13 +1,13 @@
 //! `SENTINEL SIMULATE-FAILURE`: a leader that dies on purpose, to rehearse what the others do.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use tokio::sync::broadcast::error::RecvError;
 
-use super::Port;
+use super::reply::Outcome;
 use super::reply::{Error, Reply};
-use super::session::{Outcome, is};
+use super::words::is;
+use crate::status::StatusBoard;
 
 /// Each point's name, and the event that marks it. Its bit in INFO is its position here.
 const POINTS: [(&str, &str); 2] = [
@@ -40,22 +40,22 @@ impl CrashPoints {
         self.0.load(Ordering::Relaxed)
     }
 
+    pub async fn watch(&self, board: &StatusBoard) {
+        let mut events = board.subscribe();
+        loop {
+            match events.recv().await {
+                Ok(event) if self.is_armed_for(&event.name) => {
+                    tracing::error!("exiting, as SENTINEL SIMULATE-FAILURE asked");
+                    std::process::exit(EXIT_CODE);
+                }
+                Ok(_) | Err(RecvError::Lagged(_)) => {}
+                Err(RecvError::Closed) => return,
+            }
+        }
+    }
+
     fn is_armed_for(&self, event: &str) -> bool {
         let bit = POINTS.iter().position(|(_, marker)| *marker == event);
         bit.is_some_and(|bit| self.flags() & (1 << bit) != 0)
-    }
-}
-
-pub(super) async fn watch(port: Arc<Port>) {
-    let mut events = port.board.subscribe();
-    loop {
-        match events.recv().await {
-            Ok(event) if port.crash_points.is_armed_for(&event.name) => {
-                tracing::error!("exiting, as SENTINEL SIMULATE-FAILURE asked");
-                std::process::exit(EXIT_CODE);
-            }
-            Ok(_) | Err(RecvError::Lagged(_)) => {}
-            Err(RecvError::Closed) => return,
-        }
     }
 }

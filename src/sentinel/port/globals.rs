@@ -3,9 +3,11 @@
 use tracing::level_filters::LevelFilter;
 
 use super::changes::order;
+use super::reply::Outcome;
 use super::reply::{Error, Reply};
-use super::session::{Outcome, is};
-use super::{Port, glob};
+use super::shared::Port;
+use super::words::is;
+use crate::config::glob;
 use crate::config::{Address, SENTINEL_PORT};
 use crate::engine::{GlobalSetting, Password, Request};
 use crate::log_level;

@@ -2,10 +2,10 @@
 
 use std::fmt::Display;
 
-use super::Port;
 use super::limits::clients_max;
 use super::reply::Reply;
-use super::session::is;
+use super::shared::Port;
+use super::words::is;
 use crate::status::{MasterStatus, Status};
 
 /// The Sentinel whose replies these are. Clients and exporters choose features by it.

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use prometheus::Registry;
 use tokio::sync::{mpsc, watch};
 
+use super::connection;
 use super::session::Session;
-use super::{Port, connection};
+use super::shared::Port;
 use crate::config::{Address, Config, Credentials, MasterConfig, REDIS_PORT, Secret, Users};
 use crate::engine::{Definition, Engine, Membership, Request, SavedState, Time};
 use crate::sentinel::control::{Control, Responder};

@@ -6,10 +6,13 @@ use std::sync::Arc;
 use tokio::sync::broadcast;
 
 use super::limits::{NAME_BYTES_MAX, SUBSCRIPTIONS_MAX};
+use super::reply::Outcome;
 use super::reply::{Error, Reply};
-use super::session::Outcome;
-use super::{EVENTS_CHANNEL, glob};
+use crate::config::glob;
 use crate::status::{Event, StatusBoard};
+
+/// Subscribing to this very name gives every event as JSON. No pattern matches it.
+pub(crate) const EVENTS_CHANNEL: &str = "__standfast__:events";
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {

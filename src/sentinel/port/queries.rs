@@ -1,8 +1,9 @@
 //! The `SENTINEL` subcommands that only read.
 
+use super::records;
+use super::reply::Outcome;
 use super::reply::{Error, Reply};
-use super::session::Outcome;
-use super::{Port, records};
+use super::shared::Port;
 use crate::engine::Refusal;
 use crate::sentinel::scripts::{Job, Progress};
 use crate::status::{MasterStatus, NodeStatus, Status};

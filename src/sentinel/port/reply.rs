@@ -13,6 +13,8 @@ pub(super) enum Protocol {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Error(pub String);
 
+pub(super) type Outcome = Result<Reply, Error>;
+
 impl Error {
     /// An error with the generic code.
     pub fn new(message: impl Display) -> Self {

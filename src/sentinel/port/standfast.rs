@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::Port;
 use super::changes::order;
+use super::reply::Outcome;
 use super::reply::{Error, Reply};
-use super::session::{Outcome, integer};
+use super::shared::Port;
+use super::words::integer;
 use crate::apps::{APPS_PER_REPLY, Query};
 use crate::config::DURATION_MAX;
 use crate::engine::Request;

@@ -36,7 +36,7 @@ fn a_voter_with_a_full_disk_serves_and_follows_but_does_not_vote() {
     assert_eq!(app.call("GET key"), "value");
     let voter = &cluster.proxies[2];
     let complains = || {
-        let problems = voter.status()["problems"].to_string();
+        let problems = voter.status()["findings"].to_string();
         problems.contains("cannot vote") && problems.contains("No space left")
     };
     eventually("it says what is wrong", complains);

@@ -77,7 +77,7 @@ fn a_proxy_whose_own_certificate_has_expired_says_so() {
         &words,
     );
     eventually("the status has it", || {
-        proxy.status()["problems"].to_string().contains(&words)
+        proxy.status()["findings"].to_string().contains(&words)
     });
     assert!(proxy.metric("standfast_certificate_expiry_seconds") < 0.0);
 }

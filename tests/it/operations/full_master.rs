@@ -36,7 +36,7 @@ fn a_tls_master_at_maxclients_is_a_problem_and_not_a_failure() {
     ]);
     let voter = &cluster.proxies[0];
     eventually("the problem is shown", || {
-        voter.status()["problems"]
+        voter.status()["findings"]
             .to_string()
             .contains("maxclients")
     });

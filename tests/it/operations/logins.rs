@@ -76,7 +76,7 @@ fn apps_are_told_why_a_proxy_that_started_with_the_wrong_password_has_no_master(
         .set("master.hold_timeout", "100ms")
         .start();
     eventually("it has been refused", || {
-        proxy.status()["problems"].to_string().contains("NOAUTH")
+        proxy.status()["findings"].to_string().contains("NOAUTH")
     });
 
     let reply = proxy.client().call("AUTH secret");

@@ -149,7 +149,7 @@ fn a_node_is_replaced() {
     follow(title, 1, &mut cluster.proxies[0], &mut old, &[]);
     for proxy in &cluster.proxies {
         eventually("it is shown as down", || {
-            proxy.status()["problems"]
+            proxy.status()["findings"]
                 .to_string()
                 .contains("does not answer")
         });

@@ -108,7 +108,7 @@ impl Site {
     #[track_caller]
     pub fn wait_for_problem(&self, words: &str) {
         eventually(words, || {
-            self.cluster.proxies[0].status()["problems"]
+            self.cluster.proxies[0].status()["findings"]
                 .to_string()
                 .contains(words)
         });

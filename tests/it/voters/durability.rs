@@ -78,7 +78,7 @@ fn voters_that_disagree_on_durability_are_reported() {
         .start();
     for voter in &cluster.proxies {
         eventually("the disagreement is shown", || {
-            voter.status()["problems"]
+            voter.status()["findings"]
                 .to_string()
                 .contains("durability")
         });

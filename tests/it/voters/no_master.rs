@@ -131,7 +131,7 @@ fn a_lone_masters_address_is_not_served_once_it_leads_to_a_process_in_use() {
     }
 
     eventually("it is known for a stranger", || {
-        cluster.proxies[0].status()["problems"]
+        cluster.proxies[0].status()["findings"]
             .to_string()
             .contains("another deployment")
     });

@@ -84,7 +84,7 @@ fn a_stranger_at_a_former_masters_address_is_left_alone_through_its_own_failover
     let stranger = Redis::start_at(server_binary(), ours.nodes[0].address, &[&follow]);
     eventually("it has synced", || stranger.follows(their_master.address));
     let is_shown = || {
-        let problems = ours.proxies[0].status()["problems"].to_string();
+        let problems = ours.proxies[0].status()["findings"].to_string();
         problems.contains("another deployment")
     };
     eventually("it is known for a stranger", is_shown);
@@ -123,7 +123,7 @@ fn a_wrong_password_is_a_problem_and_not_a_dead_master() {
     assert_eq!(admin.call("CONFIG SET requirepass changed"), "OK");
     admin.call("CLIENT KILL TYPE normal");
 
-    let problems = || cluster.proxies[0].status()["problems"].to_string();
+    let problems = || cluster.proxies[0].status()["findings"].to_string();
     eventually("the problem is shown", || problems().contains("NOAUTH"));
     throughout(2 * AMPLE, "the replica stays one", || {
         !cluster.nodes[1].is_master()

@@ -1,16 +1,16 @@
 //! `standfast status`: each master's nodes and voters, as one proxy sees them.
 
+mod look;
 mod tables;
 mod wait;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::target::{Remote, Target};
-use super::{Failure, execute, keep_master, say, say_json};
-use crate::config::{Address, parse_duration};
-use crate::findings::Finding;
-use crate::status::{MasterStatus, Status, concerns};
+use super::target::Target;
+use super::{Failure, execute, say, say_json};
+use crate::config::parse_duration;
+use look::{Look, first_problem};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -27,21 +27,19 @@ pub(crate) struct Args {
     target: Target,
 }
 
-/// What a proxy has said.
-struct Look {
-    asked: Address,
-    status: Status,
-}
-
 impl Args {
     pub fn run(self) -> ExitCode {
         execute(self.report())
     }
 
     async fn report(&self) -> Result<(), Failure> {
+        let (target, master) = (&self.target, self.master.as_deref());
         let (look, awaited) = match self.wait {
-            Some(limit) => wait::until_well(self, limit).await?,
-            None => (self.look(&mut self.target.connect().await?).await?, None),
+            Some(limit) => wait::until_well(target, master, limit).await?,
+            None => (
+                Look::take(&mut target.connect().await?, master).await?,
+                None,
+            ),
         };
         self.print(&look)?;
         let masters = look.status.masters.iter();
@@ -54,13 +52,6 @@ impl Args {
         cause.map_or(Ok(()), |cause| Err(Failure::Failed(cause)))
     }
 
-    async fn look(&self, remote: &mut Remote) -> Result<Look, Failure> {
-        let mut status = remote.status().await?;
-        keep_master(&mut status, self.master.as_deref())?;
-        let asked = remote.address.clone();
-        Ok(Look { asked, status })
-    }
-
     fn print(&self, Look { asked, status }: &Look) -> Result<(), Failure> {
         if self.json {
             return say_json(status);
@@ -69,8 +60,4 @@ impl Args {
         let masters: Vec<String> = status.masters.iter().map(describe).collect();
         say(masters.join("\n\n"))
     }
-}
-
-fn first_problem(master: &MasterStatus) -> Option<Finding> {
-    concerns(master).into_iter().find(Finding::is_problem)
 }

@@ -48,10 +48,10 @@ fn outage(outage: &OutageStatus) -> String {
 }
 
 fn headline(master: &MasterStatus) -> String {
-    let durability = match master.settings.min_acks {
-        0 if master.settings.durability == Some(Durability::InSync) => "in_sync".to_owned(),
-        0 => "async".to_owned(),
-        acks => format!("replicated to {acks}"),
+    let durability = match master.settings.durability {
+        Durability::Async => "async".to_owned(),
+        Durability::InSync => "in_sync".to_owned(),
+        Durability::Replicated => format!("replicated to {}", master.settings.min_acks),
     };
     let failover = master.failover.as_ref();
     let failover = failover.map(|it| format!("\nfailover in epoch {}: {}", it.epoch, it.state));

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{Args, Look, first_problem};
+use super::look::{Look, first_problem};
 use crate::cli::remote::Failure;
-use crate::cli::remote::target::Remote;
+use crate::cli::remote::target::{Remote, Target};
 use crate::status::{MasterStatus, NodeRole, NodeStatus, PeerStatus, Status};
 
 const PAUSE: Duration = Duration::from_millis(50);
@@ -20,13 +20,14 @@ const LIMIT_MIN: Duration = Duration::from_millis(500);
 /// Returns the last look, and what was still awaited then. A proxy that cannot be reached may be
 /// restarting, so that fails only at the limit.
 pub(super) async fn until_well(
-    args: &Args,
+    target: &Target,
+    master: Option<&str>,
     limit: Duration,
 ) -> Result<(Look, Option<String>), Failure> {
     let deadline = Instant::now() + limit.max(LIMIT_MIN);
     let (mut remote, mut goals) = (None, Goals::default());
-    let mut last = Err(args.target.silence()?);
-    while let Ok(outcome) = timeout_at(deadline, look_afresh(args, &mut remote)).await {
+    let mut last = Err(target.silence()?);
+    while let Ok(outcome) = timeout_at(deadline, look_afresh(target, master, &mut remote)).await {
         last = match outcome {
             Ok(look) => match goals.awaited(&look.status) {
                 None => return Ok((look, None)),
@@ -43,14 +44,18 @@ pub(super) async fn until_well(
 }
 
 /// Keeps the connection only if it has worked.
-async fn look_afresh(args: &Args, kept: &mut Option<Remote>) -> Result<Look, Failure> {
+async fn look_afresh(
+    target: &Target,
+    master: Option<&str>,
+    kept: &mut Option<Remote>,
+) -> Result<Look, Failure> {
     let mut remote = match kept.take() {
         Some(remote) => remote,
-        None => args.target.connect().await?,
+        None => target.connect().await?,
     };
-    // An older proxy refuses this, and probes in its own time.
+    // Whatever refuses this also refuses the next request, which gives the better message.
     remote.call(&["STANDFAST", "PROBE"]).await?.ok();
-    let look = args.look(&mut remote).await?;
+    let look = Look::take(&mut remote, master).await?;
     *kept = Some(remote);
     Ok(look)
 }

@@ -128,15 +128,10 @@ impl Args {
         options: &[&str],
     ) -> Result<Result<(), String>, Failure> {
         let (command, old) = (["SENTINEL", "FAILOVER", &before.name], &before.node.address);
-        if self.from.is_some() {
-            let from = ["FROM", old.host(), &old.port().to_string()];
-            match voter.call(&[&command, &from, options].concat()).await? {
-                // An older voter knows no FROM.
-                Err(refusal) if refusal.starts_with("ERR syntax error") => {}
-                answer => return Ok(answer.map(drop)),
-            }
-        }
-        Ok(voter.call(&[&command, options].concat()).await?.map(drop))
+        let from = ["FROM", old.host(), &old.port().to_string()];
+        let from = if self.from.is_some() { &from[..] } else { &[] };
+        let answer = voter.call(&[&command, from, options].concat()).await?;
+        Ok(answer.map(drop))
     }
 
     /// What to say of a switchover that has succeeded.

@@ -1,10 +1,10 @@
 //! Why a replica could not be promoted, by the last that we heard of it.
 
-use crate::engine::context::Time;
 use crate::engine::group::detector::Detector;
 use crate::engine::group::view::View;
 use crate::engine::info::Info;
 use crate::engine::node::Node;
+use crate::engine::time::Time;
 
 #[derive(Clone, Copy)]
 pub(in crate::engine::group) struct Eligibility<'a> {

@@ -2,7 +2,6 @@
 
 use super::eligibility::Eligibility;
 use crate::config::Durability;
-use crate::engine::context::Time;
 use crate::engine::group::detector::Detector;
 use crate::engine::group::view::View;
 use crate::engine::history::Position;
@@ -10,6 +9,7 @@ use crate::engine::in_sync::{Member, Standing};
 use crate::engine::info::Info;
 use crate::engine::node::Node;
 use crate::engine::selection::{Data, Evidence, Presence, Remains, Role};
+use crate::engine::time::Time;
 
 pub(super) fn on(
     now: Time,

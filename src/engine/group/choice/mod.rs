@@ -11,11 +11,12 @@ pub(super) use eligibility::Eligibility;
 use super::detector::Detector;
 use super::view::View;
 use crate::config::Address;
-use crate::engine::context::{Context, Time};
+use crate::engine::context::Context;
 use crate::engine::node::{Node, NodeId};
 use crate::engine::selection::{
-    self, Choice, Evidence, LAST_MASTER, NoMaster, Presence, Promise, Rules, Waited,
+    self, Choice, Evidence, LAST_MASTER, NoMaster, Pause, Presence, Promise, Rules, Waited,
 };
+use crate::engine::time::Time;
 use crate::status::Holding;
 
 /// The table of evidence at one moment: a row for each node, in the order of `Nodes::iter`.
@@ -80,13 +81,12 @@ impl<'a> Survey<'a> {
     }
 
     pub fn choose(&self) -> Result<Plan, NoMaster> {
-        let rules = self.rules(self.waited());
         let saw_exit = self.detector.saw_master_exit(self.view);
-        let choice = match self.view.is_failover_paused() {
-            true => selection::choose_without_failover(&self.table, rules, saw_exit),
-            false => selection::choose(&self.table, rules),
+        let rules = Rules {
+            pause: (self.view.is_failover_paused()).then_some(Pause { saw_exit }),
+            ..self.rules(self.waited())
         };
-        choice.map(|choice| self.plan(choice))
+        selection::choose(&self.table, rules).map(|choice| self.plan(choice))
     }
 
     /// An operator who asks for a failover does not want to wait for absent nodes.
@@ -164,6 +164,7 @@ impl<'a> Survey<'a> {
             promise: self.promise.as_ref(),
             master_restarted: self.view.is_restarted(),
             waited,
+            pause: None,
         }
     }
 

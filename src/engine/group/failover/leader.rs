@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use super::{Failover, Outcome};
+use super::state::{Failover, Outcome};
 use crate::engine::command::Order;
-use crate::engine::context::{Context, Id};
+use crate::engine::context::Context;
 use crate::engine::event::{Abort, Event, Instance};
 use crate::engine::group::choice::Survey;
 use crate::engine::group::detector::Detector;
 use crate::engine::group::quorum::Quorum;
 use crate::engine::group::view::View;
+use crate::engine::id::Id;
 use crate::engine::info::Info;
 use crate::engine::node::NodeId;
 

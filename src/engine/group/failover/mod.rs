@@ -6,257 +6,44 @@ mod promotion;
 mod reconfiguration;
 mod request;
 mod select;
+mod state;
 mod switchover;
-
-use std::time::Duration;
 
 pub(super) use promotion::history_of_named;
 pub(super) use request::{FailoverRequest, Readiness};
+pub(super) use state::{Cause, Failover, Outcome};
 
-use super::authority::Authority;
 use super::detector::Detector;
-use super::nodes::Nodes;
 use super::view::View;
-use crate::config::Address;
-use crate::engine::context::{Context, Id, Time};
-use crate::engine::event::Abort;
-use crate::engine::history::Position;
-use crate::engine::node::{Node, NodeId};
-use crate::engine::report::Activity;
-use crate::engine::request::FailoverMode;
-use crate::status::FailoverStatus;
+use crate::engine::context::Context;
 use leader::Leader;
-use reconfiguration::Reconfiguration;
+use state::Step;
 
-pub(super) struct Failover {
-    epoch: u64,
-    cause: Cause,
-    /// An operator forced it while no majority could be reached.
-    alone: bool,
-    /// The master has been asked to pause its writes.
-    switchover: bool,
-    started_at: Time,
-    step: Step,
-    step_at: Time,
-    /// A choice rests only on answers asked for since then.
-    survey_at: Time,
-    reconfiguration: Reconfiguration,
-}
-
-#[derive(Clone, PartialEq)]
-pub(super) enum Cause {
-    Down,
-    Operator {
-        to: Option<Address>,
-        mode: FailoverMode,
-    },
-    /// The master is sound, and only needs naming again under a new epoch.
-    Unresolved,
-}
-
-/// Nodes are named by run id, so that a restart cannot slip another process into their place.
-#[derive(PartialEq)]
-pub(super) enum Step {
-    Elect,
-    Select,
-    /// The master pauses its writes, and the target catches up.
-    Pause {
-        target: Id,
-    },
-    /// The master steps down.
-    HandOver {
-        target: Id,
-    },
-    /// The paused writes are let go, to be refused.
-    Release {
-        target: Id,
-    },
-    /// The target is checked against the master's final offset.
-    Verify {
-        target: Id,
-    },
-    /// The target copies a node that has more and may not be promoted.
-    CatchUp {
-        target: Id,
-        donor: Id,
-    },
-    /// `held` is what the target had when it was chosen.
-    Promote {
-        target: Id,
-        held: Held,
-    },
-    /// The master has been named, and the other nodes are pointed at it.
-    Reconfigure,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct Held {
-    position: Option<Position>,
-    has_keys: bool,
-}
-
-/// How a step ends.
-pub(super) enum Outcome {
-    Enter(Step),
-    /// This node is our epoch's master.
-    Name(NodeId),
-    Abort(Abort),
-    End,
-}
-
-impl Failover {
-    pub fn new(now: Time, epoch: u64, cause: Cause, alone: bool) -> Self {
-        Self {
-            epoch,
-            cause,
-            alone,
-            switchover: false,
-            started_at: now,
-            step: Step::Elect,
-            step_at: now,
-            survey_at: now,
-            reconfiguration: Reconfiguration::default(),
-        }
-    }
-
-    pub fn epoch(&self) -> u64 {
-        self.epoch
-    }
-
-    pub fn step_at(&self) -> Time {
-        self.step_at
-    }
-
-    pub fn is_alone(&self) -> bool {
-        self.alone
-    }
-
-    pub fn is_switchover(&self) -> bool {
-        self.switchover
-    }
-
-    /// Whether it is about replacing the master. One that is not stays out of Sentinel's events,
-    /// which would make clients look for a new one.
-    pub fn is_announced(&self) -> bool {
-        self.cause != Cause::Unresolved
-    }
-
-    pub fn has_named_master(&self) -> bool {
-        self.step == Step::Reconfigure
-    }
-
-    /// Whether the master's writes are paused, and it has not yet been told to step down.
-    pub fn is_pausing(&self) -> bool {
-        matches!(self.step, Step::Pause { .. })
-    }
-
-    /// Sentinel's flag for this node's part in the failover.
-    pub fn flag_of(&self, node: &Node) -> Option<&'static str> {
-        match &self.step {
-            Step::Promote { target, .. } if node.run_id() == Some(target) => Some("promoted"),
-            _ => self.reconfiguration.flag_of(node.id()),
-        }
-    }
-
-    pub fn activity(&self) -> Activity {
-        match self.step {
-            Step::Elect => Activity::Candidate,
-            Step::Reconfigure => Activity::Reconfiguring,
-            _ => Activity::Leading,
-        }
-    }
-
-    pub fn authority(&self) -> Authority {
-        match self.step {
-            _ if self.alone => Authority::Operator,
-            Step::Reconfigure => Authority::Reconfiguration,
-            _ => Authority::Leader { epoch: self.epoch },
-        }
-    }
-
-    /// The election has a timeout of its own, and the reconfiguration gets a full one again.
-    pub fn has_timed_out(&self, context: &mut Context, timeout: Duration) -> bool {
-        match self.step {
-            Step::Elect => false,
-            Step::Reconfigure => context.reached(self.step_at + timeout),
-            _ => context.reached(self.started_at + timeout),
-        }
-    }
-
-    pub fn status(&self, now: Time, nodes: &Nodes) -> FailoverStatus {
-        let (state, target) = match &self.step {
-            Step::Elect => ("wait_start", None),
-            Step::Select => ("select_slave", None),
-            Step::Pause { target }
-            | Step::HandOver { target }
-            | Step::Release { target }
-            | Step::Verify { target }
-            | Step::CatchUp { target, .. } => ("send_slaveof_noone", Some(target)),
-            Step::Promote { target, .. } => ("wait_promotion", Some(target)),
-            Step::Reconfigure => ("reconf_slaves", nodes.master().run_id()),
-        };
-        let target = target.and_then(|run_id| nodes.running(run_id));
-        FailoverStatus {
-            state: state.to_owned(),
-            epoch: self.epoch,
-            forced: matches!(self.cause, Cause::Operator { .. }),
-            switchover: self.switchover,
-            target: target.map(|node| node.address().clone()),
-            elapsed_ms: now.saturating_sub(self.started_at).as_millis() as u64,
-        }
-    }
-
-    /// Does what the present step can do now. Returns `None` while it has to wait.
-    pub fn work(
-        &mut self,
-        context: &mut Context,
-        view: &mut View,
-        detector: &Detector,
-    ) -> Option<Outcome> {
-        let leader = &mut Leader {
-            context,
-            view,
-            detector,
-            failover: self,
-        };
-        match &self.step {
-            Step::Elect => select::count_votes(leader),
-            Step::Select => select::select(leader),
-            Step::Pause { target } => switchover::pause(leader, target),
-            Step::HandOver { target } => switchover::hand_over(leader, target),
-            Step::Release { target } => switchover::release(leader, target),
-            Step::Verify { target } => switchover::verify(leader, target),
-            Step::CatchUp { target, donor } => promotion::catch_up(leader, target, donor),
-            Step::Promote { target, held } => promotion::promote(leader, target, *held),
-            Step::Reconfigure => self
-                .reconfiguration
-                .review(context, view)
-                .then_some(Outcome::End),
-        }
-    }
-
-    /// Goes on to point the other nodes at `master`, which is about to be named.
-    pub fn reconfigure(&mut self, context: &mut Context, view: &mut View, master: NodeId) {
-        self.reconfiguration.begin(context, view, master);
-        self.enter(context, Step::Reconfigure);
-    }
-
-    pub fn handle_repointed(&mut self, node: NodeId) {
-        self.reconfiguration.note_sent(node);
-    }
-
-    pub fn enter(&mut self, context: &mut Context, step: Step) {
-        debug_assert!(!self.has_named_master(), "an epoch names one master");
-        // The first choice uses the answers that were asked for along with the votes.
-        if step == Step::Select && self.step != Step::Elect {
-            self.survey_at = context.now;
-        }
-        self.switchover |= matches!(step, Step::Pause { .. });
-        (self.step, self.step_at) = (step, context.now);
-        context.news = true;
-    }
-
-    fn is_forced(&self) -> bool {
-        matches!(self.cause, Cause::Operator { mode, .. } if mode == FailoverMode::Forced)
+/// Does what the present step can do now. Returns `None` while it has to wait.
+pub(super) fn work(
+    failover: &mut Failover,
+    context: &mut Context,
+    view: &mut View,
+    detector: &Detector,
+) -> Option<Outcome> {
+    let leader = &mut Leader {
+        context,
+        view,
+        detector,
+        failover,
+    };
+    match &failover.step {
+        Step::Elect => select::count_votes(leader),
+        Step::Select => select::select(leader),
+        Step::Pause { target } => switchover::pause(leader, target),
+        Step::HandOver { target } => switchover::hand_over(leader, target),
+        Step::Release { target } => switchover::release(leader, target),
+        Step::Verify { target } => switchover::verify(leader, target),
+        Step::CatchUp { target, donor } => promotion::catch_up(leader, target, donor),
+        Step::Promote { target, held } => promotion::promote(leader, target, *held),
+        Step::Reconfigure => failover
+            .reconfiguration
+            .review(context, view)
+            .then_some(Outcome::End),
     }
 }

@@ -1,13 +1,13 @@
 //! Makes the chosen node a master, with all the data that it was chosen for.
 
 use super::leader::Leader;
-use super::{Failover, Held, Outcome, Step};
+use super::state::{Failover, Held, Outcome, Step};
 use crate::engine::command::Order;
-use crate::engine::context::Id;
 use crate::engine::event::Event;
 use crate::engine::group::authority;
 use crate::engine::group::view::View;
 use crate::engine::history::History;
+use crate::engine::id::Id;
 use crate::engine::info::Info;
 use crate::engine::node::NodeId;
 

@@ -1,8 +1,8 @@
 //! An operator's request for a failover: whether it is accepted, and when its election begins.
 
-use super::{Cause, Failover};
+use super::state::{Cause, Failover};
 use crate::config::{Address, Durability};
-use crate::engine::context::{Context, Time};
+use crate::engine::context::Context;
 use crate::engine::event::Abort;
 use crate::engine::group::choice::Eligibility;
 use crate::engine::group::detector::Detector;
@@ -13,6 +13,7 @@ use crate::engine::node::Node;
 use crate::engine::peer::Peer;
 use crate::engine::report::Activity;
 use crate::engine::request::{FailoverMode, Refusal};
+use crate::engine::time::Time;
 
 /// It waits for a moment if an earlier failover is still being tidied up.
 pub(in crate::engine::group) struct FailoverRequest {

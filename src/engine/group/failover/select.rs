@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::leader::Leader;
-use super::{Cause, Outcome, Step, promotion, switchover};
+use super::state::{Cause, Outcome, Step};
+use super::{promotion, switchover};
 use crate::engine::command::Order;
 use crate::engine::event::{Abort, Event};
 use crate::engine::group::choice::Survey;

@@ -4,11 +4,12 @@
 use std::time::Duration;
 
 use super::leader::Leader;
-use super::{Outcome, Step, promotion};
+use super::promotion;
+use super::state::{Outcome, Step};
 use crate::config::Address;
 use crate::engine::command::Order;
-use crate::engine::context::Id;
 use crate::engine::event::{Abort, Event};
+use crate::engine::id::Id;
 use crate::engine::info::Info;
 use crate::engine::limits::{LEASE, PATIENCE};
 

@@ -1,8 +1,9 @@
 //! Whether a replica is worth waiting for, by the latest that the master has said of it.
 
-use crate::engine::context::{Context, Time};
+use crate::engine::context::Context;
 use crate::engine::group::view::View;
 use crate::engine::node::Node;
+use crate::engine::time::Time;
 
 /// Whether it may have lost writes that it had when it became a member, or has stopped.
 pub(super) fn is_broken(view: &View, node: &Node) -> bool {

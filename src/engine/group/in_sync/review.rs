@@ -1,13 +1,14 @@
 //! Decides who joins the set and who leaves it.
 
 use super::fitness;
-use crate::engine::context::{Context, Time};
+use crate::engine::context::Context;
 use crate::engine::group::authority;
 use crate::engine::group::detector::Detector;
 use crate::engine::group::view::View;
 use crate::engine::in_sync::Alone;
 use crate::engine::limits::LEASE;
 use crate::engine::node::Node;
+use crate::engine::time::Time;
 
 /// `is_on_its_own` is true if this process goes by its own record alone.
 pub(in crate::engine::group) fn review(

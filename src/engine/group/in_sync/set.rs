@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use crate::engine::context::{Context, Time};
+use crate::engine::context::Context;
 use crate::engine::group::nodes::Nodes;
 use crate::engine::in_sync::{Alone, GRANT_LEASE, InSyncRecord, Member, Standing};
 use crate::engine::node::Node;
+use crate::engine::time::Time;
 
 /// A lease, and time for a proxy to act on its end.
 const LEASE_WAIT: Duration = GRANT_LEASE.saturating_add(Duration::from_millis(250));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::Admission;
+use super::admission::Admission;
 use crate::config::{Address, Durability};
 use crate::engine::context::Context;
 use crate::engine::group::quorum::Quorum;

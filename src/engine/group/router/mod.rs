@@ -1,23 +1,25 @@
 //! Where this proxy's traffic may go.
 
 mod acknowledgers;
+mod admission;
 mod fence;
 mod replicas;
 mod stopwatch;
 
 use std::time::Duration;
 
-use super::quorum::Quorum;
+use super::dispute;
 use super::view::View;
-use super::{authority, dispute};
-use crate::engine::context::{Action, Context, Time};
+use crate::engine::context::{Action, Context};
 use crate::engine::event::Event;
 use crate::engine::info::Info;
 use crate::engine::limits::{ELECTION_TIMEOUT, PATIENCE};
 use crate::engine::node::Node;
+use crate::engine::time::Time;
 use crate::findings::Complaint;
 use crate::route::{self, Hold, Route, Target};
 use acknowledgers::Acknowledgers;
+pub(super) use admission::Admission;
 use stopwatch::Stopwatch;
 
 pub(super) struct Router {
@@ -30,17 +32,6 @@ pub(super) struct Router {
     stopwatch: Stopwatch,
     /// As last published.
     route: Route,
-}
-
-/// On whose word the master may be served, for as long as the fence stays open.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Admission {
-    Pending,
-    /// Every replica that we know follows it, so a write is durable only if they all have it.
-    ByReplicas,
-    ByVoters,
-    /// An operator has forced it while too few voters could be reached.
-    ByOperator,
 }
 
 impl Router {
@@ -119,11 +110,7 @@ impl Router {
 
     /// Publishes the route, if it has changed.
     pub fn advance(&mut self, context: &mut Context, view: &mut View, is_electing: bool) {
-        if self.admission < Admission::ByVoters {
-            self.admission = self.admission.max(seek_admission(context, view));
-        } else if self.admission == Admission::ByOperator && is_confirmed(context, view) {
-            self.admission = Admission::ByVoters;
-        }
+        self.admission = self.admission.reviewed(context, view);
         if self.is_admitted() {
             view.config.settle(context);
         }
@@ -226,68 +213,4 @@ fn hold_of(target: &Target) -> Option<Hold> {
         Target::Serve(_) => None,
         Target::Hold(hold) => Some(*hold),
     }
-}
-
-fn is_confirmed(context: &Context, view: &View) -> bool {
-    let since = view.config.changed_at().max(view.fresh_since(context.now));
-    Quorum::of(view).is_confirmed_since(context, since)
-}
-
-/// A master is first served once the voters confirm it, or every replica follows it: either shows
-/// that it has not been replaced.
-fn seek_admission(context: &mut Context, view: &mut View) -> Admission {
-    if view.config.run_id().is_none() || view.master().run_id() != view.config.run_id() {
-        return Admission::Pending;
-    }
-    let changed_at = view.config.changed_at();
-    let since = changed_at.max(view.fresh_since(context.now));
-    if authority::seek_confirmation(context, view, since) {
-        return Admission::ByVoters;
-    }
-    let settings = view.settings();
-    let is_strict = settings.min_acks > 0;
-    let overdue_at = changed_at + settings.down_after;
-    let is_unfenced = !is_strict && !settings.fence && context.reached(overdue_at);
-    // A master whose writes cannot be confirmed yet is better held for a moment than served.
-    let is_early = is_strict && !context.reached(overdue_at);
-    let is_disputed = view.voters.reports_since(since).any(|report| {
-        report.is_voting()
-            && report.config_epoch == view.config.epoch()
-            && !view.is_confirmed_by(report)
-    });
-    let Some(since) = seek_end_of_discovery(context, view).map(|at| at.max(since)) else {
-        return Admission::Pending;
-    };
-    let must_wait = is_early || is_disputed;
-    match !must_wait && (is_unfenced || is_followed_by_all(context, view, since)) {
-        true => Admission::ByReplicas,
-        false => Admission::Pending,
-    }
-}
-
-/// The master may have just restarted without its data, and its replicas may have copied that. A
-/// process without state cannot tell, so it first gives the voters time to be heard. Returns from
-/// when on the replicas' word counts: a partition that hid the voters would hide them too.
-fn seek_end_of_discovery(context: &mut Context, view: &mut View) -> Option<Time> {
-    if !view.is_newcomer() {
-        return Some(Time::ZERO);
-    }
-    let ended_at = view.voters.found_everyone_at(context, &view.nodes)?;
-    view.nodes.ask_since(ended_at);
-    Some(ended_at)
-}
-
-fn is_followed_by_all(context: &mut Context, view: &View, since: Time) -> bool {
-    let matters = |node: &&Node| node.is_counted() || !view.config.is_settled();
-    let mut replicas = view.nodes.replicas().filter(matters).peekable();
-    if replicas.peek().is_none() {
-        // It may be an old master that has come back alone. The voters would know, and an
-        // observer always has some.
-        return !context.membership.observer
-            && view.voters.has_found_everyone(context, &view.nodes);
-    }
-    replicas.all(|node| {
-        let info = node.info_since(since);
-        info.is_some_and(|info| view.follows_master(info))
-    })
 }

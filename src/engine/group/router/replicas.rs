@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use crate::config::{Address, ReplicaChoice};
-use crate::engine::context::Time;
 use crate::engine::group::view::View;
 use crate::engine::node::Node;
+use crate::engine::time::Time;
 use crate::route::{self, Route};
 
 /// Replicas acknowledge once a second, and the master counts whole seconds.

@@ -3,9 +3,9 @@
 
 use std::time::Duration;
 
-use crate::engine::context::Time;
 use crate::engine::group::clean_stop::Stop;
 use crate::engine::group::view::View;
+use crate::engine::time::Time;
 
 #[derive(Default)]
 pub(super) struct Stopwatch {

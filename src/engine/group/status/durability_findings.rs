@@ -1,11 +1,11 @@
 //! Where writes are less safe than `durability` asks for.
 
-use super::SETTLING_TIME;
 use crate::config::Durability;
 use crate::engine::context::Context;
 use crate::engine::group::detector::Detector;
 use crate::engine::group::router::Router;
 use crate::engine::group::view::View;
+use crate::engine::limits::SETTLING_TIME;
 use crate::engine::peer::Peer;
 use crate::findings::{Finding, Kind};
 

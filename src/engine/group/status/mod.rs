@@ -12,17 +12,17 @@ use super::quorum::Quorum;
 use super::router::Router;
 use super::view::View;
 use crate::config::Durability;
-use crate::engine::context::{Context, Time, milliseconds};
+use crate::engine::context::Context;
 use crate::engine::health::Health;
 use crate::engine::info::Info;
+use crate::engine::limits::SETTLING_TIME;
 use crate::engine::link::Link;
 use crate::engine::node::Node;
 use crate::engine::peer::Peer;
 use crate::engine::report::{NodeRecord, VOTER_STATE_FIELD, VOTER_STATE_VERSION, VoterState};
+use crate::engine::time::{Time, milliseconds};
+use crate::findings::Finding;
 use crate::status::{LinkStatus, MasterStatus, NodeRole, NodeStatus, PeerStatus, SettingsStatus};
-
-/// Voters and replicas take a moment to find each other after a start or a failover.
-const SETTLING_TIME: Time = Time::from_secs(3);
 
 /// A group's parts, to be read.
 pub(super) struct Overview<'a> {
@@ -39,7 +39,7 @@ impl Overview<'_> {
         let (settings, quorum, now) = (view.settings(), Quorum::of(view), context.now);
         let state = serde_json::to_string(&self.voter_state()).expect("it has only plain fields");
         let (replicas, peers) = (view.nodes.replicas(), view.voters.iter());
-        let mut status = MasterStatus {
+        MasterStatus {
             name: view.nodes.name().to_string(),
             node: self.node_status(view.master()),
             config_epoch: view.config.epoch(),
@@ -60,16 +60,19 @@ impl Overview<'_> {
                 failover_timeout_ms: milliseconds(settings.failover_timeout),
                 parallel_syncs: settings.parallel_syncs,
                 fence: settings.fence,
-                durability: Some(settings.durability),
+                durability: settings.durability,
                 min_acks: settings.min_acks,
             },
-            problems: Vec::new(),
-            findings: Vec::new(),
+            findings: self.findings(),
             paused_ms: view.maintenance.remaining(now).map(milliseconds),
             certificates: Vec::new(),
             outage: outage::describe(context, view, detector, self.router.hold()),
             extra_fields: vec![(VOTER_STATE_FIELD, state)],
-        };
+        }
+    }
+
+    fn findings(&self) -> Vec<Finding> {
+        let (context, view, detector) = (self.context, self.view, self.detector);
         let mut findings = voter_findings::list(context, view, detector);
         findings.extend(durability_findings::list(
             context,
@@ -83,8 +86,7 @@ impl Overview<'_> {
             self.is_replication_settled(),
         ));
         findings.extend(outage::finding(context, view, detector));
-        status.set_findings(findings);
-        status
+        findings
     }
 
     /// Whether the replicas should follow the master now. Each failover unlinks them for a moment.

@@ -1,11 +1,12 @@
 //! What an operator should mend on the nodes.
 
 use super::outage;
-use crate::engine::context::{Context, Time};
+use crate::engine::context::Context;
 use crate::engine::group::view::{OnlyCopy, View};
 use crate::engine::info::Info;
 use crate::engine::limits::NODES_MAX;
 use crate::engine::node::Node;
+use crate::engine::time::Time;
 use crate::findings::nodes::{self, LAG_MAX};
 use crate::findings::{Finding, Kind, shell_word};
 

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::SETTLING_TIME;
 use crate::engine::context::Context;
 use crate::engine::group::detector::Detector;
 use crate::engine::group::quorum::Quorum;
 use crate::engine::group::view::View;
 use crate::engine::limits::PEERS_MAX;
+use crate::engine::limits::SETTLING_TIME;
 use crate::engine::peer::Peer;
 use crate::findings::{Finding, Kind, shell_word};
 
@@ -75,21 +75,15 @@ fn health(peer: &Peer) -> Option<Finding> {
 }
 
 fn disobedience(view: &View, peer: &Peer) -> Option<Finding> {
-    let program = match &peer
-        .report()
-        .filter(|_| view.maintenance.is_on())?
-        .voter_state
-    {
-        None => "a stock Sentinel",
-        Some(state) if !state.knows_of_maintenance() => "an older standfast",
-        Some(_) => return None,
-    };
+    if !view.maintenance.is_on() || !peer.is_stock() {
+        return None;
+    }
     let message = format!(
-        "voter {} is {program}, which cannot obey the pause: it repairs roles, and fails over if a \
+        "voter {} is a stock Sentinel, which cannot obey the pause: it repairs roles, and fails over if a \
          quorum of such voters agrees",
         peer.address()
     );
-    let remedy = "Stop it for as long as the pause lasts, or upgrade it.";
+    let remedy = "Stop it for as long as the pause lasts, or replace it.";
     Some(Finding::new(Kind::PauseIgnored, message, remedy))
 }
 

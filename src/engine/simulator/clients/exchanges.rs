@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Event;
 use super::wire::Owner;
 use super::worker::RECONNECT_PAUSE;
-use crate::engine::context::Id;
+use crate::engine::id::Id;
 use crate::engine::simulator::World;
 use crate::engine::simulator::network::Direction;
 use crate::proxy::simulated::{Dial, ExchangeId};

@@ -15,7 +15,7 @@ use super::workload::Habit;
 use super::{APPS_PER_PROXY, Event, Traffic};
 use crate::config::{InDoubt, MasterConfig};
 use crate::engine::Time;
-use crate::engine::context::Id;
+use crate::engine::id::Id;
 use crate::engine::simulator::network::Direction;
 use crate::engine::simulator::{NAME, World, ms};
 use crate::metrics::proxy::ProxyFamilies;

@@ -1,0 +1,55 @@
+//! What all of the port's clients share.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use prometheus::Registry;
+use tokio::sync::watch;
+
+use super::clients::Clients;
+use super::crash::CrashPoints;
+use super::limits::{self, Refusals};
+use crate::config::Config;
+use crate::sentinel::control::Control;
+use crate::sentinel::process::Process;
+use crate::sentinel::scripts::Scripts;
+use crate::status::StatusBoard;
+
+pub(in crate::sentinel) struct Port {
+    pub(super) board: Arc<StatusBoard>,
+    pub(super) control: Control,
+    pub(super) scripts: Scripts,
+    pub(super) process: Process,
+    pub(super) config: watch::Receiver<Arc<Config>>,
+    pub(super) clients: Arc<Clients>,
+    pub(super) refusals: Refusals,
+    pub(super) crash_points: CrashPoints,
+    pub(super) started: Instant,
+}
+
+impl Port {
+    pub fn new(
+        board: Arc<StatusBoard>,
+        control: Control,
+        scripts: Scripts,
+        process: Process,
+        config: watch::Receiver<Arc<Config>>,
+        registry: &Registry,
+    ) -> Self {
+        Self {
+            board,
+            control,
+            scripts,
+            process,
+            config,
+            clients: Arc::new(Clients::new(limits::clients_max(), registry)),
+            refusals: Refusals::new(registry),
+            crash_points: CrashPoints::default(),
+            started: Instant::now(),
+        }
+    }
+
+    pub(super) fn config(&self) -> Arc<Config> {
+        Arc::clone(&self.config.borrow())
+    }
+}

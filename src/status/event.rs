@@ -1,0 +1,21 @@
+//! One entry of the stream of events.
+
+use serde::{Deserialize, Serialize};
+
+/// Something that happened, in Sentinel's words.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Event {
+    /// Counts from 1 in each process.
+    pub sequence: u64,
+    pub unix_ms: u64,
+    /// The pub/sub channel, such as `+switch-master`.
+    pub name: String,
+    /// The pub/sub message.
+    pub payload: String,
+    /// The reason, where the payload has no room for it, as for an aborted failover.
+    pub detail: Option<String>,
+    /// The master that it concerns.
+    pub master: Option<String>,
+    /// Sentinel logs it as a warning, and so passes it to the notification script.
+    pub warning: bool,
+}
