@@ -9,3 +9,4 @@ mod network;
 mod partitions;
 mod random;
 mod refusals;
+mod walkthrough;
