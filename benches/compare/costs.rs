@@ -1,4 +1,4 @@
-//! standfast against itself: what replicated durability, size and idleness cost.
+//! standfast against itself: what waiting for a replica, size and idleness cost.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -32,7 +32,7 @@ fn durability(rounds: usize) {
         commands: &["set"],
         ..Load::USUAL
     };
-    let entrants = ["async", "replicated"].map(|mode| (mode, start(3, 3, mode)));
+    let entrants = ["async", "in_sync"].map(|mode| (mode, start(3, 3, mode)));
     let runs = take_turns(rounds, &entrants, |(_, cluster)| {
         Run::measure(None, None, || load.run(cluster.proxies[0].config.app))
     });

@@ -190,8 +190,6 @@ impl Deployment {
                     .set("master.quorum", 2)
                     .set("master.down_after", &*down_after)
                     .set("master.crash_after", &*down_after)
-                    // Every stack waits for the same time.
-                    .set("master.failover_on_stop", false)
             };
             Self::Standfast((0..3).map(|_| config().start()).collect())
         } else {

@@ -1,11 +1,11 @@
-//! What an operation costs: the same work through each proxy in turn, against one Redis.
+//! What an operation costs: the same work through each proxy in turn, against a master with two replicas.
 
 use std::net::SocketAddr;
 
 use crate::apps::App;
 use crate::load::{Load, Run, Work, take_turns};
 use crate::peers::Peer;
-use crate::rig::{ProxyConfig, Redis};
+use crate::rig::Cluster;
 use crate::sample::Sample;
 
 enum Workload {
@@ -96,11 +96,11 @@ pub fn print_row(workload: &str, through: &str, runs: &[Run]) {
 }
 
 fn compare_on(name: &'static str, workload: &Workload, rounds: usize) -> Vec<Row> {
-    let node = Redis::start(&[]);
-    let standfast = ProxyConfig::new(node.address)
-        .set("master.down_after", "5s")
+    let cluster = Cluster::of(3, 1)
+        .set("master.down_after", "3s")
         .set("master.subscriptions", "shared")
         .start();
+    let (node, standfast) = (&cluster.nodes[0], &cluster.proxies[0]);
     standfast.client().call("PING");
     // twemproxy has no MULTI, SUBSCRIBE or SELECT.
     let is_plain = matches!(workload, Workload::Plain(_));
@@ -114,10 +114,10 @@ fn compare_on(name: &'static str, workload: &Workload, rounds: usize) -> Vec<Row
         peer.as_ref()
             .map(|peer| (*name, peer.address, Some(&peer.process)))
     }));
-    entrants.push(("standfast", standfast.config.app, Some(&*standfast)));
+    entrants.push(("standfast", standfast.config.app, Some(&**standfast)));
 
     let runs = take_turns(rounds, &entrants, |(_, address, process)| {
-        Run::measure(*process, Some(&node), || workload.run(*address))
+        Run::measure(*process, Some(node), || workload.run(*address))
     });
     let mut rows = Vec::new();
     for ((proxy, _, process), runs) in entrants.into_iter().zip(&runs) {
