@@ -146,7 +146,9 @@ impl World {
             .report
             .as_ref()
             .is_some_and(|it| it.voters == 1);
-        if !can_know && is_only_proxy && self.layout.master.durability == Durability::InSync {
+        // So does one that hears no voter and has been told to do without the fence.
+        let serves_blindly = is_only_proxy && !(can_know && self.layout.master.fence);
+        if serves_blindly && self.layout.master.durability == Durability::InSync {
             self.invariants.lossless = false;
         }
         if self.layout.master.durability != Durability::Replicated && can_know {

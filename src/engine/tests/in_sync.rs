@@ -511,3 +511,16 @@ fn a_master_that_was_alone_keeps_its_aof_over_a_replica_that_is_never_waited_for
     world.run_until("it is served", ms(1000), |world| world.serves(0) == Some(0));
     assert!(world.nodes[0].data.starts_with(&data));
 }
+
+#[test]
+fn the_master_can_be_replaced_as_soon_as_no_problem_is_shown() {
+    let mut world = in_sync(2).with(AOF);
+    let restart = world.inject(Fault::restart(1, Stop::Crash));
+    world.run_for(ms(1000));
+    world.heal(restart);
+    world.run_until("all is well", ms(4000), |world| {
+        world.proxies.iter().all(|it| it.problems().is_empty())
+    });
+    world.inject(Fault::FreezeNode(0));
+    world.replace_without_loss(0);
+}

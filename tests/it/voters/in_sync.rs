@@ -55,7 +55,9 @@ fn with_no_replica_left_writes_go_on_and_that_is_a_finding() {
 
     cluster.nodes[2].thaw();
     wait_for_set(&cluster, &[2]);
-    assert!(!has_finding(&cluster.proxies[3], "master_alone"));
+    eventually("the finding ends", || {
+        !has_finding(&cluster.proxies[3], "master_alone")
+    });
     let logs = finish(writers, &cluster.nodes[0]);
     assert!(logs.iter().all(|log| log.errors.is_empty()));
 }

@@ -132,8 +132,8 @@ fn is_live(view: &View, node: &Node, info: &Info) -> bool {
     let sighted = saved.sighting.as_ref().map(|sighting| &sighting.run_id);
     let mut known = [sighted, saved.intact.as_ref(), view.config.run_id()].into_iter();
     let has_run = info.has_been_linked() || known.any(|it| it.is_some() && it == node.run_id());
-    // A replica on a stream that was never the master's has copied a restarted master.
-    has_run && (info.is_master() || view.history().includes(&info.current.id))
+    // A replica with no stream that was ever the master's has copied a restarted master in full.
+    has_run && (info.is_master() || info.segments().any(|it| view.history().includes(&it.id)))
 }
 
 /// Goes by what the node was last seen with, and by how many of those keys it still has.

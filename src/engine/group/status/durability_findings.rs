@@ -5,6 +5,7 @@ use crate::engine::context::Context;
 use crate::engine::group::detector::Detector;
 use crate::engine::group::router::Router;
 use crate::engine::group::view::View;
+use crate::engine::in_sync::Alone;
 use crate::engine::limits::SETTLING_TIME;
 use crate::engine::peer::Peer;
 use crate::findings::{Finding, Kind};
@@ -30,9 +31,13 @@ pub(super) fn list(
 fn alone(view: &View, router: &Router) -> Option<Finding> {
     let mut replicas = view.nodes.replicas();
     let has_heir = replicas.any(|node| node.is_counted() && node.saved().priority > 0);
-    let is_alone = view.settings().durability == Durability::InSync && router.acks_needed() == 0;
-    let remedy = if !is_alone {
+    let (is_alone, was_alone) = (router.acks_needed() == 0, view.in_sync.alone() != Alone::No);
+    let mut message = "no replica is in sync, so writes are acknowledged that only the master has";
+    let remedy = if view.settings().durability != Durability::InSync || !is_alone && !was_alone {
         return None;
+    } else if !is_alone {
+        message = "a replica is back in sync, but may still lack writes that only the master has";
+        "Leave the master running until `standfast status --wait 10s` succeeds."
     } else if view.has_only_hidden_replicas() {
         "Set replica-announce-ip and replica-announce-port on each replica to where the proxies \
          reach it. Until then a failover can lose those writes."
@@ -42,7 +47,6 @@ fn alone(view: &View, router: &Router) -> Option<Finding> {
     } else {
         return None;
     };
-    let message = "no replica is in sync, so writes are acknowledged that only the master has";
     Some(Finding::new(Kind::MasterAlone, message, remedy))
 }
 
