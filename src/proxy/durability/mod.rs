@@ -21,6 +21,8 @@ mod permissions;
 mod proof;
 mod replication;
 mod round;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use confirmer::Confirmer;
 pub(crate) use exchanges::{Dial, ExchangeId};
