@@ -31,7 +31,10 @@ pub(super) fn list(
 fn alone(view: &View, router: &Router) -> Option<Finding> {
     let mut replicas = view.nodes.replicas();
     let has_heir = replicas.any(|node| node.is_counted() && node.saved().priority > 0);
-    let (is_alone, was_alone) = (router.acks_needed() == 0, view.in_sync.alone() != Alone::No);
+    let (is_alone, was_alone) = (
+        router.acks_needed() == 0,
+        view.in_sync.alone() == Alone::Withdrawn,
+    );
     let mut message = "no replica is in sync, so writes are acknowledged that only the master has";
     let remedy = if view.settings().durability != Durability::InSync || !is_alone && !was_alone {
         return None;
