@@ -1,7 +1,7 @@
 //! What nodes have run, beside what apps were told. Either can come first, since a partition can
 //! hold a request back until long after its app has had an error.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::command::{Command, State, Tag};
 use crate::config::{Connections, InDoubt};
@@ -56,6 +56,8 @@ pub(super) struct Ledger {
     policy: Option<InDoubt>,
     shares_subscriptions: bool,
     testimonies: Vec<Testimony>,
+    /// The runs whose replies a proxy has read.
+    answered: BTreeSet<usize>,
     /// For each wire, how many refusals of marks its proxy has not read.
     unseen_refusals: BTreeMap<usize, usize>,
     /// The wires that a proxy has closed because it gave their node up, each with the first
@@ -85,8 +87,17 @@ impl Ledger {
         *self.unseen_refusals.entry(wire).or_default() += 1;
     }
 
-    pub fn note_refusals_seen(&mut self, wire: usize, count: usize) {
-        (self.unseen_refusals.entry(wire)).and_modify(|unseen| *unseen -= count);
+    /// A proxy has taken these whole replies from the wire.
+    pub fn note_read(&mut self, wire: usize, replies: &[u8]) {
+        for line in str::from_utf8(replies).unwrap().lines() {
+            if line.starts_with("-BUSY ") {
+                *self.unseen_refusals.get_mut(&wire).unwrap() -= 1;
+            }
+            let number = line.strip_prefix(':').or(line.strip_prefix("-FAILED "));
+            let is_its_run = |run: &usize| self.runs.get(*run).is_some_and(|it| it.wire == wire);
+            let run = number.and_then(|it| it.parse().ok()).filter(is_its_run);
+            self.answered.extend(run);
+        }
     }
 
     /// The one case that `docs/receipts.md` leaves open: the opening mark was refused, the refusal
@@ -161,8 +172,9 @@ impl Ledger {
             // A frozen node runs the first attempt only after the second.
             let succeeds = |old, new| self.given_up.get(&old).is_some_and(|next| new >= *next);
             let was_given_up = |other: &usize| {
-                let other = self.runs[*other].wire;
-                succeeds(other, run.wire) || succeeds(run.wire, other)
+                // One that its master has answered did not stall it.
+                let (is_answered, other) = (self.answered.contains(other), self.runs[*other].wire);
+                succeeds(other, run.wire) && !is_answered || succeeds(run.wire, other)
             };
             assert!(
                 !(is_script && request.runs.iter().any(was_given_up)),

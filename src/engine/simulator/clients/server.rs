@@ -20,7 +20,7 @@ const SILENCE: Time = ms(2);
 
 const READONLY: &str = "READONLY You can't write against a read only replica.";
 const LOADING: &str = "LOADING Redis is loading the dataset in memory";
-pub(super) const BUSY: &str = "BUSY Redis is busy running a script.";
+const BUSY: &str = "BUSY Redis is busy running a script.";
 const OOM: &str = "OOM command not allowed when used memory > 'maxmemory'.";
 const SUBSCRIBED: &str = "ERR only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET";
 const UNBLOCKED: &str = "-UNBLOCKED force unblock from blocking operation, \

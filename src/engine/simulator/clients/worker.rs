@@ -8,7 +8,6 @@ use prometheus::Registry;
 
 use super::app::App;
 use super::command::COMMAND_REPLY;
-use super::server::BUSY;
 use super::stopping::Stop;
 use super::wire::Owner;
 use super::workload::Habit;
@@ -425,17 +424,14 @@ impl World {
             return;
         }
         if std::mem::take(&mut wire.has_news) {
-            let refusals =
-                |inbox: &[u8]| memchr::memmem::find_iter(inbox, &format!("-{BUSY}\r\n")).count();
-            let arrived = refusals(&wire.inbox);
+            let arrived = wire.inbox.clone();
             let read =
                 worker.with(|it| it.handle_link_input(link, &mut wire.reader, &mut wire.inbox));
             assert!(
                 read.is_ok(),
                 "wire {index} brings a reply that nobody awaits"
             );
-            let seen = arrived - refusals(&wire.inbox);
-            ledger.note_refusals_seen(index, seen);
+            ledger.note_read(index, &arrived[..arrived.len() - wire.inbox.len()]);
             if wire.is_broken {
                 worker.wake(Wake::Link(link));
             }
