@@ -61,12 +61,16 @@ impl Proof<'_> {
             || !is_doubtful && self.is_everyone_ready() && self.find_rival(source).is_none()
     }
 
-    /// Whether the master is back from its own AOF after it was alone. No replica's word then shows
-    /// how far it got.
+    /// Whether the master is back from its disk after it was alone, with all that it had or with more
+    /// keys than any other node. A replica that seemed level then shows nothing of how far it got.
     pub fn has_only_masters_disk(&self) -> bool {
+        let (master, others) = (&self.table[LAST_MASTER], &self.table[LAST_MASTER + 1..]);
+        let is_fullest = master.data.position().is_some()
+            && master.data.proven().is_none()
+            && (others.iter()).all(|it| !it.is_ready() || it.keys < master.keys);
         !self.promise.holds(|record| !record.was_alone)
-            && self.table[LAST_MASTER].is_ready()
-            && self.has_whole_aof(LAST_MASTER)
+            && master.is_ready()
+            && (is_fullest || self.has_whole_aof(LAST_MASTER))
     }
 
     /// Why neither holds.

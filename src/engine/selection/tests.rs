@@ -394,3 +394,13 @@ fn a_leader_needs_a_majority_of_the_records_and_not_all() {
     assert_eq!(with([true, false, false]), Ok(1));
     assert_eq!(with([true, true, false]), Err(NoMaster::MemberAway(2)));
 }
+
+#[test]
+fn a_master_that_was_alone_keeps_a_shortened_aof_over_a_replica_that_seemed_level() {
+    let master = row(Ready, Reduced(Position::at(91)), 78, false);
+    let table = [master, row(Ready, Live(Position::at(41)), 41, false)];
+    let mut promise = promise(2, 1, WithoutProof::Wait);
+    promise.records[0].was_alone = true;
+    let choice = choose(&table, rules(Some(&promise), Waited::Briefly));
+    assert_eq!(choice.map(Choice::source), Ok(LAST_MASTER));
+}

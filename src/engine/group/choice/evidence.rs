@@ -191,11 +191,15 @@ fn is_copy_of_another(view: &View, node: &Node, info: &Info) -> bool {
 }
 
 fn role_of(view: &View, node: &Node, data: Data) -> Role {
-    // No voter promotes a node where every replica has priority 0, except to refill the master.
+    // No voter promotes a node where every replica has priority 0, except to refill the master,
+    // and then its stream becomes part of the history.
     let is_manual_only = || {
         let mut replicas = view.nodes.replicas().filter(|node| node.is_counted());
         !view.nodes.is_master(node.id())
             && view.durability() != Durability::Replicated
+            && node
+                .info()
+                .is_some_and(|it| !view.history().includes(&it.current.id))
             && replicas.all(|node| node.saved().priority == 0)
     };
     match node.info().is_some_and(Info::is_master) {
