@@ -2,7 +2,7 @@
 //!
 //! A full copy brings a node writes whose marks are never heard, and takes away others whose marks
 //! were. So for receipts a listener also turns tracking on. It reads no key, and the only
-//! invalidation that it gets is the one for a flush, with which every full copy begins.
+//! invalidation that it gets is the one for a flush, which is part of every full copy.
 
 use super::complaints::{Complaints, SWEEPS_AFTER_REFUSAL};
 use super::exchanges::{ExchangeId, Exchanges, run_id_in};
