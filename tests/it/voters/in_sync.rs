@@ -80,6 +80,14 @@ fn replicas_restart_in_turn_without_a_wait_for_down_after() {
 }
 
 #[test]
+fn a_replica_that_has_just_taken_a_diskless_copy_is_waited_for() {
+    let builder = Cluster::of(2, 1).redis("repl-diskless-sync yes");
+    let cluster = builder.set("master.down_after", "1s").start();
+    assert_eq!(cluster.client().call("SET key value"), "OK");
+    assert_eq!(cluster.nodes[1].call("GET key"), "value");
+}
+
+#[test]
 fn offset_outranks_priority() {
     let builder = Cluster::of(3, 3).set("master.down_after", "120s");
     let mut cluster = builder.redis_on(1, "replica-priority 1").start();

@@ -64,8 +64,13 @@ pub(super) fn is_about_to_join(context: &mut Context, view: &View, node: &Node) 
     let is_being_repointed = node.following.listed_at() < Some(view.config.changed_at())
         && node.is_counted()
         && view.can_resume(node);
+    // After a diskless copy the stream begins only with the replica's next acknowledgement.
+    let has_just_copied = node.following.caught_up_at().is_none()
+        && view.nodes.listing(node).is_some()
+        && node.info().is_some_and(|it| view.follows_master(it));
     is_wanted(view, node)
-        && (keeps_up(view, node) && (answers || is_back) || answers && is_being_repointed)
+        && (keeps_up(view, node) && (answers || is_back)
+            || answers && (is_being_repointed || has_just_copied))
 }
 
 /// One that can never be promoted is waited for only where writes would be refused without it.

@@ -1,5 +1,7 @@
 //! Decides who joins the set and who leaves it.
 
+use std::time::Duration;
+
 use super::fitness;
 use crate::engine::context::Context;
 use crate::engine::group::authority;
@@ -9,6 +11,9 @@ use crate::engine::in_sync::Alone;
 use crate::engine::limits::LEASE;
 use crate::engine::node::Node;
 use crate::engine::time::Time;
+
+/// How long writes wait for a replica that is about to join. It acknowledges once a second.
+const JOIN_PATIENCE: Duration = Duration::from_millis(1500);
 
 /// `is_on_its_own` is true if this process goes by its own record alone.
 pub(in crate::engine::group) fn review(
@@ -99,7 +104,7 @@ fn seek_leave_to_go_alone(
     let mut is_awaiting = false;
     for id in view.nodes.replica_ids() {
         if fitness::is_about_to_join(context, view, &view.nodes[id])
-            && !context.reached(emptied_at + LEASE)
+            && !context.reached(emptied_at + JOIN_PATIENCE)
         {
             view.nodes[id].connection.retry_soon();
             is_awaiting = true;
