@@ -65,8 +65,7 @@ pub(super) fn is_about_to_join(context: &mut Context, view: &View, node: &Node) 
         && node.is_counted()
         && view.can_resume(node);
     // After a diskless copy the stream begins only with the replica's next acknowledgement.
-    let has_just_copied = node.following.caught_up_at().is_none()
-        && view.nodes.listing(node).is_some()
+    let has_just_copied = (view.nodes.listing(node)).is_some_and(|listed| listed.offset == 0)
         && node.info().is_some_and(|it| view.follows_master(it));
     is_wanted(view, node)
         && (keeps_up(view, node) && (answers || is_back)
