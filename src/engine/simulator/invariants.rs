@@ -133,23 +133,20 @@ impl World {
         let is_new_epoch = epoch > self.invariants.served_epoch;
         let is_newest = is_new_epoch || is_new_process && epoch == self.invariants.served_epoch;
         self.invariants.served_epoch = self.invariants.served_epoch.max(epoch);
-        if !is_newest {
-            return;
-        } else if !self.nodes[node].is_running {
-            return self.accept_losses_of_dead(node, epoch);
-        }
         // A process without state serves what it finds, if no voter runs that could tell it more.
         let remembers =
             |it: &Proxy| !it.stalled && it.report.as_ref().is_some_and(Report::is_voting);
         let can_know = self.proxies.iter().any(remembers);
-        let is_only_proxy = self.proxies[index]
-            .report
-            .as_ref()
-            .is_some_and(|it| it.voters == 1);
-        // So does one that hears no voter and has been told to do without the fence.
-        let serves_blindly = is_only_proxy && !(can_know && self.layout.master.fence);
-        if serves_blindly && self.layout.master.durability == Durability::InSync {
-            self.invariants.lossless = false;
+        // So does one that knows of no voter, and has been told to do without the fence.
+        let is_unfenced = !self.layout.master.fence && !self.layout.lists_peers;
+        let has_met_nobody = proxy.report.as_ref().is_some_and(|it| it.voters == 1);
+        if has_met_nobody && (!can_know || is_unfenced) {
+            self.invariants.lossless &= self.layout.master.durability != Durability::InSync;
+        }
+        if !is_newest {
+            return;
+        } else if !self.nodes[node].is_running {
+            return self.accept_losses_of_dead(node, epoch);
         }
         if self.layout.master.durability != Durability::Replicated && can_know {
             self.check_no_copy_is_passed_over(node, epoch);

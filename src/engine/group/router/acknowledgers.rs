@@ -91,11 +91,11 @@ impl Acknowledgers {
                 || self.includes(node)
         };
         self.replicas = wanted().filter(may_be_member).map(Node::id).collect();
-        let may_answer = |node: &&Node| !node.is_down() && !node.health().is_refusing();
+        let was_listed = |node: &&Node| node.following.listed_at().is_some();
         let (unmet, least) = match self.unmet_at_grant {
             Some(before) => (unmet(view).count().saturating_sub(before), 0),
             None => (
-                unmet(view).filter(may_answer).count(),
+                unmet(view).filter(was_listed).count(),
                 has_unknown_members.into(),
             ),
         };

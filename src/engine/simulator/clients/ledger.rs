@@ -154,7 +154,13 @@ impl Ledger {
         );
         if command.has_effect() {
             // A blocking pop is the one write that the proxy promises to repeat.
-            let may_repeat = matches!(command, Command::Pop(..)) && !is_queued;
+            let is_pop = matches!(command, Command::Pop(..)) && !is_queued;
+            // A replica accepts a message, so a first attempt that arrives late runs on a deposed
+            // master as it would have in time. Nothing of it is replicated.
+            let is_on_replica = run.write.is_some_and(|write| !history.contains(&write));
+            let is_resolved = matches!(self.policy, Some(InDoubt::Resolve) | None);
+            let is_late_message = matches!(command, Command::Publish(..)) && is_on_replica;
+            let may_repeat = is_pop || is_late_message && is_resolved;
             let is_undone = |earlier: &usize| match self.policy {
                 Some(InDoubt::Resend) => true,
                 Some(InDoubt::Resolve) | None => {
