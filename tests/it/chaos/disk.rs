@@ -42,10 +42,10 @@ fn a_voter_with_a_full_disk_serves_and_follows_but_does_not_vote() {
     eventually("it says what is wrong", complains);
     let candidate = cluster.proxies[0].sentinel("MYID").text().to_owned();
     let port = cluster.master().address.port();
-    let request = format!("is-master-down-by-addr 127.0.0.1 {port} 50 {candidate}");
+    let request = |epoch| format!("is-master-down-by-addr 127.0.0.1 {port} {epoch} {candidate}");
     assert!(
         voter
-            .sentinel(&request)
+            .sentinel(&request(50))
             .is_error("ERR The state file cannot be written")
     );
     // Each failure is followed by a pause, where a spin would count many thousands.
@@ -53,5 +53,9 @@ fn a_voter_with_a_full_disk_serves_and_follows_but_does_not_vote() {
 
     fs::remove_file(filler).unwrap();
     eventually("it recovers by itself", || !complains());
-    assert_eq!(voter.sentinel(&request).texts()[1..], [&candidate, "50"]);
+    // The vote that was left open has led to an election of the voters' own meanwhile.
+    assert_eq!(
+        voter.sentinel(&request(5000)).texts()[1..],
+        [&candidate, "5000"]
+    );
 }

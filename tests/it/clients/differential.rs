@@ -116,9 +116,9 @@ fn command(template: &str, rng: &mut Rng) -> Vec<u8> {
 }
 
 /// Sends one pipeline to both sides, and compares the replies.
-fn take_turn([direct, proxied]: &mut [Client; 2], rng: &mut Rng) {
+fn take_turn([direct, proxied]: &mut [Client; 2], has_replicas: bool, rng: &mut Rng) {
     let is_excursion = rng.u8(0..6) == 0;
-    let templates: Vec<&str> = if is_excursion {
+    let mut templates: Vec<&str> = if is_excursion {
         let excursion = EXCURSIONS[rng.usize(0..EXCURSIONS.len())];
         [&["DISCARD", "AUTH default any"], excursion, &["ECHO end"]].concat()
     } else {
@@ -126,6 +126,8 @@ fn take_turn([direct, proxied]: &mut [Client; 2], rng: &mut Rng) {
             .map(|_| COMMANDS[rng.usize(0..COMMANDS.len())])
             .collect()
     };
+    // How many replicas have acknowledged by then is a matter of chance on both sides.
+    templates.retain(|it| !(has_replicas && it.starts_with("WAIT")));
     let commands: Vec<_> = templates
         .iter()
         .map(|template| command(template, rng))
@@ -193,7 +195,7 @@ fn compare(nodes: usize, settings: &[(&'static str, &'static str)]) {
             .flatten()
             .for_each(|client| drop(client.call("HELLO 3")));
         for _ in 0..TURNS {
-            take_turn(&mut pairs[rng.usize(0..CLIENTS)], &mut rng);
+            take_turn(&mut pairs[rng.usize(0..CLIENTS)], nodes > 1, &mut rng);
         }
     }
 }

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::{finish, lost, observer_of, operate, printed, sole_master, writers_on};
+use super::{finish, lost, observer_of, printed, sole_master, writers_on};
 use crate::rig::programs::in_repository;
 use crate::rig::{Cluster, Proxy, ProxyConfig, Redis, eventually, standfast};
 
@@ -169,11 +169,8 @@ fn the_changelog_lets_these_two_versions_share_a_quorum() {
 #[ignore = "needs the previous release"]
 fn a_state_file_of_the_previous_release_is_read_whole() {
     let mut cluster = mixed(&previous, &previous);
-    let target = cluster.nodes[1].address.to_string();
-    printed(
-        &operate(&cluster.proxies[0], &["switchover", "--to", &target]),
-        0,
-    );
+    assert_eq!(cluster.proxies[0].sentinel("FAILOVER mymaster"), "OK");
+    cluster.wait_for_new_master(0);
     assert_eq!(
         cluster.proxies[0].sentinel("SET mymaster parallel-syncs 3"),
         "OK"

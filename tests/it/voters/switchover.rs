@@ -187,10 +187,10 @@ fn a_write_that_a_demoted_master_refuses_waits_for_the_next_master() {
     app.send("INCR n");
     eventually("the write is paused", || {
         let clients = master.call("CLIENT LIST");
-        clients
-            .text()
-            .lines()
-            .any(|it| it.contains("flags=b") && it.contains("cmd=incr"))
+        // It waits behind its opening mark, if it has one.
+        let is_write = |it: &str| it.contains("cmd=incr") || it.contains("cmd=publish");
+        let mut paused = clients.text().lines().filter(|it| it.contains("flags=b"));
+        paused.any(|it| is_write(it) && !it.contains("name=sentinel-"))
     });
 
     // The voter must not replace the master before the pause has ended.
