@@ -74,6 +74,9 @@ fn replicas_that_keep_their_keys_through_a_failed_copy_take_over() {
             format!("EVAL \"for n = 1, 2000 do redis.call('SET', n, ARGV[1]) end\" 0 {value}");
         assert!(!cluster.client().call(&fill).is_error(""));
         cluster.wait_for_replicas();
+        if durability == "replicated" {
+            super::in_sync::wait_for_set(&cluster, &[1, 2]);
+        }
 
         cluster.nodes[0].client().pipeline(&[
             "CONFIG SET rdb-key-save-delay 5000",

@@ -5,7 +5,7 @@ use crate::rig::{Cluster, Proxy, eventually};
 
 /// Waits until every proxy counts just these nodes.
 #[track_caller]
-fn wait_for_set(cluster: &Cluster, nodes: &[usize]) {
+pub fn wait_for_set(cluster: &Cluster, nodes: &[usize]) {
     let mut wanted: Vec<_> = (nodes.iter())
         .map(|node| cluster.nodes[*node].address.to_string())
         .collect();
