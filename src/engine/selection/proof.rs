@@ -65,9 +65,14 @@ impl Proof<'_> {
     /// keys than any other node. A replica that seemed level then shows nothing of how far it got.
     pub fn has_only_masters_disk(&self) -> bool {
         let (master, others) = (&self.table[LAST_MASTER], &self.table[LAST_MASTER + 1..]);
-        let is_fullest = master.data.position().is_some()
-            && master.data.proven().is_none()
-            && (others.iter()).all(|it| !it.is_ready() || it.keys < master.keys);
+        let has_less = |other: &Evidence| match master.data {
+            Data::Snapshot(at) => other.data.position() <= Some(at) && other.keys <= master.keys,
+            Data::Aof(_) | Data::Unverified(_) | Data::Reduced(_) => other.keys < master.keys,
+            Data::Live(_) | Data::Nothing | Data::Unknown => false,
+        };
+        let is_fullest = !master.is_live()
+            && master.data.position().is_some()
+            && others.iter().all(|it| !it.is_ready() || has_less(it));
         !self.promise.holds(|record| !record.was_alone)
             && master.is_ready()
             && (is_fullest || self.has_whole_aof(LAST_MASTER))

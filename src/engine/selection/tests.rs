@@ -404,3 +404,16 @@ fn a_master_that_was_alone_keeps_a_shortened_aof_over_a_replica_that_seemed_leve
     let choice = choose(&table, rules(Some(&promise), Waited::Briefly));
     assert_eq!(choice.map(Choice::source), Ok(LAST_MASTER));
 }
+
+#[test]
+fn a_master_that_was_alone_keeps_a_recent_snapshot_over_a_replica_that_seemed_level() {
+    let chosen = |saved_at: u64| {
+        let master = row(Ready, Snapshot(Position::at(saved_at)), 78, false);
+        let table = [master, row(Ready, Aof(Position::at(41)), 78, false)];
+        let mut promise = promise(2, 1, WithoutProof::Wait);
+        promise.records[0].was_alone = true;
+        choose(&table, rules(Some(&promise), Waited::Briefly)).map(Choice::source)
+    };
+    assert_eq!(chosen(47), Ok(LAST_MASTER));
+    assert_eq!(chosen(40), Ok(1));
+}
