@@ -66,6 +66,10 @@ pub(crate) struct History {
     /// The latest in this line of descent. Two voters that differ on it have been on different sides.
     #[serde(default)]
     fork: Option<Fork>,
+    /// A stream that the master began by a promotion which no config epoch accounts for. An operator
+    /// may have forced it on a voter that we do not hear.
+    #[serde(default)]
+    unannounced: Option<Id>,
 }
 
 impl History {
@@ -93,6 +97,26 @@ impl History {
 
     pub fn is_on_stream(&self, id: &Id) -> bool {
         (self.segments.first()).is_some_and(|newest| newest.id == *id)
+    }
+
+    /// Like `extend`, for the process that was the master already.
+    pub fn follow(&mut self, info: &Info) -> bool {
+        let is_new_stream = self.extend(info);
+        if is_new_stream && info.previous.is_some() {
+            self.unannounced = Some(info.current.id.clone());
+        }
+        is_new_stream
+    }
+
+    /// Like `extend`, for a node that a leader is about to name.
+    pub fn announce(&mut self, info: &Info) {
+        self.extend(info);
+        self.unannounced.take_if(|id| *id == info.current.id);
+    }
+
+    /// Whether a stream has been the master's with the knowledge of the voters.
+    pub fn has_announced(&self, id: &Id) -> bool {
+        self.includes(id) && self.unannounced.as_ref() != Some(id)
     }
 
     /// Takes the master's latest account. Returns whether it is on another stream than before.
@@ -316,5 +340,16 @@ mod tests {
         assert_eq!(reach(&history, on(("c", 150), None)), Some(110));
         history.extend(&on(("e", 160), Some(("c", 150))));
         assert_eq!(reach(&history, on(("a", 900), None)), Some(120));
+    }
+
+    #[test]
+    fn a_promotion_of_the_master_is_unannounced_until_a_leader_names_it() {
+        let (mut history, promoted) = (History::default(), on(("b", 9), Some(("a", 5))));
+        history.follow(&on(("a", 5), None));
+        history.follow(&promoted);
+        assert!(history.has_announced(&"a".into()));
+        assert!(history.includes(&"b".into()) && !history.has_announced(&"b".into()));
+        history.announce(&promoted);
+        assert!(history.has_announced(&"b".into()));
     }
 }

@@ -114,7 +114,11 @@ impl Configuration {
         }
         self.history.run_id = master.run_id().cloned();
         self.master_seen_at = Some(master.observed.asked_at());
-        if self.history.extend(info) || pins {
+        let is_new_stream = match pins {
+            true => self.history.extend(info),
+            false => self.history.follow(info),
+        };
+        if is_new_stream || pins {
             context.record();
         }
         true

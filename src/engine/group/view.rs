@@ -262,7 +262,7 @@ impl View {
         let Some(info) = node.info().filter(|info| info.is_master()) else {
             return false;
         };
-        let is_ours = |held: &Segment| self.history().includes(&held.id);
+        let is_ours = |held: &Segment| self.history().has_announced(&held.id);
         let sighted = node.saved().sighting.as_ref().map(|seen| &seen.run_id);
         let was_promoted = info.previous.is_some() || sighted == node.run_id();
         let is_untouched = !node.observed.has_taken_writes() && info.previous.iter().all(is_ours);

@@ -78,7 +78,7 @@ pub(in crate::engine::group) fn history_of_named(
         .expect("a node is named only after it has answered");
     debug_assert!(info.is_master(), "only a master is named");
     let is_empty = node.observed.keys() == 0 && history.position(info).is_none();
-    history.extend(info);
+    history.announce(info);
     history.run_id = node.run_id().cloned();
     let is_from_other_side = view.is_rival(node)
         || !view.nodes.is_master(id) && view.history().predates_fork(node.streams());
