@@ -1,4 +1,4 @@
-//! standfast against itself: what waiting for a replica, size and idleness cost.
+//! standfast against itself: what size and idleness cost.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -13,39 +13,20 @@ const IDLE_PERIOD: Duration = Duration::from_secs(20);
 const IDLE_CLIENTS: usize = 10_000;
 
 pub fn measure(rounds: usize) {
-    durability(rounds);
     growth(rounds);
     idleness();
 }
 
-fn start(nodes: usize, voters: usize, durability: &str) -> Cluster {
+fn start(nodes: usize, voters: usize) -> Cluster {
     Cluster::of(nodes, voters)
         .set("master.down_after", "5s")
         .set("master.crash_after", "5s")
-        .set("master.durability", durability)
         .start()
-}
-
-fn durability(rounds: usize) {
-    println!("\n| Durability | 1,000 writes/s | p99, ms |\n|---|---|---|");
-    let load = Load {
-        commands: &["set"],
-        ..Load::USUAL
-    };
-    let entrants = ["async", "in_sync"].map(|mode| (mode, start(3, 3, mode)));
-    let runs = take_turns(rounds, &entrants, |(_, cluster)| {
-        Run::measure(None, None, || load.run(cluster.proxies[0].config.app))
-    });
-    for ((mode, _), runs) in entrants.iter().zip(&runs) {
-        let rate = Sample::of(runs, |run| run.per_second / 1000.0);
-        let p99 = Sample::of(runs, |run| run.p99_ms);
-        println!("| {mode} | {rate:.0} | {p99:.2} |");
-    }
 }
 
 /// Each step is ten times the last. Time is linear if the cost of a unit does not rise.
 fn growth(rounds: usize) {
-    let cluster = start(1, 1, "async");
+    let cluster = start(1, 1);
     let proxy = &cluster.proxies[0];
     let one_client = Load {
         clients: 1,
@@ -82,7 +63,7 @@ fn growth(rounds: usize) {
 }
 
 fn idleness() {
-    let cluster = start(3, 3, "async");
+    let cluster = start(3, 3);
     let proxy = &cluster.proxies[0];
     println!("\n| Idle clients | Memory, MiB | CPU, % of a core |\n|---|---|---|");
     for count in [0, IDLE_CLIENTS] {
