@@ -16,6 +16,8 @@ mod proxy;
 mod resp;
 mod route;
 mod sentinel;
+#[cfg(test)]
+mod simulator;
 mod status;
 
 pub use cli::main;

@@ -30,7 +30,7 @@ mod selection;
 mod settings;
 mod sighting;
 #[cfg(test)]
-mod simulator;
+pub(crate) mod simulated;
 mod sync_fault;
 #[cfg(test)]
 mod tests;
