@@ -101,7 +101,7 @@ pub(super) struct Context {
     pub actions: VecDeque<Action>,
     /// The earliest moment for which the group that is being advanced has asked.
     pub wake_at: Time,
-    /// Counts changes to what the state file holds.
+    /// Counts the writes of the state file that have been asked for.
     pub revision: u64,
     pub saved_revision: u64,
     pub disk_error: Option<String>,
@@ -156,16 +156,11 @@ impl Context {
         self.now.saturating_sub(length)
     }
 
-    /// Notes that the state file is out of date, and returns the revision that will have the change.
-    pub fn record(&mut self) -> u64 {
+    /// Has the state file written again. Returns the revision that will have the present state.
+    pub fn ask_for_write(&mut self) -> u64 {
         self.news = true;
         self.revision += 1;
         self.revision
-    }
-
-    /// An observer keeps no state, and nobody relies on its word.
-    pub fn is_saved(&self, revision: u64) -> bool {
-        revision <= self.saved_revision || self.membership.observer
     }
 
     pub fn new_link(&mut self, group: u32) -> LinkId {
@@ -182,7 +177,6 @@ impl Context {
     pub fn adopt_epoch(&mut self, epoch: u64) {
         if epoch > self.current_epoch {
             self.current_epoch = epoch;
-            self.record();
             self.announce(ProcessEvent::NewEpoch(epoch));
         }
     }

@@ -86,6 +86,16 @@ impl History {
         }
     }
 
+    /// Drops all but the master's process and the id of its stream.
+    pub fn keep_only_present_stream(&mut self) {
+        let head = self.segments.drain(..).take(1);
+        *self = Self {
+            segments: head.map(|head| Segment { end: 0, ..head }).collect(),
+            run_id: self.run_id.take(),
+            ..Self::default()
+        };
+    }
+
     pub fn offset(&self) -> u64 {
         self.segments.first().map_or(0, |newest| newest.end)
     }
@@ -100,12 +110,10 @@ impl History {
     }
 
     /// Like `extend`, for the process that was the master already.
-    pub fn follow(&mut self, info: &Info) -> bool {
-        let is_new_stream = self.extend(info);
-        if is_new_stream && info.previous.is_some() {
+    pub fn follow(&mut self, info: &Info) {
+        if self.extend(info) && info.previous.is_some() {
             self.unannounced = Some(info.current.id.clone());
         }
-        is_new_stream
     }
 
     /// Like `extend`, for a node that a leader is about to name.

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::hello::parse_address;
-use super::id::Id;
-use super::id::parse_id;
+use super::id::{Id, parse_id};
+use super::lag::ACK_PERIOD;
 use super::limits::NODES_MAX;
 use crate::config::Address;
 use crate::resp::InfoFields;
@@ -235,7 +235,12 @@ impl Info {
 impl ListedReplica {
     /// A frozen replica stays listed as online, but no longer acknowledges once a second.
     pub fn is_active(&self) -> bool {
-        !self.online || self.silent_for <= Duration::from_secs(1)
+        !self.online || self.silent_for <= ACK_PERIOD
+    }
+
+    /// Whether it has surely missed an acknowledgement. The master counts whole seconds.
+    pub fn is_silent(&self) -> bool {
+        self.silent_for > 2 * ACK_PERIOD
     }
 
     fn parse(fields: InfoFields) -> Option<Self> {

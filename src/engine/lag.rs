@@ -1,26 +1,38 @@
-//! How far a replica trails its master, in time.
+//! How far a replica trails its master.
+//!
+//! Under load a replica never has the master's present offset. So it is held to a goal: an offset
+//! that the master had a moment ago. When it gets there, the master's latest is the next goal.
 
 use std::time::Duration;
 
 use super::time::Time;
 
-/// Marks the master's offset, and sees how long the replica takes to acknowledge it.
+/// A replica is behind if it lacks what the master had this long ago.
+const LEVEL_LAG_MAX: Duration = Duration::from_millis(400);
+/// A replica tells its master how far it is once a second.
+pub(super) const ACK_PERIOD: Duration = Duration::from_secs(1);
+
+/// The master's offset, and when it was asked for that.
+#[derive(Clone, Copy)]
+pub(super) struct Goal {
+    pub offset: u64,
+    pub at: Time,
+}
+
 #[derive(Default)]
-pub(super) struct LagWatch {
-    /// An offset that the replica has yet to reach, and when the master had it.
-    mark: Option<(u64, Time)>,
-    /// How long it is known to have lacked the previous mark. Without this, a replica that is
+pub(super) struct Lag {
+    goal: Option<Goal>,
+    /// How long it is known to have lacked the previous goal. Without this, a replica that is
     /// always a minute behind would seem to have caught up at each new one.
     previous: Duration,
     observed_at: Option<Time>,
     caught_up_at: Option<Time>,
 }
 
-impl LagWatch {
+impl Lag {
     /// `None` until it has been observed.
-    pub fn lag(&self) -> Option<Duration> {
-        self.observed_at
-            .map(|_| self.previous.max(self.age_of_mark()))
+    pub fn length(&self) -> Option<Duration> {
+        Some(self.previous.max(self.age_of_goal()?))
     }
 
     /// The replica has all that the master had then.
@@ -30,32 +42,51 @@ impl LagWatch {
 
     /// When the master had the oldest write that the replica is known to lack.
     pub fn lacks_since(&self) -> Option<Time> {
-        self.mark.map(|(_, at)| at)
+        Some(self.goal?.at).filter(|at| Some(*at) > self.caught_up_at)
     }
 
-    /// The master does not list the replica. The mark stays, or one that reconnects again and again
-    /// without getting anywhere would never be seen to lag.
+    /// The master does not list the replica. A goal that it lacks stays, or one that reconnects
+    /// again and again without getting anywhere would never be seen to lag.
     pub fn suspend(&mut self) {
+        self.goal.take_if(|goal| Some(goal.at) <= self.caught_up_at);
         self.observed_at = None;
     }
 
-    pub fn observe(&mut self, at: Time, written: u64, acknowledged: u64) {
+    /// Returns whether the replica has reached its goal. `reached` is `None` on another stream.
+    pub fn observe(&mut self, master: Goal, reached: Option<u64>) -> bool {
         // Offsets start again when a master comes back from its AOF.
-        self.mark.take_if(|(offset, _)| *offset > written);
-        if acknowledged >= written {
-            (self.mark, self.previous, self.caught_up_at) = (None, Duration::ZERO, Some(at));
-        } else if self.mark.is_none_or(|(offset, _)| acknowledged >= offset) {
-            self.caught_up_at = self.lacks_since().or(self.caught_up_at);
-            (self.previous, self.mark) = (self.age_of_mark(), Some((written, at)));
+        if self.goal.is_some_and(|goal| goal.offset > master.offset) {
+            *self = Self::default();
         }
-        self.observed_at = Some(at);
+        let goal = *self.goal.get_or_insert(master);
+        let has_reached = reached >= Some(goal.offset);
+        if has_reached {
+            (self.previous, self.caught_up_at) = match reached >= Some(master.offset) {
+                true => (Duration::ZERO, Some(master.at)),
+                false => (self.age_of_goal().unwrap_or_default(), Some(goal.at)),
+            };
+            self.goal = Some(master);
+        }
+        self.observed_at = Some(master.at);
+        has_reached
     }
 
-    fn age_of_mark(&self) -> Duration {
-        let span = self.mark.zip(self.observed_at);
-        span.map_or(Duration::ZERO, |((_, since), until)| {
-            until.saturating_sub(since)
+    /// Observes likewise, but gives up a goal that is overdue. Returns whether the replica is
+    /// behind, if this decides that. `heard_at` is when the replica itself last answered.
+    pub fn judge(&mut self, master: Goal, reached: Option<u64>, heard_at: Time) -> Option<bool> {
+        if self.observe(master, reached) {
+            return Some(false);
+        }
+        // Without the replica's own word, the master's may be one acknowledgement old.
+        let known_at = (heard_at.min(master.at)).max(master.at.saturating_sub(ACK_PERIOD));
+        (known_at >= self.goal?.at + LEVEL_LAG_MAX).then(|| {
+            self.goal = Some(master);
+            true
         })
+    }
+
+    fn age_of_goal(&self) -> Option<Duration> {
+        Some(self.observed_at?.saturating_sub(self.goal?.at))
     }
 }
 
@@ -65,10 +96,11 @@ mod tests {
 
     /// The lag after each of 30 probes, a second apart, of a master that writes a byte a second.
     fn lags(acknowledged: impl Fn(u64) -> u64) -> Vec<u64> {
-        let mut watch = LagWatch::default();
-        let probe = |second| {
-            watch.observe(Duration::from_secs(second), second, acknowledged(second));
-            watch.lag().unwrap().as_secs()
+        let mut lag = Lag::default();
+        let probe = |offset| {
+            let at = Duration::from_secs(offset);
+            lag.observe(Goal { offset, at }, Some(acknowledged(offset)));
+            lag.length().unwrap().as_secs()
         };
         (100..130).map(probe).collect()
     }
@@ -83,5 +115,32 @@ mod tests {
     fn a_stalled_replica_lags_more_and_more_until_it_catches_up() {
         let lags = lags(|second| if second < 120 { 99 } else { second - 1 });
         assert_eq!((lags[5], lags[19], lags[22]), (5, 19, 0));
+    }
+
+    /// The verdicts on a replica that trails a busy master by `lag_ms`, probed four times a second.
+    fn verdicts(lag_ms: u64, answers: bool) -> Vec<bool> {
+        let mut lag = Lag::default();
+        let probe = |offset: u64| {
+            let at = Duration::from_millis(offset);
+            let heard_at = if answers { at } else { Time::ZERO };
+            lag.judge(Goal { offset, at }, Some(offset - lag_ms), heard_at)
+        };
+        (10_000..16_000).step_by(250).filter_map(probe).collect()
+    }
+
+    #[test]
+    fn a_replica_that_trails_by_a_moment_is_level() {
+        assert_eq!(verdicts(300, true), [false; 11]);
+    }
+
+    #[test]
+    fn a_replica_that_reaches_every_offset_late_stays_behind() {
+        assert_eq!(verdicts(2000, true), [true; 11]);
+    }
+
+    #[test]
+    fn a_replica_that_this_voter_cannot_reach_is_judged_by_its_acknowledgements() {
+        assert_eq!(verdicts(1000, false), [false; 5]);
+        assert_eq!(verdicts(2000, false), [true; 3]);
     }
 }

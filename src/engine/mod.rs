@@ -58,7 +58,7 @@ use crate::status::{IntroductionStatus, Status};
 use context::Context;
 use event::ProcessEvent;
 use group::Group;
-use introduction::Introducer;
+use introduction::{GlobalOverride, Introducer};
 
 /// Waking this late means that the process stood still, and that replies may be waiting unread.
 const STALL_MIN: Duration = Duration::from_millis(50);
@@ -85,6 +85,9 @@ pub(crate) struct Engine<Ticket> {
     groups: Vec<Group>,
     groups_made: u32,
     answers: VecDeque<WaitingAnswer<Ticket>>,
+    /// What was last saved beside each master's own state: the current epoch, the overrides and
+    /// the number of masters.
+    last_saved: (u64, Vec<GlobalOverride>, usize),
     /// The revision that is being written, and since when.
     saving: Option<(u64, Time)>,
     save_at: Time,
@@ -95,8 +98,9 @@ pub(crate) struct Engine<Ticket> {
 struct WaitingAnswer<Ticket> {
     ticket: Ticket,
     answer: Result<Answer, Refusal>,
-    /// It is given only once this revision is on disk.
-    revision: u64,
+    /// It is given only once this revision is on disk. `None` until `advance` has compared the
+    /// state with what was last saved.
+    revision: Option<u64>,
 }
 
 impl<Ticket> Engine<Ticket> {
@@ -114,6 +118,7 @@ impl<Ticket> Engine<Ticket> {
             groups: Vec::new(),
             groups_made: 0,
             answers: VecDeque::new(),
+            last_saved: Default::default(),
             saving: None,
             save_at: Time::ZERO,
             wake_at: Time::ZERO,
@@ -192,11 +197,7 @@ impl<Ticket> Engine<Ticket> {
         } else {
             self.serve(request)
         };
-        let revision = if must_be_saved && answer.is_ok() {
-            self.context.revision
-        } else {
-            0
-        };
+        let revision = (!must_be_saved || answer.is_err()).then_some(0);
         self.answers.push_back(WaitingAnswer {
             ticket,
             answer,
@@ -233,6 +234,14 @@ impl<Ticket> Engine<Ticket> {
         for group in &mut self.groups {
             self.wake_at = self.wake_at.min(group.advance(context));
         }
+        let overrides = self.introducer.overrides().to_vec();
+        let current = (context.current_epoch, overrides, self.groups.len());
+        if std::mem::replace(&mut self.last_saved, current) != self.last_saved {
+            context.ask_for_write();
+        }
+        for waiting in &mut self.answers {
+            waiting.revision.get_or_insert(context.revision);
+        }
         self.wake_at
     }
 
@@ -240,7 +249,8 @@ impl<Ticket> Engine<Ticket> {
         self.context.actions.pop_front()
     }
 
-    /// State to write. No more is given until [`handle_saved`](Self::handle_saved).
+    /// State to write. Call it right after [`advance`](Self::advance), which finds out what has
+    /// changed. No more is given until [`handle_saved`](Self::handle_saved).
     pub fn poll_save(&mut self) -> Option<SavedState> {
         let context = &mut self.context;
         if context.membership.observer {
@@ -265,13 +275,10 @@ impl<Ticket> Engine<Ticket> {
 
     /// An answer that rests on the state file is never given before the write has succeeded.
     pub fn poll_answer(&mut self) -> Option<(Ticket, Result<Answer, Refusal>)> {
-        let is_saved =
-            |waiting: &WaitingAnswer<Ticket>| waiting.revision <= self.context.saved_revision;
+        let saved = self.context.saved_revision;
+        let is_saved = |waiting: &WaitingAnswer<_>| waiting.revision.is_some_and(|at| at <= saved);
         if let Some(index) = self.answers.iter().position(is_saved) {
-            return self
-                .answers
-                .remove(index)
-                .map(|ready| (ready.ticket, ready.answer));
+            return (self.answers.remove(index)).map(|ready| (ready.ticket, ready.answer));
         }
         if self.context.disk_error.is_none() || self.saving.is_some() && !self.is_disk_hung() {
             return None;
@@ -319,7 +326,7 @@ impl<Ticket> Engine<Ticket> {
 
     fn apply_introduction(&mut self) {
         self.context.membership.introduction = self.introducer.in_force();
-        self.context.record();
+        self.context.news = true;
     }
 
     fn is_disk_hung(&self) -> bool {

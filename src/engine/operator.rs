@@ -73,7 +73,7 @@ impl<Ticket> Engine<Ticket> {
             Request::Reset { master } => named(groups, &master)?.reset(context),
             Request::Forget { voter } => self.forget(&voter)?,
             Request::Probe => groups.iter_mut().for_each(|group| group.probe(context)),
-            Request::Flush => drop(context.record()),
+            Request::Flush => drop(context.ask_for_write()),
             Request::Announce { name, payload } => {
                 context.announce(ProcessEvent::Relayed(name, payload))
             }

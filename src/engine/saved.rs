@@ -113,6 +113,10 @@ impl SavedMaster {
             in_sync: None,
         }
     }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &SavedNode> {
+        std::iter::once(&self.master).chain(&self.replicas)
+    }
 }
 
 impl SavedNode {

@@ -41,7 +41,7 @@ pub(super) struct Unlinked {
     pub others_unlinked: u64,
 }
 
-/// Follows one replica from the loss of its link. Replace it when the link is up again.
+/// Follows one replica from the loss of its link.
 #[derive(Default)]
 pub(super) struct SyncWatch {
     first: Option<Unlinked>,
@@ -55,6 +55,10 @@ impl SyncWatch {
     /// A fault stands through further attempts, or it would come and go with each.
     pub fn fault(&self) -> Option<SyncFault> {
         self.fault
+    }
+
+    pub fn restart(&mut self) {
+        *self = Self::default();
     }
 
     pub fn observe(&mut self, probe: Unlinked) {

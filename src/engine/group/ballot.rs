@@ -10,8 +10,6 @@ pub(super) struct Ballot {
     /// yet know of every vote that an earlier voter in its place may have cast.
     voting: bool,
     vote: Vote,
-    /// The revision of the state file that has the vote.
-    revision: u64,
 }
 
 impl Ballot {
@@ -19,7 +17,6 @@ impl Ballot {
         Self {
             voting: saved.voting,
             vote: saved.vote.clone(),
-            revision: 0,
         }
     }
 
@@ -35,22 +32,16 @@ impl Ballot {
         &self.vote
     }
 
-    pub fn revision(&self) -> u64 {
-        self.revision
-    }
-
-    pub fn cast(&mut self, context: &mut Context, candidate: &Id, epoch: u64) {
+    pub fn cast(&mut self, candidate: &Id, epoch: u64) {
         debug_assert!(self.voting, "a learner may have voted in this epoch before");
         debug_assert!(epoch > self.vote.epoch, "one vote for each epoch");
         let leader = Some(candidate.to_string());
         self.vote = Vote { leader, epoch };
-        self.revision = context.record();
     }
 
     /// Ends a learner's wait. It takes its vote as spent in every epoch up to this one.
-    pub fn start_voting_after(&mut self, context: &mut Context, epoch: u64) {
+    pub fn start_voting_after(&mut self, epoch: u64) {
         let leader = None;
         (self.vote, self.voting) = (Vote { leader, epoch }, true);
-        self.revision = context.record();
     }
 }

@@ -1,6 +1,5 @@
 //! The config epoch, and the process and the history that it names as the master's.
 
-use crate::engine::context::Context;
 use crate::engine::history::History;
 use crate::engine::id::Id;
 use crate::engine::info::Info;
@@ -19,12 +18,10 @@ pub(super) struct Configuration {
     changed_at: Time,
     /// When the process that is the master last answered as such.
     master_seen_at: Option<Time>,
-    /// The revision of the state file that has the epoch.
-    revision: u64,
 }
 
 impl Configuration {
-    pub fn new(now: Time, saved: &HardState, revision: u64) -> Self {
+    pub fn new(now: Time, saved: &HardState) -> Self {
         Self {
             epoch: saved.config_epoch,
             committed: saved.committed,
@@ -32,7 +29,6 @@ impl Configuration {
             history: saved.history.clone(),
             changed_at: now,
             master_seen_at: None,
-            revision,
         }
     }
 
@@ -65,34 +61,25 @@ impl Configuration {
         self.master_seen_at
     }
 
-    pub fn revision(&self) -> u64 {
-        self.revision
+    pub fn commit(&mut self) {
+        self.committed = true;
     }
 
-    pub fn commit(&mut self, context: &mut Context) {
-        if !std::mem::replace(&mut self.committed, true) {
-            context.record();
-        }
+    pub fn settle(&mut self) {
+        self.settled = true;
     }
 
-    pub fn settle(&mut self, context: &mut Context) {
-        if !std::mem::replace(&mut self.settled, true) {
-            context.record();
-        }
-    }
-
-    pub fn replace(&mut self, context: &mut Context, epoch: u64, history: History) {
+    pub fn replace(&mut self, now: Time, epoch: u64, history: History) {
         debug_assert!(epoch >= self.epoch, "the config epoch never goes back");
         (self.epoch, self.history) = (epoch, history);
         (self.committed, self.settled) = (false, true);
-        (self.revision, self.changed_at) = (context.record(), context.now);
+        self.changed_at = now;
     }
 
     /// The first guess at the master was wrong.
-    pub fn guess_again(&mut self, context: &mut Context) {
+    pub fn guess_again(&mut self) {
         debug_assert!(!self.settled, "only an epoch replaces a settled master");
         (self.history, self.committed) = (History::default(), false);
-        self.revision = context.record();
     }
 
     pub fn handle_new_master(&mut self) {
@@ -107,19 +94,16 @@ impl Configuration {
     }
 
     /// Takes the master's latest account. Returns whether it came from the master's own process.
-    pub fn follow(&mut self, context: &mut Context, master: &Node, info: &Info) -> bool {
+    pub fn follow(&mut self, master: &Node, info: &Info) -> bool {
         let pins = self.run_id().is_none() && !master.observed.is_loading();
         if !pins && self.run_id() != master.run_id() {
             return false;
         }
         self.history.run_id = master.run_id().cloned();
         self.master_seen_at = Some(master.observed.asked_at());
-        let is_new_stream = match pins {
-            true => self.history.extend(info),
+        match pins {
+            true => drop(self.history.extend(info)),
             false => self.history.follow(info),
-        };
-        if is_new_stream || pins {
-            context.record();
         }
         true
     }
@@ -130,13 +114,13 @@ impl Configuration {
         self.history.extend(replica);
     }
 
-    /// Returns whether it was news that this node has left the master's stream.
-    pub fn note_branch(&mut self, info: &Info) -> bool {
-        self.history.note_branch(info)
+    /// Remembers where a node has left the master's stream.
+    pub fn note_branch(&mut self, info: &Info) {
+        self.history.note_branch(info);
     }
 
     /// Takes another voter's account of the same master, where that has seen more than we could.
-    pub fn merge_history(&mut self, context: &mut Context, theirs: &History, sees_master: bool) {
+    pub fn merge_history(&mut self, theirs: &History, sees_master: bool) {
         let ours = &self.history;
         let is_ahead = match (&ours.run_id, &theirs.run_id) {
             (_, None) => false,
@@ -146,9 +130,6 @@ impl Configuration {
         };
         if sees_master || !is_ahead {
             return self.history.learn_branches(theirs);
-        }
-        if ours.run_id != theirs.run_id {
-            context.record();
         }
         let merged = ours.continued_by(theirs);
         let ours = std::mem::replace(&mut self.history, merged);

@@ -8,6 +8,7 @@ use crate::config::Address;
 use crate::engine::context::Context;
 use crate::engine::event::Event;
 use crate::engine::info::{Info, ListedReplica};
+use crate::engine::lag::{Goal, Lag};
 use crate::engine::node::{Node, NodeId};
 use crate::engine::sync_fault::{Attempt, Unlinked};
 use crate::engine::time::Time;
@@ -33,7 +34,7 @@ pub(super) fn add_nodes_known_to_voters(context: &mut Context, view: &mut View, 
     for (address, run_id) in wanted.collect::<Vec<_>>() {
         let added = (view.nodes).add_listed(context, view.setup.settings(), &address);
         if let Some((id, run_id)) = added.zip(run_id) {
-            view.nodes.vouch_for(context, id, &run_id);
+            view.nodes[id].vouch_for(run_id);
         }
     }
 }
@@ -69,10 +70,11 @@ pub(super) fn handle_info(
         return has_restarted;
     }
     let node = &mut view.nodes[id];
-    let has_branched = node.info().is_some_and(|it| view.config.note_branch(it));
-    let has_led = is_master && node.is_member() && node.mark_was_master();
-    if has_branched || has_led {
-        context.record();
+    if let Some(info) = node.info() {
+        view.config.note_branch(info);
+    }
+    if is_master && node.is_member() {
+        node.mark_was_master();
     }
     node.observed
         .review_copy(view.config.history(), is_flushed && !has_restarted);
@@ -135,11 +137,13 @@ fn note_progress(nodes: &mut Nodes, id: NodeId) {
         .info()
         .filter(|it| it.link_up() && it.current.id == written.id);
     let (own, listing) = (own.map_or(0, Info::offset), nodes.listing(node));
-    let (asked_at, written) = (master.observed.asked_at(), written.end);
-    match listing.map(|listed| (listed.online, listed.offset.max(own))) {
-        Some((true, reached)) => nodes[id].following.note_offsets(asked_at, written, reached),
-        Some((false, _)) => nodes[id].following.note_copying(),
-        None => nodes[id].following.note_unlisted(),
+    let (at, offset) = (master.observed.asked_at(), written.end);
+    let listing = listing.map(|listed| (listed.online, listed.offset.max(own)));
+    let lag = &mut nodes[id].following.lag;
+    match listing {
+        Some((true, reached)) => drop(lag.observe(Goal { offset, at }, Some(reached))),
+        Some((false, _)) => *lag = Lag::default(),
+        None => lag.suspend(),
     }
 }
 
@@ -166,12 +170,11 @@ fn review_replica(context: &mut Context, view: &mut View, id: NodeId) -> Option<
     if follows || copies {
         node.following.note_followed(node.observed.asked_at());
     }
-    let followed = upstream.clone().filter(|_| follows);
-    if followed.is_some_and(|address| node.mark_followed(address)) {
-        context.record();
+    if let Some(address) = upstream.clone().filter(|_| follows) {
+        node.mark_followed(address);
     }
     if belongs {
-        view.nodes.mark_member(context, id);
+        node.mark_member();
     }
     upstream
 }
@@ -185,7 +188,7 @@ fn review_sync(context: &Context, view: &mut View, detector: &Detector, id: Node
     let master_serves = !detector.is_sdown() && master.connection.is_identified();
     let loads_own_disk = node.observed.is_loading() && !info.is_copying();
     if info.link_up() || !view.aims_at_master(info) || !master_serves || loads_own_disk {
-        return view.nodes[id].following.restart_sync_watch();
+        return view.nodes[id].following.sync.restart();
     }
     // An old count of copies would make the ones since then look like this node's.
     let fresh = view.fresh_since(context.now);
@@ -197,7 +200,7 @@ fn review_sync(context: &Context, view: &mut View, detector: &Detector, id: Node
             full_copies: statistics.full_copies,
             others_unlinked: view.count_unlinked().saturating_sub(1),
         };
-        view.nodes[id].following.note_unlinked(probe);
+        view.nodes[id].following.sync.observe(probe);
     }
 }
 

@@ -10,7 +10,7 @@ use crate::engine::rival::{Rival, UnheardWrites};
 use crate::engine::time::Time;
 
 /// Brings this voter's own knowledge up to date.
-pub(super) fn review(context: &mut Context, view: &mut View) {
+pub(super) fn review(context: &Context, view: &mut View) {
     if !view.ballot.is_voting() {
         return;
     }
@@ -24,7 +24,7 @@ pub(super) fn review(context: &mut Context, view: &mut View) {
         && master.info().is_some_and(Info::is_master)
         && !master.observed.is_loading();
     let master = answers.then_some(master);
-    (view.rivals).advance(context, &view.nodes, master, changed_at, is_heard);
+    (view.rivals).advance(&view.nodes, master, changed_at, is_heard);
 }
 
 /// Remembers our master as a rival, if `node` is about to replace it from across a fork.

@@ -11,6 +11,7 @@ use crate::engine::context::Context;
 use crate::engine::event::{Abort, Event};
 use crate::engine::history::History;
 use crate::engine::id::Id;
+use crate::engine::in_sync::Alone;
 use crate::engine::limits::{LEASE, PATIENCE};
 use crate::engine::node::NodeId;
 use crate::engine::report::{Activity, Report};
@@ -309,13 +310,14 @@ pub(super) fn start_voting(context: &mut Context, view: &mut View) {
     context.adopt_epoch(epoch);
     discovery::add_nodes_known_to_voters(context, view, Time::ZERO);
     let has_heard_all = view.voters.reports().count() + 1 >= view.voters.count_met();
-    let records = view.voters.reports().filter_map(Report::in_sync);
-    (view.in_sync).inherit(context, &view.nodes, records, has_heard_all);
-    view.ballot.start_voting_after(context, epoch);
+    let mut records = view.voters.reports().filter_map(Report::in_sync);
+    let may_have_been_alone = !has_heard_all || records.any(|it| it.alone != Alone::No);
+    (view.in_sync).inherit(context.now, &view.nodes, may_have_been_alone);
+    view.ballot.start_voting_after(epoch);
 }
 
 fn vote(context: &mut Context, view: &mut View, candidate: &Id, epoch: u64) {
-    view.ballot.cast(context, candidate, epoch);
+    view.ballot.cast(candidate, epoch);
     let candidate = candidate.clone();
     view.emit(context, Event::Vote { candidate, epoch });
 }

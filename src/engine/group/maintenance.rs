@@ -94,7 +94,6 @@ impl Maintenance {
         let was_on = self.is_on();
         (self.serial, self.until) = (serial, Some(until).filter(|until| *until > context.now));
         self.is_recalled = false;
-        context.record();
         match (was_on, self.is_on()) {
             (false, true) => context.emit(subject, Event::Paused),
             (true, false) => context.emit(subject, Event::Resumed),

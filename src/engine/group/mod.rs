@@ -34,6 +34,7 @@ mod quorum;
 mod repair;
 mod rivals;
 mod router;
+mod saving;
 mod setup;
 mod sightings;
 mod status;
@@ -67,13 +68,11 @@ use prober::{Prober, Situation};
 use quorum::Quorum;
 use repair::Repair;
 use router::{Admission, Router};
-use sightings::Sightings;
 use status::Overview;
 use view::View;
 
 pub(super) struct Group {
     view: View,
-    sightings: Sightings,
     detector: Detector,
     leadership: Leadership,
     repair: Repair,
@@ -92,7 +91,6 @@ impl Group {
     ) -> Self {
         let view = View::new(context, definition, saved, monitored);
         let mut group = Self {
-            sightings: Sightings::new(&view.nodes),
             view,
             detector: Detector::default(),
             leadership: Leadership::default(),
@@ -121,7 +119,9 @@ impl Group {
         }
         self.review_master(context);
         let (view, detector) = (&mut self.view, &mut self.detector);
-        self.sightings.advance(context, view);
+        if !context.membership.observer {
+            sightings::review(view);
+        }
         detector.advance(context, view);
         self.leadership.review_stranded(context, view, detector);
         let is_on_its_own = self.router.is_on_its_own(context, view);
@@ -131,7 +131,7 @@ impl Group {
         let view = &mut self.view;
         dispute::review(context, view);
         if !view.config.is_committed() && Quorum::of(view).may_commit(context) {
-            view.config.commit(context);
+            view.config.commit();
         }
         let authority = self.leadership.repair_authority();
         for node in self
@@ -144,6 +144,7 @@ impl Group {
         self.router.advance(context, view, is_electing);
         let situation = self.situation(context.now);
         self.prober.advance(context, &mut self.view, situation);
+        self.view.review_saved(context);
         self.wake_at = context.wake_at;
         self.wake_at
     }
@@ -341,7 +342,6 @@ impl Group {
         view.nodes.iter_mut().for_each(|node| node.close(context));
         view.voters.close(context);
         self.router.retire(context, view);
-        context.record();
     }
 
     fn apply_setup(&mut self, context: &mut Context) {
@@ -354,7 +354,6 @@ impl Group {
         }
         discovery::add_configured_nodes(context, view);
         view.voters.apply_list(context);
-        context.record();
         self.touch();
     }
 
@@ -367,9 +366,7 @@ impl Group {
                 }
             }
             // The power may fail here next, and these are the last exact figures.
-            NodeNews::LinkBroke if view.nodes.is_master(node) => {
-                self.sightings.save(context, &view.nodes);
-            }
+            NodeNews::LinkBroke if view.nodes.is_master(node) => view.last_saved.expire(),
             NodeNews::LinkBroke => {}
         }
     }
@@ -384,13 +381,13 @@ impl Group {
         if succession::is_superseded_by(context, &self.view, &report) {
             self.adopt(context, link, &report);
         } else {
-            succession::merge_history(context, &mut self.view, &self.detector, &report);
+            succession::merge_history(&mut self.view, &self.detector, &report);
         }
         let view = &mut self.view;
         if let Some(state) = (report.voter_state.as_ref()).filter(|_| view.is_named_by(&report)) {
-            sightings::merge(context, view, &self.detector, state);
+            sightings::merge(view, &self.detector, state);
             if state.committed {
-                view.config.commit(context);
+                view.config.commit();
             }
         }
         if let Some(theirs) = report.voter_state.as_ref().and_then(|it| it.maintenance) {
@@ -449,15 +446,14 @@ impl Group {
     fn review_master(&mut self, context: &mut Context) {
         if let Some(node) = succession::better_guess(&self.view) {
             self.swap_master(context, node);
-            self.view.config.guess_again(context);
+            self.view.config.guess_again();
             self.view.voters.forget_confirmations();
         }
         let (view, detector) = (&mut self.view, &self.detector);
         if succession::review_restart(context, view, detector) {
             self.router.set_admission(Admission::Pending);
-            self.sightings.restart_lag_checks();
         }
-        succession::follow_history(context, view, detector);
+        succession::follow_history(view, detector);
         succession::review_intact(context, view, detector);
     }
 
@@ -510,7 +506,6 @@ impl Group {
             self.view.voters.forget_confirmations();
         }
         self.view.configure(context, epoch, history);
-        self.sightings.restart_lag_checks();
         self.leadership.handle_new_config();
     }
 
@@ -533,7 +528,7 @@ impl Group {
     fn swap_master(&mut self, context: &mut Context, node: NodeId) {
         self.view.nodes.set_master(context.now, node);
         self.view.config.handle_new_master();
-        (self.view.in_sync).handle_new_master(context, self.view.nodes.master());
+        (self.view.in_sync).handle_new_master(context.now, self.view.nodes.master());
         self.detector.handle_new_master(context, &mut self.view);
         self.repair.handle_new_master();
     }

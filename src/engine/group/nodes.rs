@@ -26,8 +26,6 @@ pub(super) struct Nodes {
     ids_made: u64,
     /// Nodes that `SENTINEL RESET` dropped, and until when other voters cannot bring them back.
     dismissed: Vec<(Address, Time)>,
-    /// The revision of the state file that has the list of replicas.
-    revision: u64,
 }
 
 impl Nodes {
@@ -37,7 +35,6 @@ impl Nodes {
             nodes: Vec::new(),
             ids_made: 0,
             dismissed: Vec::new(),
-            revision: 0,
         };
         for saved in std::iter::once(master).chain(replicas) {
             nodes.push(saved);
@@ -47,10 +44,6 @@ impl Nodes {
 
     pub fn name(&self) -> &Arc<str> {
         &self.name
-    }
-
-    pub fn revision(&self) -> u64 {
-        self.revision
     }
 
     pub fn master(&self) -> &Node {
@@ -183,31 +176,11 @@ impl Nodes {
         address: &Address,
     ) -> Option<NodeId> {
         let id = self.add(context, settings, address)?;
-        if self[id].mark_listed() {
-            self.revision = context.record();
-            if !self.is_master(id) {
-                context.emit(self.subject(), Event::ReplicaFound(self.instance(id)));
-            }
+        if !self[id].saved().listed && !self.is_master(id) {
+            context.emit(self.subject(), Event::ReplicaFound(self.instance(id)));
         }
+        self[id].mark_listed();
         Some(id)
-    }
-
-    /// Notes that the process which answers there belongs to this deployment.
-    pub fn mark_member(&mut self, context: &mut Context, id: NodeId) {
-        let node = &self[id];
-        if let Some(run_id) = node.run_id().filter(|_| !node.is_member()).cloned() {
-            self.vouch_for(context, id, &run_id);
-            self[id].set_member(run_id);
-            context.record();
-        }
-    }
-
-    /// Takes another voter's word that a process of ours has answered there.
-    pub fn vouch_for(&mut self, context: &mut Context, id: NodeId, run_id: &Id) {
-        if self[id].saved().member.is_none() {
-            self[id].set_member(run_id.clone());
-            self.revision = context.record();
-        }
     }
 
     /// One process may be met under a name and under an IP address. Returns whether this one was,
@@ -233,7 +206,6 @@ impl Nodes {
         };
         let dropped = self.remove(context, dropped);
         self[kept].absorb(context.now, dropped);
-        self.revision = context.record();
         true
     }
 
@@ -244,7 +216,6 @@ impl Nodes {
             let address = self.remove(context, id).address().clone();
             self.dismissed.push((address, context.now + DISMISSAL));
         }
-        self.revision = context.record();
     }
 
     /// Takes another node for the master, and forgets how each stood towards the last.

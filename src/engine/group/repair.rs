@@ -204,7 +204,7 @@ fn count_syncs(context: &mut Context, view: &View) -> usize {
         let is_loading = node.observed.is_loading() && node.following.stray_since().is_none();
         let is_linked = node.info_since(Time::ZERO).is_some_and(Info::link_up);
         // One that fails again and again would keep all the others waiting for ever.
-        let is_failing = node.is_down() || node.following.sync_fault().is_some();
+        let is_failing = node.is_down() || node.following.sync.fault().is_some();
         !is_linked && !is_failing && (is_copying || is_starting || is_loading)
     };
     view.nodes.replicas().filter(is_syncing).count()

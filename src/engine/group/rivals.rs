@@ -7,7 +7,6 @@
 
 use super::nodes::Nodes;
 use super::voters::Voters;
-use crate::engine::context::Context;
 use crate::engine::history::History;
 use crate::engine::node::Node;
 use crate::engine::peer::Peer;
@@ -63,13 +62,11 @@ impl Rivals {
     /// it of late, and no node is left from another side. `master` is `None` unless it answers.
     pub fn advance(
         &mut self,
-        context: &mut Context,
         nodes: &Nodes,
         master: Option<&Node>,
         changed_at: Time,
         is_heard: bool,
     ) {
-        let before = (self.writes == UnheardWrites::Some, self.rivals.clone());
         if is_heard {
             self.writes = UnheardWrites::None;
         }
@@ -77,9 +74,6 @@ impl Rivals {
             self.writes = brought_up_to_date(&self.writes, master);
         }
         (self.rivals).retain_mut(|rival| review(rival, nodes, changed_at));
-        if before != (self.writes == UnheardWrites::Some, self.rivals.clone()) {
-            context.record();
-        }
     }
 }
 

@@ -1,125 +1,40 @@
-//! Keeps each node's sighting up to date, in memory on every probe and on disk when it matters.
-
-use std::collections::BTreeMap;
-use std::time::Duration;
+//! Keeps each node's sighting up to date, from this voter's probes and from the others' reports.
 
 use super::detector::Detector;
-use super::nodes::Nodes;
 use super::view::View;
-use crate::engine::context::Context;
+use crate::engine::lag::Goal;
 use crate::engine::node::{Node, NodeId};
 use crate::engine::report::VoterState;
-use crate::engine::sighting::{LagCheck, Progress, Sighting};
+use crate::engine::sighting::Sighting;
 use crate::engine::time::Time;
 
-/// A change of verdict is saved at once. Numbers that have only drifted wait for this long.
-const DRIFT_SAVE_PERIOD: Duration = Duration::from_secs(1);
-
-pub(super) struct Sightings {
-    /// The sightings that the state file has, or is about to get.
-    recorded: BTreeMap<NodeId, Sighting>,
-    recorded_at: Time,
-    lag_checks: BTreeMap<NodeId, LagCheck>,
-}
-
-impl Sightings {
-    pub fn new(nodes: &Nodes) -> Self {
-        Self {
-            recorded: sightings_of(nodes),
-            recorded_at: Time::ZERO,
-            lag_checks: BTreeMap::new(),
-        }
-    }
-
-    pub fn advance(&mut self, context: &mut Context, view: &mut View) {
-        if context.membership.observer {
-            return;
-        }
-        for id in view.nodes.ids() {
-            note_holdings(context, view, id);
-            self.judge_lag(view, id);
-        }
-        if self.is_unsaved(context.now, &view.nodes) {
-            self.save(context, &view.nodes);
-        }
-    }
-
-    pub fn save(&mut self, context: &mut Context, nodes: &Nodes) {
-        (self.recorded, self.recorded_at) = (sightings_of(nodes), context.now);
-        self.lag_checks
-            .retain(|id, _| self.recorded.contains_key(id));
-        context.record();
-    }
-
-    /// The last master's offsets are no measure for the replicas of another process.
-    pub fn restart_lag_checks(&mut self) {
-        self.lag_checks.clear();
-    }
-
-    fn judge_lag(&mut self, view: &mut View, id: NodeId) {
-        let node = &view.nodes[id];
-        let seen_at = view.config.master_seen_at().filter(|&at| {
-            at == view.master().observed.asked_at() && at >= view.config.changed_at()
-        });
-        let sighting = (node.saved().sighting.as_ref()).filter(|_| !view.nodes.is_master(id));
-        let (Some(asked_at), Some(head), Some(sighting)) =
-            (seen_at, view.history().head(), sighting)
-        else {
-            return;
-        };
-        let listing = view.nodes.listing(node).filter(|listed| listed.online);
-        let reported = (sighting.held.id == head.id).then_some(sighting.held.end);
-        let master = Progress {
-            asked_at,
-            offset: Some(head.end),
-        };
-        let replica = Progress {
-            asked_at: node.observed.asked_at(),
-            offset: reported.max(listing.map(|listed| listed.offset)),
-        };
-        if let Some(behind) = self
-            .lag_checks
-            .entry(id)
-            .or_default()
-            .judge(master, replica)
-        {
-            let judged = Sighting {
-                behind,
-                judged_at: head.clone(),
-                ..sighting.clone()
-            };
+pub(super) fn review(view: &mut View) {
+    for id in view.nodes.ids() {
+        note_holdings(view, id);
+        if let Some(judged) = judge_lag(view, id) {
             view.nodes[id].set_sighting(judged);
         }
     }
+}
 
-    fn is_unsaved(&self, now: Time, nodes: &Nodes) -> bool {
-        let pairs = || {
-            nodes.iter().filter_map(|node| {
-                let recorded = self.recorded.get(&node.id());
-                Some((node.saved().sighting.as_ref()?, recorded))
-            })
-        };
-        // The verdict alone does not tell which of two lagging replicas has more.
-        let several_lag = pairs().filter(|(seen, _)| seen.behind).count() > 1;
-        let has_drifted = |(seen, saved): (&Sighting, Option<&Sighting>)| {
-            saved.is_some_and(|saved| {
-                seen.has_drifted_from(saved)
-                    || several_lag && seen.behind && seen.held != saved.held
-            })
-        };
-        pairs().any(|(seen, saved)| seen.changes_verdict_of(saved))
-            || now >= self.recorded_at + DRIFT_SAVE_PERIOD && pairs().any(has_drifted)
-    }
+/// Returns a replica's sighting with a new verdict, if the latest probes decide one.
+fn judge_lag(view: &mut View, id: NodeId) -> Option<Sighting> {
+    let at = (view.master_confirmed_at()).filter(|_| !view.nodes.is_master(id))?;
+    let (node, head) = (&view.nodes[id], view.history().head()?.clone());
+    let mut sighting = node.saved().sighting.clone()?;
+    let listing = view.nodes.listing(node).filter(|listed| listed.online);
+    let reported = (sighting.held.id == head.id).then_some(sighting.held.end);
+    let reached = reported.max(listing.map(|listed| listed.offset));
+    let (heard_at, offset) = (node.observed.asked_at(), head.end);
+    let lag = &mut view.nodes[id].following.sighted_lag;
+    sighting.behind = lag.judge(Goal { offset, at }, reached, heard_at)?;
+    sighting.judged_at = head;
+    Some(sighting)
 }
 
 /// A leader may have been away while a replica fell behind, so it takes whatever another voter saw
 /// later.
-pub(super) fn merge(
-    context: &mut Context,
-    view: &mut View,
-    detector: &Detector,
-    from: &VoterState,
-) {
+pub(super) fn merge(view: &mut View, detector: &Detector, from: &VoterState) {
     // Two voters that both watch would only take turns to overwrite each other.
     let is_watching = !detector.is_sdown() && view.config.master_seen_at().is_some();
     let history = view.config.history();
@@ -127,9 +42,9 @@ pub(super) fn merge(
         let Some(run_id) = run_id else { continue };
         // A replica that restarted and was promoted while we were away would look like a stranger.
         if let Some(id) = view.nodes.running(run_id).map(Node::id) {
-            view.nodes.mark_member(context, id);
+            view.nodes[id].mark_member();
         } else if let Some(id) = view.nodes.at(address).map(Node::id) {
-            view.nodes.vouch_for(context, id, run_id);
+            view.nodes[id].vouch_for(run_id.clone());
         }
     }
     for record in &from.nodes {
@@ -139,8 +54,8 @@ pub(super) fn merge(
         };
         let node = &mut view.nodes[id];
         // A former master that comes back from its AOF would otherwise be taken for a stranger.
-        if record.was_master && node.mark_was_master() {
-            context.record();
+        if record.was_master {
+            node.mark_was_master();
         }
         let Some(theirs) = &record.sighting else {
             continue;
@@ -153,12 +68,7 @@ pub(super) fn merge(
     }
 }
 
-fn sightings_of(nodes: &Nodes) -> BTreeMap<NodeId, Sighting> {
-    let sighting = |node: &Node| Some((node.id(), node.saved().sighting.clone()?));
-    nodes.iter().filter_map(sighting).collect()
-}
-
-fn note_holdings(context: &mut Context, view: &mut View, id: NodeId) {
+fn note_holdings(view: &mut View, id: NodeId) {
     let (node, history) = (&view.nodes[id], view.history());
     let info = node.info_since(Time::ZERO);
     let info = info.filter(|_| !node.observed.is_loading());
@@ -171,9 +81,8 @@ fn note_holdings(context: &mut Context, view: &mut View, id: NodeId) {
         // It may be on a stream that we have yet to hear of from the master.
         let is_ahead_of_us = view.follows_master(info) && view.config.run_id().is_none();
         // Its disk now has another node's data, or none, and would hide that after a restart.
-        let is_overwritten = has_failed_copy || info.has_been_linked() && !is_ahead_of_us;
-        if is_overwritten && view.nodes[id].mark_overwritten() {
-            context.record();
+        if has_failed_copy || info.has_been_linked() && !is_ahead_of_us {
+            view.nodes[id].mark_overwritten();
         }
         return;
     };

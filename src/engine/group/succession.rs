@@ -9,6 +9,7 @@ use crate::config::Durability;
 use crate::engine::context::Context;
 use crate::engine::history::History;
 use crate::engine::info::Info;
+use crate::engine::lag::{Goal, Lag};
 use crate::engine::node::{Node, NodeId};
 use crate::engine::peer::Peer;
 use crate::engine::report::Report;
@@ -43,12 +44,7 @@ pub(super) fn history_from(view: &View, report: &Report, master: NodeId) -> Hist
 }
 
 /// Learns from a voter that names the same master what it has seen of that master's history.
-pub(super) fn merge_history(
-    context: &mut Context,
-    view: &mut View,
-    detector: &Detector,
-    report: &Report,
-) {
+pub(super) fn merge_history(view: &mut View, detector: &Detector, report: &Report) {
     let master = view.master();
     let sees_master = master.connection.is_identified()
         && master.run_id() == view.config.run_id()
@@ -57,8 +53,7 @@ pub(super) fn merge_history(
         && state.voting
         && view.is_named_by(report)
     {
-        view.config
-            .merge_history(context, &state.history, sees_master);
+        view.config.merge_history(&state.history, sees_master);
     }
 }
 
@@ -99,6 +94,7 @@ pub(super) fn review_restart(context: &mut Context, view: &mut View, detector: &
     if is_accepted {
         view.config.accept_restart(asked_at);
         view.voters.forget_confirmations();
+        (view.nodes.iter_mut()).for_each(|node| node.following.sighted_lag = Lag::default());
     }
     is_accepted
 }
@@ -123,7 +119,7 @@ fn may_accept_restart(context: &Context, view: &View, detector: &Detector) -> bo
 }
 
 /// Extends the history by what the master has last said.
-pub(super) fn follow_history(context: &mut Context, view: &mut View, detector: &Detector) {
+pub(super) fn follow_history(view: &mut View, detector: &Detector) {
     let (master, config) = (view.nodes.master(), &mut view.config);
     let is_new =
         Some(master.observed.asked_at()) > config.master_seen_at() || config.run_id().is_none();
@@ -131,15 +127,15 @@ pub(super) fn follow_history(context: &mut Context, view: &mut View, detector: &
     let Some(info) = info.filter(|info| is_new && info.is_master()) else {
         return infer_history(view, detector);
     };
-    if !config.follow(context, master, info) || !config.is_settled() {
+    if !config.follow(master, info) || !config.is_settled() {
         return;
     }
     let master = view.nodes.master_mut();
-    if master.mark_intact() | master.mark_was_master() {
+    if !master.is_intact() || !master.saved().was_master {
+        master.mark_intact();
+        master.mark_was_master();
         master.mark_listed();
-        let id = master.id();
-        view.nodes.mark_member(context, id);
-        context.record();
+        master.mark_member();
     }
 }
 
@@ -156,21 +152,20 @@ fn infer_history(view: &mut View, detector: &Detector) {
 }
 
 /// Marks replicas that have caught up since they started. See `SavedNode::intact`.
-pub(super) fn review_intact(context: &mut Context, view: &mut View, detector: &Detector) {
+pub(super) fn review_intact(context: &Context, view: &mut View, detector: &Detector) {
     for id in view.nodes.replica_ids() {
         let node = &view.nodes[id];
         let info = node.info().filter(|_| !node.is_intact());
         let Some(info) = info.filter(|info| view.follows_master(info)) else {
             continue;
         };
-        let (met_at, reach) = (node.observed.met_at(), view.history().reach(&info.current));
+        let (at, reach) = (node.observed.met_at(), view.history().reach(&info.current));
         // A deposed master would vouch for a node that lacks its successor's writes.
-        let is_vouched_for = authority::seek_confirmation(context, view, met_at)
-            && detector.verify_master(view, met_at);
-        let (node, offset) = (&mut view.nodes[id], view.config.history().offset());
-        if is_vouched_for && reach >= Some(node.following.catch_up_goal(offset)) {
+        let is_vouched_for =
+            authority::seek_confirmation(context, view, at) && detector.verify_master(view, at);
+        let (offset, node) = (view.history().offset(), &mut view.nodes[id]);
+        if is_vouched_for && (node.following.initial_lag).observe(Goal { offset, at }, reach) {
             node.mark_intact();
-            context.record();
         }
     }
 }

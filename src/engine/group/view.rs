@@ -7,14 +7,15 @@ use super::in_sync::InSyncSet;
 use super::maintenance::Maintenance;
 use super::nodes::Nodes;
 use super::rivals::{self, Rivals};
+use super::saving::{Fact, LastSaved};
 use super::setup::Setup;
 use super::voters::Voters;
 use crate::config::Durability;
 use crate::engine::context::Context;
 use crate::engine::event::{Event, Instance};
 use crate::engine::history::History;
-use crate::engine::info::Info;
-use crate::engine::info::Segment;
+use crate::engine::in_sync::{Alone, InSyncRecord, Standing};
+use crate::engine::info::{Info, Segment};
 use crate::engine::node::{Node, NodeId};
 use crate::engine::report::Report;
 use crate::engine::rival::Rival;
@@ -33,6 +34,7 @@ pub(super) struct View {
     pub maintenance: Maintenance,
     pub rivals: Rivals,
     pub in_sync: InSyncSet,
+    pub last_saved: LastSaved,
 }
 
 /// Why a node must not be pointed at the master.
@@ -48,23 +50,24 @@ pub(super) enum OnlyCopy {
 
 impl View {
     pub fn new(
-        context: &mut Context,
+        context: &Context,
         definition: Definition,
         saved: Option<SavedMaster>,
         monitored: bool,
     ) -> Self {
-        let revision = if saved.is_none() { context.record() } else { 0 };
+        let last_saved = LastSaved::new(saved.as_ref());
         let saved = saved.unwrap_or_else(|| SavedMaster::new(definition.nodes[0].clone()));
         let nodes = Nodes::new(&definition.name, saved.master, saved.replicas);
         Self {
             in_sync: InSyncSet::new(context.now, saved.in_sync, &nodes),
             nodes,
             voters: Voters::new(context.now, saved.peers),
-            config: Configuration::new(context.now, &saved.hard_state, revision),
+            config: Configuration::new(context.now, &saved.hard_state),
             ballot: Ballot::new(&saved.hard_state),
             maintenance: Maintenance::new(context, saved.maintenance),
             rivals: Rivals::new(saved.unheard_writes, saved.rivals),
             setup: Setup::new(definition, saved.overrides, monitored),
+            last_saved,
         }
     }
 
@@ -87,7 +90,7 @@ impl View {
             maintenance: self.maintenance.saved(context),
             unheard_writes: self.rivals.writes().clone(),
             rivals: self.rivals.own().to_vec(),
-            in_sync: Some(self.in_sync.saved()),
+            in_sync: Some(self.in_sync.record()),
         }
     }
 
@@ -111,12 +114,41 @@ impl View {
     /// Whether the config epoch, the vote and the list of replicas would outlast a crash. Other
     /// voters rely on all three once we report this.
     pub fn is_saved(&self, context: &Context) -> bool {
-        let revisions = [
-            self.config.revision(),
-            self.ballot.revision(),
-            self.nodes.revision(),
-        ];
-        revisions.iter().all(|&at| at <= context.saved_revision)
+        (self.last_saved).is_on_disk(context, &Fact::commitments(&self.saved(context)))
+    }
+
+    pub fn is_in_sync_saved(&self, context: &Context) -> bool {
+        let fact = Fact::InSync(self.master().address().clone(), self.in_sync.record());
+        self.last_saved.is_on_disk(context, &fact)
+    }
+
+    /// The in-sync record without the grants that a crash could still undo.
+    pub fn reported_in_sync(&self, context: &Context) -> InSyncRecord {
+        let (master, mut record) = (self.master().address(), self.in_sync.record());
+        let is_saved = |to| (self.last_saved).is_on_disk(context, &Fact::Grant(master.clone(), to));
+        for member in &mut record.members {
+            if member.standing == Standing::Counted && !is_saved(Some(member.clone())) {
+                member.standing = Standing::Uncounted;
+            }
+        }
+        if record.alone == Alone::Granted && !is_saved(None) {
+            record.alone = Alone::Withdrawn;
+        }
+        record
+    }
+
+    /// Has the state file written, if it is out of date.
+    pub fn review_saved(&mut self, context: &mut Context) {
+        let streams = self.nodes.iter().filter_map(|it| Some(&it.info()?.current));
+        let current = self.saved(context);
+        self.last_saved.review(context, current, streams);
+    }
+
+    /// When the master was last asked, if it answered as the process that this config epoch names.
+    pub fn master_confirmed_at(&self) -> Option<Time> {
+        let asked_at = self.master().observed.asked_at();
+        (self.config.master_seen_at())
+            .filter(|&at| at == asked_at && at >= self.config.changed_at())
     }
 
     /// The strictest durability among the living voters, which a leader has to keep.
@@ -301,7 +333,7 @@ impl View {
         master.mark_listed();
         master.set_foreign(master.is_foreign() && history.run_id.as_ref() != master.run_id());
         master.connection.ask_since(context.now);
-        self.config.replace(context, epoch, history);
+        self.config.replace(context.now, epoch, history);
         self.nodes.iter_mut().for_each(Node::handle_new_config);
         (self.voters.iter_mut()).for_each(|peer| peer.handle_new_config(context.now));
     }

@@ -156,7 +156,6 @@ impl Voters {
         for mut peer in self.peers.extract_if(.., |peer| is_unwanted(peer)) {
             peer.close(context);
             (self.reported, self.dropped_at) = (0, context.now);
-            context.record();
         }
     }
 
@@ -262,7 +261,6 @@ impl Voters {
             context.emit(nodes.subject(), Event::VoterReplaced(peer.instance()));
         }
         peer.rename(Some(speaker.clone()));
-        context.record();
         let event = match has_moved {
             true => Event::VoterMoved {
                 id: speaker,

@@ -197,31 +197,34 @@ impl Node {
         !self.foreign && !self.observed.is_loading() && self.orders.obstacle(now).is_none()
     }
 
-    /// Returns whether this is news. So do the other `mark_*` methods.
-    pub fn mark_listed(&mut self) -> bool {
-        !std::mem::replace(&mut self.saved.listed, true)
+    pub fn mark_listed(&mut self) {
+        self.saved.listed = true;
     }
 
-    pub fn mark_was_master(&mut self) -> bool {
-        !std::mem::replace(&mut self.saved.was_master, true)
+    pub fn mark_was_master(&mut self) {
+        self.saved.was_master = true;
     }
 
-    pub fn set_member(&mut self, run_id: Id) {
-        self.saved.member = Some(run_id);
+    /// Notes that the process which answers there belongs to this deployment.
+    pub fn mark_member(&mut self) {
+        self.saved.member = self.run_id().cloned().or(self.saved.member.take());
     }
 
-    pub fn mark_intact(&mut self) -> bool {
-        let is_news = !self.is_intact();
+    /// Takes another voter's word that a process of ours has answered there.
+    pub fn vouch_for(&mut self, run_id: Id) {
+        self.saved.member.get_or_insert(run_id);
+    }
+
+    pub fn mark_intact(&mut self) {
         self.saved.intact = self.run_id().cloned();
-        is_news
     }
 
-    pub fn mark_overwritten(&mut self) -> bool {
-        self.saved.intact.take().is_some()
+    pub fn mark_overwritten(&mut self) {
+        self.saved.intact = None;
     }
 
-    pub fn mark_followed(&mut self, master: Address) -> bool {
-        self.saved.followed.replace(master) != self.saved.followed
+    pub fn mark_followed(&mut self, master: Address) {
+        self.saved.followed = Some(master);
     }
 
     pub fn set_sighting(&mut self, sighting: Sighting) {
@@ -245,7 +248,7 @@ impl Node {
 
     pub fn handle_new_config(&mut self) {
         self.stranded = false;
-        self.following.restart_sync_watch();
+        (self.following.sync, self.following.sighted_lag) = Default::default();
         self.hellos.say_now();
     }
 
@@ -262,11 +265,9 @@ impl Node {
         if order == Order::Promote {
             self.stranded = false;
             // It may restart as a master before we see it as one, and must not look like a stranger.
-            if self.mark_was_master() {
-                context.record();
-            }
+            self.mark_was_master();
         }
-        self.following.restart_sync_watch();
+        self.following.sync.restart();
         self.orders.give(context, &mut self.connection, order);
     }
 

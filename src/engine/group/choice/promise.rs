@@ -21,7 +21,7 @@ pub(super) fn gather(context: &Context, view: &View, is_leading: bool) -> Option
     let peers = view.voters.iter();
     let peers = peers.filter(|peer| is_recorded && (is_leading || !peer.health().is_down()));
     let reports = peers.filter_map(|peer| peer.report()).filter(counts);
-    let own = view.in_sync.saved();
+    let own = view.in_sync.record();
     let records = std::iter::once(&own).chain(reports.filter_map(Report::in_sync));
     let records: Vec<_> = records.map(|record| by_row(view, record)).collect();
     let majority = Quorum::of(view).majority(context);

@@ -236,7 +236,7 @@ fn follow_operator(leader: &mut Leader, id: NodeId) -> Option<Outcome> {
     }
     node.set_foreign(false);
     let target = node.run_id()?.clone();
-    leader.view.nodes.mark_member(leader.context, id);
+    node.mark_member();
     let detail = format!("forced: {}", leader.survey().explain_loss(id));
     let event = Event::Selected(leader.view.nodes.instance(id), Some(detail));
     leader.view.emit(leader.context, event);

@@ -27,13 +27,13 @@ pub(super) fn has_dropped_out(view: &View, node: &Node) -> bool {
         || is_unlisted
         || needs_copy
         || node.is_down() && !view.nodes.is_streaming_to(node)
-        || node.following.lag() >= Some(down_after)
+        || node.following.lag.length() >= Some(down_after)
         || !is_wanted(view, node)
 }
 
 /// When a member that stays behind will have done so for `down_after`.
 pub(super) fn overdue_at(view: &View, node: &Node) -> Option<Time> {
-    Some(node.following.lacks_since()? + view.settings().down_after)
+    Some(node.following.lag.lacks_since()? + view.settings().down_after)
 }
 
 /// A leader cannot look for writes on a member that does not answer it, or does not obey.
@@ -43,7 +43,7 @@ pub(super) fn is_out_of_reach(now: Time, node: &Node) -> bool {
 
 pub(super) fn may_join(context: &mut Context, view: &View, node: &Node) -> bool {
     let fresh = view.fresh_since(context.now).max(view.config.changed_at());
-    let caught_up_at = node.following.caught_up_at();
+    let caught_up_at = node.following.lag.caught_up_at();
     node.is_counted()
         && is_wanted(view, node)
         && keeps_up(view, node)
@@ -79,6 +79,6 @@ fn is_wanted(view: &View, node: &Node) -> bool {
 
 /// The limit is half of that for leaving, so that a slow replica does not come and go.
 fn keeps_up(view: &View, node: &Node) -> bool {
-    let lag = node.following.lag();
+    let lag = node.following.lag.length();
     view.nodes.is_streaming_to(node) && lag.is_some_and(|lag| lag < view.settings().down_after / 2)
 }

@@ -22,33 +22,30 @@ pub(in crate::engine::group) fn review(
     detector: &Detector,
     is_on_its_own: bool,
 ) {
-    view.in_sync.follow_nodes(context, &view.nodes);
+    view.in_sync.follow_nodes(context.now, &view.nodes);
     if !view.config.is_settled() {
         return;
     }
-    view.in_sync.add(context, view.nodes.master());
+    view.in_sync.add(view.nodes.master());
     let is_recorded = view.voters.all_record_in_sync();
     // The other proxies count whom they like.
     for node in (view.nodes.iter()).filter(|node| !is_recorded && node.is_enrolled()) {
-        view.in_sync.add(context, node);
+        view.in_sync.add(node);
     }
     // A replica that seems to fail while the master is out of sight may be about to replace it.
-    let seen_at = view.master().observed.asked_at();
-    if detector.is_sdown()
-        || view.config.master_seen_at() != Some(seen_at)
-        || seen_at < view.config.changed_at()
-    {
+    if detector.is_sdown() || view.master_confirmed_at().is_none() {
         return;
     }
     uncount_unfit(context, view);
     if view.settings().min_acks > 0 {
-        view.in_sync.end_alone(context);
+        view.in_sync.end_alone(context.now);
     }
     // A vote is a promise to a leader that may have read this record, and looks nowhere else.
     if view.ballot.vote().epoch <= view.config.epoch() || is_on_its_own {
         grant(context, view, detector, is_on_its_own);
     }
-    if view.in_sync.may_forget(context) {
+    // A crash would bring back a grant whose end is not on disk, so nothing is forgotten before.
+    if view.is_in_sync_saved(context) {
         forget_what_is_covered(context, view, is_recorded);
     }
 }
@@ -64,7 +61,7 @@ fn uncount_unfit(context: &mut Context, view: &mut View) {
         if fitness::has_dropped_out(view, node)
             || has_enough && fitness::is_out_of_reach(context.now, node)
         {
-            view.in_sync.uncount(context, &view.nodes[id]);
+            view.in_sync.uncount(context.now, &view.nodes[id]);
         } else if let Some(at) = fitness::overdue_at(view, node).filter(|at| context.reached(*at)) {
             view.nodes.master_mut().connection.ask_since(at);
         }
@@ -77,12 +74,12 @@ fn grant(context: &mut Context, view: &mut View, detector: &Detector, is_on_its_
         // A deposed master would vouch for a node that lacks its successor's writes.
         let is_whole = node.is_intact() || is_on_its_own;
         if !view.in_sync.counts(node) && is_whole && fitness::may_join(context, view, node) {
-            view.in_sync.count(context, &view.nodes[id]);
+            view.in_sync.count(context.now, &view.nodes[id]);
         }
     }
     let may_be_alone = view.settings().min_acks == 0;
     if may_be_alone && seek_leave_to_go_alone(context, view, detector, is_on_its_own) {
-        view.in_sync.grant_alone(context);
+        view.in_sync.grant_alone();
     }
 }
 
@@ -115,7 +112,7 @@ fn seek_leave_to_go_alone(
 
 fn forget_what_is_covered(context: &mut Context, view: &mut View, is_recorded: bool) {
     if (view.in_sync.alone_until()).is_some_and(|until| verify_copies(context, view, until)) {
-        view.in_sync.forget_alone(context);
+        view.in_sync.forget_alone();
     }
     for id in view.nodes.replica_ids().into_iter().filter(|_| is_recorded) {
         let counted_until = view.in_sync.counted_until(&view.nodes[id]);
@@ -124,12 +121,12 @@ fn forget_what_is_covered(context: &mut Context, view: &mut View, is_recorded: b
         let is_long_gone = view.in_sync.alone() == Alone::Granted
             && context.lasted(counted_until, view.settings().failover_timeout);
         if is_long_gone || counted_until.is_some_and(|until| verify_copies(context, view, until)) {
-            view.in_sync.remove(context, &view.nodes[id]);
+            view.in_sync.remove(&view.nodes[id]);
         } else if fitness::is_broken(view, &view.nodes[id])
             && let Some(broke_at) = view.in_sync.note_broken(context.now, &view.nodes[id])
             && verify_copies(context, view, broke_at)
         {
-            view.in_sync.relieve(context, &view.nodes[id]);
+            view.in_sync.relieve(&view.nodes[id]);
         }
     }
 }
@@ -141,7 +138,7 @@ fn verify_copies(context: &mut Context, view: &mut View, moment: Time) -> bool {
     if counted(view).count() < needed || !context.reached(moment) {
         return false;
     }
-    let has_all = |node: &&Node| node.following.caught_up_at() >= Some(moment);
+    let has_all = |node: &&Node| node.following.lag.caught_up_at() >= Some(moment);
     if counted(view).filter(has_all).count() >= needed {
         return true;
     }

@@ -63,7 +63,7 @@ impl Acknowledgers {
             (self.needed, self.is_settled) = (settings.min_acks, true);
             return;
         }
-        let own = view.in_sync.reported(context);
+        let own = view.reported_in_sync(context);
         let grants = match is_on_its_own {
             true => Grants::of_one(&own),
             false => Grants::of_voters(context, view, &own),

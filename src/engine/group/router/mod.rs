@@ -112,7 +112,7 @@ impl Router {
     pub fn advance(&mut self, context: &mut Context, view: &mut View, is_electing: bool) {
         self.admission = self.admission.reviewed(context, view);
         if self.is_admitted() {
-            view.config.settle(context);
+            view.config.settle();
         }
         let disputed_since = self.disputed_since.unwrap_or(context.now);
         self.disputed_since = dispute::is_open(view).then_some(disputed_since);

@@ -8,8 +8,6 @@ use crate::engine::node::Node;
 use crate::engine::time::Time;
 use crate::route::{self, Route};
 
-/// Replicas acknowledge once a second, and the master counts whole seconds.
-const SILENCE_MAX: Duration = Duration::from_secs(2);
 /// Zones of one region differ by more than twice this, and hosts of one zone by less.
 const MARGIN_MIN: Duration = Duration::from_micros(150);
 
@@ -19,7 +17,7 @@ pub(super) fn readers(now: Time, view: &View) -> Vec<route::Node> {
         let is_fresh = node.observed.asked_at() >= view.fresh_since(now);
         let follows = is_fresh && upstream.link_up && node.is_following();
         let listing = view.nodes.listing(node);
-        let lags = listing.is_some_and(|listed| listed.silent_for > SILENCE_MAX);
+        let lags = listing.is_some_and(|listed| listed.is_silent());
         let is_healthy = !node.is_down() && !node.observed.is_loading();
         let run_id = node.run_id()?;
         (follows && is_healthy && upstream.announced && !lags).then(|| route::Node {
@@ -71,7 +69,7 @@ pub(super) fn are_too_few(view: &View, acknowledgers: &[Vec<Address>], needed: u
     let listed = view.master().info().map_or(&[][..], |info| &info.replicas);
     let follows = |addresses: &&Vec<Address>| {
         let mut own = listed.iter().filter(|it| addresses.contains(&it.address));
-        own.any(|it| it.online && it.silent_for <= SILENCE_MAX)
+        own.any(|it| it.online && !it.is_silent())
     };
     view.settings().min_acks > 0 && acknowledgers.iter().filter(follows).count() < needed
 }

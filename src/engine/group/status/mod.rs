@@ -148,7 +148,7 @@ impl Overview<'_> {
             maintenance: view.maintenance.record(self.context.now),
             unheard_writes: view.rivals.writes().clone(),
             rivals: view.rivals.own().to_vec(),
-            in_sync: Some(view.in_sync.reported(self.context)),
+            in_sync: Some(view.reported_in_sync(self.context)),
             waits_for_replicas: view.settings().durability != Durability::Async,
         }
     }
@@ -178,7 +178,7 @@ impl Overview<'_> {
             priority: node.saved().priority,
             offset: info.map_or(0, Info::offset),
             lag_bytes: view.nodes.lag_bytes(node),
-            lag_ms: node.following.lag().map(milliseconds),
+            lag_ms: node.following.lag.length().map(milliseconds),
             round_trip_us: (node.connection.round_trip())
                 .and_then(|it| it.as_micros().try_into().ok()),
             in_sync: self.router.counts(node),
@@ -189,7 +189,8 @@ impl Overview<'_> {
             keys: node.observed.keys(),
             sync_fault: node
                 .following
-                .sync_fault()
+                .sync
+                .fault()
                 .map(|fault| format!("{}. {}", fault.cause(), fault.remedy())),
             holds_only_copy: view.holds_only_copy(node),
             info: node.observed.process().map(|process| process.text.clone()),

@@ -118,7 +118,7 @@ fn memory_of_role(view: &View, node: &Node) -> Option<Finding> {
 fn replication(view: &View, node: &Node, is_settled: bool) -> Vec<Finding> {
     let (address, master) = (node.address(), view.master().address());
     let mut findings = Vec::new();
-    if let Some(fault) = node.following.sync_fault().filter(|_| !node.is_down()) {
+    if let Some(fault) = node.following.sync.fault().filter(|_| !node.is_down()) {
         let message = format!("node {address} cannot sync: {}", fault.cause());
         findings
             .push(Finding::new(Kind::ReplicaCannotSync, message, fault.remedy()).about(address));
@@ -153,10 +153,10 @@ fn link(view: &View, node: &Node, info: &Info) -> Option<Finding> {
     }
     match info.link_up() {
         true => {
-            let lag = node.following.lag().filter(|lag| *lag >= LAG_MAX)?;
+            let lag = node.following.lag.length().filter(|lag| *lag >= LAG_MAX)?;
             Some(nodes::lags(address, lag, view.nodes.lag_bytes(node)?))
         }
-        false if view.nodes.is_copying_master(node) && node.following.sync_fault().is_none() => {
+        false if view.nodes.is_copying_master(node) && node.following.sync.fault().is_none() => {
             Some(nodes::copying(address))
         }
         false => Some(nodes::link_down(address)),
