@@ -55,7 +55,7 @@ pub(crate) enum Command {
 pub(crate) enum Sections {
     Replication,
     ReplicationAndContents,
-    /// This adds the run id.
+    /// The full INFO, which alone has the run id.
     All,
 }
 
@@ -106,7 +106,7 @@ impl Reply {
 /// What happens on a link.
 #[derive(Debug)]
 pub(crate) enum Input {
-    /// Something listens there. Its kernel says so even while the process is busy.
+    /// The TCP connection is made. The kernel accepts it even while the process is busy.
     Accepted,
     /// The far end has answered the handshake. The addresses are the socket's own two.
     Opened {
@@ -114,7 +114,7 @@ pub(crate) enum Input {
         remote: Address,
     },
     Closed(Loss),
-    /// To the oldest command that has none yet.
+    /// The reply to the oldest command that has none yet.
     Reply(Reply),
     /// A message on a node's hello channel.
     Hello(Hello),

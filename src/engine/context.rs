@@ -146,7 +146,7 @@ impl Context {
         moment <= self.now
     }
 
-    /// Whether something that began at `since`, if it did, has gone on for `length`.
+    /// Whether `length` has passed since `since`. False if that is `None`.
     pub fn lasted(&mut self, since: Option<Time>, length: Duration) -> bool {
         since.is_some_and(|since| self.reached(since + length))
     }

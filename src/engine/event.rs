@@ -67,7 +67,8 @@ pub(super) enum Event {
     VoterReplaced(Instance),
     VoterForgotten(Instance),
 
-    Sdown(Instance, Option<MasterFault>),
+    /// With the reason, for a master.
+    Sdown(Instance, Option<&'static str>),
     SdownCleared(Instance),
     Odown {
         agreeing: usize,
@@ -110,18 +111,6 @@ pub(super) enum Event {
     HoldCleared,
     /// Apps' requests go to a master again, after at most this long.
     Serving(Duration),
-}
-
-/// Why a master counts as down.
-#[derive(Clone, Copy)]
-pub(super) enum MasterFault {
-    Stopped,
-    Silent,
-    DiskFails,
-    Stranger,
-    Restarted,
-    Demoted,
-    Loading,
 }
 
 /// Why a failover has ended without a new master.
@@ -179,7 +168,7 @@ impl Event {
     pub fn into_notice(self, subject: Subject) -> Notice {
         let (name, payload) = self.name_and_payload(subject);
         let detail = match self {
-            Self::Sdown(_, fault) => fault.map(|fault| fault.describe().to_owned()),
+            Self::Sdown(_, fault) => fault.map(str::to_owned),
             Self::Selected(_, loss) => loss,
             Self::Aborted(abort) => Some(abort.describe()),
             Self::Hold(hold) => Some(hold.to_string()),
@@ -274,22 +263,6 @@ impl Instance {
                 let id = id.as_deref().unwrap_or("?");
                 format!("sentinel {id} {} @ {master}", spaced(address))
             }
-        }
-    }
-}
-
-impl MasterFault {
-    fn describe(self) -> &'static str {
-        match self {
-            Self::Stopped => {
-                "it is stopping or has exited, and a replica has all that it was last seen with"
-            }
-            Self::Silent => "it gives no valid reply",
-            Self::DiskFails => "it answers MISCONF, because it cannot write to its disk",
-            Self::Stranger => "another deployment's node has taken its address",
-            Self::Restarted => "it has restarted, and a replica may have data that it lacks",
-            Self::Demoted => "it has become a replica",
-            Self::Loading => "it is still loading",
         }
     }
 }

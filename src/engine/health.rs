@@ -15,7 +15,7 @@ pub(super) enum Word {
     Valid,
     /// Such as `BUSY`: it is there, but of no use.
     Error,
-    /// The same with `MISCONF`.
+    /// `MISCONF`: it cannot write to its disk.
     DiskError,
 }
 

@@ -63,7 +63,7 @@ pub(crate) struct History {
     /// data answered. `None` if that has not happened, or the older data has been gone back to.
     #[serde(default)]
     lineages_since_empty: Option<usize>,
-    /// The latest in this line of descent. Two voters that differ on it have been on different sides.
+    /// The latest fork. Two voters that differ on it have been on different sides of a split.
     #[serde(default)]
     fork: Option<Fork>,
     /// A stream that the master began by a promotion which no config epoch accounts for. An operator
@@ -162,8 +162,8 @@ impl History {
         }
     }
 
-    /// Takes another voter's account. One that goes on from ours and keeps no earlier lineages, as
-    /// that of a voter which has lost its state, must not erase them.
+    /// Takes another voter's history. A voter that has lost its state knows no earlier lineages, so
+    /// ours are kept if its history goes on from ours.
     pub fn continued_by(&self, theirs: &Self) -> Self {
         let goes_on = self.segments.iter().any(|ours| theirs.includes(&ours.id));
         let mut continued = theirs.clone();

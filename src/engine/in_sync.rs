@@ -40,7 +40,7 @@ pub(crate) struct Member {
 pub(crate) enum Standing {
     /// Its acknowledgements may be counted.
     Counted,
-    /// They may not, but it may hold a write that the other replicas lack.
+    /// Its acknowledgements do not count, but it may hold a write that the other replicas lack.
     Uncounted,
     /// It has stopped or lost its data, and the others have since been seen with all that it had.
     Relieved,
@@ -53,6 +53,6 @@ pub(crate) enum Alone {
     #[default]
     No,
     Granted,
-    /// It may no longer, but some of those writes may still be on the master only.
+    /// The grant has ended, but some of its writes may still be on the master only.
     Withdrawn,
 }

@@ -1,13 +1,9 @@
-//! How this voter presents itself to its peers, and how `SENTINEL CONFIG SET` combines with the
-//! config file: a value set at run time holds until the file's own value for it changes.
-
-use std::mem::discriminant;
+//! How this voter presents itself to its peers, and what `SENTINEL CONFIG SET` can change of that.
 
 use serde::{Deserialize, Serialize};
 
-use super::fingerprint::fingerprint;
-use super::password::Password;
-use super::password::credentials;
+use super::overrides::Overridable;
+use super::password::{Password, credentials};
 use crate::config::{Address, Credentials, SentinelConfig};
 
 /// Empty, or 0, where nothing is set.
@@ -28,19 +24,6 @@ pub(crate) enum GlobalSetting {
     SentinelPass(Password),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct GlobalOverride {
-    setting: GlobalSetting,
-    /// Of the file's value when this was set: the value itself may be a password.
-    file_fingerprint: u32,
-}
-
-/// The file's introduction, and the overrides that still hold.
-pub(super) struct Introducer {
-    file: Introduction,
-    overrides: Vec<GlobalOverride>,
-}
-
 impl From<&SentinelConfig> for Introduction {
     fn from(config: &SentinelConfig) -> Self {
         let (announce, login) = (config.announce.as_ref(), config.credentials.as_ref());
@@ -57,43 +40,22 @@ impl Introduction {
     pub(super) fn credentials(&self) -> Option<Credentials> {
         credentials(&self.username, &self.password)
     }
-
-    fn fingerprint(&self, like: &GlobalSetting) -> u32 {
-        match like {
-            GlobalSetting::AnnounceIp(_) => fingerprint(&self.host),
-            GlobalSetting::AnnouncePort(_) => fingerprint(&self.port.to_string()),
-            GlobalSetting::SentinelUser(_) => fingerprint(&self.username),
-            GlobalSetting::SentinelPass(_) => fingerprint(&self.password.0),
-        }
-    }
 }
 
-impl Introducer {
-    pub fn new(file: Introduction, mut overrides: Vec<GlobalOverride>) -> Self {
-        overrides.retain(|change| change.file_fingerprint == file.fingerprint(&change.setting));
-        Self { file, overrides }
+impl Overridable<GlobalSetting> for Introduction {
+    fn text_of(&self, setting: &GlobalSetting) -> String {
+        match setting {
+            GlobalSetting::AnnounceIp(_) => self.host.clone(),
+            GlobalSetting::AnnouncePort(_) => self.port.to_string(),
+            GlobalSetting::SentinelUser(_) => self.username.clone(),
+            GlobalSetting::SentinelPass(_) => self.password.0.clone(),
+        }
     }
 
-    pub fn overrides(&self) -> &[GlobalOverride] {
-        &self.overrides
-    }
-
-    pub fn reload(&mut self, file: Introduction) {
-        *self = Self::new(file, std::mem::take(&mut self.overrides));
-    }
-
-    pub fn set(&mut self, setting: GlobalSetting) {
-        (self.overrides).retain(|earlier| discriminant(&earlier.setting) != discriminant(&setting));
-        self.overrides.push(GlobalOverride {
-            file_fingerprint: self.file.fingerprint(&setting),
-            setting,
-        });
-    }
-
-    pub fn in_force(&self) -> Introduction {
-        let mut introduction = self.file.clone();
-        for change in &self.overrides {
-            match change.setting.clone() {
+    fn overridden(&self, settings: impl Iterator<Item = GlobalSetting>) -> Self {
+        let mut introduction = self.clone();
+        for setting in settings {
+            match setting {
                 GlobalSetting::AnnounceIp(host) => introduction.host = host,
                 GlobalSetting::AnnouncePort(port) => introduction.port = port,
                 GlobalSetting::SentinelUser(username) => introduction.username = username,

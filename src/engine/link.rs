@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::command::{Command, Loss};
 use super::context::{Action, Context, LinkId, Remote};
+use super::hello::Hello;
 use super::limits::HELLO_PERIOD;
 use super::time::Time;
 use crate::config::Address;
@@ -14,11 +15,13 @@ const RETRY_MIN: Duration = Duration::from_millis(10);
 /// A wrong password is not mended within milliseconds, and each try fills the far end's log.
 const RETRY_DENIED: Duration = Duration::from_secs(1);
 
-/// How a group wants a link kept.
+/// How a group wants a link kept, and what its hellos say.
 #[derive(Clone, Copy)]
 pub(super) struct Upkeep<'a> {
     pub group: u32,
     pub master: &'a Arc<str>,
+    pub master_address: &'a Address,
+    pub config_epoch: u64,
     /// After this long without a reply the connection is replaced.
     pub timeout: Duration,
     /// Attempts are spaced by this fraction of the time that the link has been down...
@@ -32,6 +35,7 @@ pub(super) struct Link {
     id: Option<LinkId>,
     /// When the far end first answered on the present connection.
     opened_at: Option<Time>,
+    /// This end's address on the latest connection.
     local: Option<Address>,
     pending: VecDeque<(Command, Time)>,
     /// Since when the handshake or a reply has been owed.
@@ -50,9 +54,17 @@ impl Link {
         self.opened_at
     }
 
-    /// This end's address on the latest connection.
-    pub fn local(&self) -> Option<&Address> {
-        self.local.as_ref()
+    /// What to say on this link. `None` for an observer, which says no hellos.
+    pub fn hello(&self, context: &Context, upkeep: Upkeep) -> Option<Hello> {
+        let membership = Some(&context.membership).filter(|it| !it.observer)?;
+        Some(Hello {
+            address: membership.address(self.local.as_ref())?,
+            id: context.id.clone(),
+            current_epoch: context.current_epoch,
+            master: Arc::clone(upkeep.master),
+            master_address: upkeep.master_address.clone(),
+            config_epoch: upkeep.config_epoch,
+        })
     }
 
     pub fn is_open(&self) -> bool {

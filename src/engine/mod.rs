@@ -6,7 +6,6 @@
 mod command;
 mod context;
 mod event;
-mod fingerprint;
 mod group;
 mod health;
 mod hello;
@@ -20,6 +19,7 @@ mod limits;
 mod link;
 mod node;
 mod operator;
+mod overrides;
 mod password;
 mod peer;
 mod report;
@@ -58,7 +58,8 @@ use crate::status::{IntroductionStatus, Status};
 use context::Context;
 use event::ProcessEvent;
 use group::Group;
-use introduction::{GlobalOverride, Introducer};
+use introduction::Introduction;
+use overrides::{Overridden, Override};
 
 /// Waking this late means that the process stood still, and that replies may be waiting unread.
 const STALL_MIN: Duration = Duration::from_millis(50);
@@ -81,13 +82,13 @@ const IDLE_MAX: Duration = Duration::from_secs(1);
 /// their decisions on it. `Ticket` is whatever the caller needs to deliver an answer.
 pub(crate) struct Engine<Ticket> {
     context: Context,
-    introducer: Introducer,
+    introduction: Overridden<Introduction, GlobalSetting>,
     groups: Vec<Group>,
     groups_made: u32,
     answers: VecDeque<WaitingAnswer<Ticket>>,
     /// What was last saved beside each master's own state: the current epoch, the overrides and
     /// the number of masters.
-    last_saved: (u64, Vec<GlobalOverride>, usize),
+    last_saved: (u64, Vec<Override<GlobalSetting>>, usize),
     /// The revision that is being written, and since when.
     saving: Option<(u64, Time)>,
     save_at: Time,
@@ -113,7 +114,7 @@ impl<Ticket> Engine<Ticket> {
         seed: u64,
     ) -> Self {
         let mut engine = Self {
-            introducer: Introducer::new(membership.introduction.clone(), state.overrides),
+            introduction: Overridden::new(membership.introduction.clone(), state.overrides),
             context: Context::new(state.id, membership, state.current_epoch, started_at, seed),
             groups: Vec::new(),
             groups_made: 0,
@@ -128,12 +129,12 @@ impl<Ticket> Engine<Ticket> {
         let mut saved = state.masters;
         for definition in definitions {
             let saved = saved.remove(&definition.name);
-            engine.add_group(definition, saved, false);
+            engine.add_group(definition, saved);
         }
         for (name, saved) in saved {
             if let Some(quorum) = saved.monitored {
                 let definition = Definition::monitored(&name, saved.master.address.clone(), quorum);
-                engine.add_group(definition, Some(saved), true);
+                engine.add_group(definition, Some(saved));
             }
         }
         engine
@@ -147,7 +148,7 @@ impl<Ticket> Engine<Ticket> {
         definitions: Vec<Definition>,
     ) {
         self.set_time(now);
-        self.introducer.reload(membership.introduction.clone());
+        self.introduction.reload(membership.introduction.clone());
         self.context.membership = membership;
         self.apply_introduction();
         let is_defined = |group: &Group| definitions.iter().any(|given| given.name == group.name());
@@ -156,13 +157,9 @@ impl<Ticket> Engine<Ticket> {
             group.retire(&mut self.context);
         }
         for definition in definitions {
-            match self
-                .groups
-                .iter_mut()
-                .find(|group| group.name() == definition.name)
-            {
+            match find(&mut self.groups, &definition.name) {
                 Some(group) => group.redefine(&mut self.context, definition),
-                None => self.add_group(definition, None, false),
+                None => self.add_group(definition, None),
             }
         }
     }
@@ -176,14 +173,14 @@ impl<Ticket> Engine<Ticket> {
 
     /// The data plane has met trouble with this master.
     pub fn handle_hint(&mut self, master: &str) {
-        if let Some(group) = self.groups.iter_mut().find(|group| group.name() == master) {
+        if let Some(group) = find(&mut self.groups, master) {
             group.handle_hint();
         }
     }
 
     /// `audit` is `None` if it could not be completed.
     pub fn handle_audit(&mut self, master: &str, address: &Address, audit: Option<Audit>) {
-        if let Some(group) = self.groups.iter_mut().find(|group| group.name() == master) {
+        if let Some(group) = find(&mut self.groups, master) {
             group.handle_audit(&mut self.context, address, audit);
         }
     }
@@ -223,18 +220,15 @@ impl<Ticket> Engine<Ticket> {
             self.set_disk_error(Some(format!("a write has hung for {SAVE_TIMEOUT:?}")));
         }
         let context = &mut self.context;
-        if context
-            .tilt_until
-            .take_if(|until| *until <= context.now)
-            .is_some()
-        {
+        if context.tilt_until.is_some_and(|until| until <= context.now) {
+            context.tilt_until = None;
             context.announce(ProcessEvent::TiltExited);
         }
         self.wake_at = context.tilt_until.unwrap_or(context.now + IDLE_MAX);
         for group in &mut self.groups {
             self.wake_at = self.wake_at.min(group.advance(context));
         }
-        let overrides = self.introducer.overrides().to_vec();
+        let overrides = self.introduction.overrides().to_vec();
         let current = (context.current_epoch, overrides, self.groups.len());
         if std::mem::replace(&mut self.last_saved, current) != self.last_saved {
             context.ask_for_write();
@@ -261,15 +255,12 @@ impl<Ticket> Engine<Ticket> {
             return None;
         }
         self.saving = Some((context.revision, context.now));
-        let masters = self
-            .groups
-            .iter()
-            .map(|group| (group.name().to_owned(), group.saved(context)));
+        let saved = |group: &Group| (group.name().to_owned(), group.saved(context));
         Some(SavedState {
             id: context.id.clone(),
             current_epoch: context.current_epoch,
-            masters: masters.collect(),
-            overrides: self.introducer.overrides().to_vec(),
+            masters: self.groups.iter().map(saved).collect(),
+            overrides: self.introduction.overrides().to_vec(),
         })
     }
 
@@ -294,6 +285,7 @@ impl<Ticket> Engine<Ticket> {
 
     pub fn status(&self, unix_ms: u64) -> Status {
         let introduction = &self.context.membership.introduction;
+        let masters = self.groups.iter().map(|group| group.status(&self.context));
         Status {
             introduction: IntroductionStatus {
                 host: introduction.host.clone(),
@@ -305,11 +297,7 @@ impl<Ticket> Engine<Ticket> {
             current_epoch: self.context.current_epoch,
             unix_ms,
             stalls: self.stalls,
-            masters: self
-                .groups
-                .iter()
-                .map(|group| group.status(&self.context))
-                .collect(),
+            masters: masters.collect(),
         }
     }
 
@@ -325,7 +313,7 @@ impl<Ticket> Engine<Ticket> {
     }
 
     fn apply_introduction(&mut self) {
-        self.context.membership.introduction = self.introducer.in_force();
+        self.context.membership.introduction = self.introduction.in_force().clone();
         self.context.news = true;
     }
 
@@ -340,15 +328,9 @@ impl<Ticket> Engine<Ticket> {
         self.groups.iter_mut().for_each(Group::touch);
     }
 
-    fn add_group(&mut self, definition: Definition, saved: Option<SavedMaster>, monitored: bool) {
+    fn add_group(&mut self, definition: Definition, saved: Option<SavedMaster>) {
         self.groups_made += 1;
-        let group = Group::new(
-            &mut self.context,
-            self.groups_made,
-            definition,
-            saved,
-            monitored,
-        );
+        let group = Group::new(&mut self.context, self.groups_made, definition, saved);
         self.groups.push(group);
     }
 
@@ -368,4 +350,8 @@ impl<Ticket> Engine<Ticket> {
             self.context.announce(ProcessEvent::TiltEntered);
         }
     }
+}
+
+fn find<'a>(groups: &'a mut [Group], name: &str) -> Option<&'a mut Group> {
+    groups.iter_mut().find(|group| group.name() == name)
 }

@@ -5,7 +5,7 @@ use super::group::Group;
 use super::hello::Hello;
 use super::id::parse_id;
 use super::request::{Answer, Refusal, Request, Setting};
-use super::{Definition, Engine};
+use super::{Definition, Engine, find};
 use crate::config::{Address, Secret};
 use crate::status::Vote;
 
@@ -62,9 +62,9 @@ impl<Ticket> Engine<Ticket> {
             } => self.monitor(&master, address, quorum)?,
             Request::Set { master, settings } => named(groups, &master)?.set(context, settings)?,
             Request::Configure(settings) => {
-                settings
-                    .into_iter()
-                    .for_each(|setting| self.introducer.set(setting));
+                for setting in settings {
+                    self.introduction.set(setting);
+                }
                 self.apply_introduction();
             }
             Request::Pause { .. } if context.membership.observer => return Err(Refusal::Observer),
@@ -94,10 +94,7 @@ impl<Ticket> Engine<Ticket> {
         if candidate.is_some() && !self.context.is_plausible(epoch) {
             return Err(invalid("epoch: it is too far ahead"));
         }
-        let group = self
-            .groups
-            .iter_mut()
-            .find(|group| group.is_master_at(address));
+        let group = self.groups.iter_mut().find(|it| it.is_master_at(address));
         Ok(match group.filter(|_| !self.context.membership.observer) {
             Some(group) => group.give_opinion(&mut self.context, epoch, candidate),
             None => Answer::Opinion {
@@ -136,7 +133,7 @@ impl<Ticket> Engine<Ticket> {
                 "At most {MASTERS_MAX} masters can be monitored"
             )));
         }
-        self.add_group(Definition::monitored(name, address, quorum), None, true);
+        self.add_group(Definition::monitored(name, address, quorum), None);
         Ok(())
     }
 
@@ -164,8 +161,7 @@ impl<Ticket> Engine<Ticket> {
 }
 
 fn named<'a>(groups: &'a mut [Group], name: &str) -> Result<&'a mut Group, Refusal> {
-    let group = groups.iter_mut().find(|group| group.name() == name);
-    let group = group.ok_or(Refusal::NoSuchMaster)?;
+    let group = find(groups, name).ok_or(Refusal::NoSuchMaster)?;
     group.touch();
     Ok(group)
 }

@@ -186,7 +186,6 @@ impl Peer {
         busy_at.take_if(|busy_at| context.reached(*busy_at + LEASE));
     }
 
-    /// What it confirmed was another process than the one that is now the master.
     pub fn forget_confirmation(&mut self) {
         self.stance.confirmed_at = None;
     }
@@ -226,13 +225,15 @@ impl Peer {
         self.report = Some((report, asked_at));
     }
 
-    /// Keeps the link open, and says `hello` on it when that is due. Returns whether it is open.
-    pub fn keep_in_touch(
+    /// Keeps the link open, says a hello when that is due, and asks for a report every `period`.
+    /// The `question` goes first, so that the report shows the voter as it is after voting.
+    pub fn probe(
         &mut self,
         context: &mut Context,
         upkeep: Upkeep,
-        hello: impl FnOnce(&Context, Option<&Address>) -> Option<Hello>,
-    ) -> bool {
+        period: Duration,
+        question: Option<Command>,
+    ) {
         if self.link.is_overdue(context, upkeep) {
             self.close(context);
         }
@@ -241,31 +242,19 @@ impl Peer {
             self.health.expect_reply(context.now);
         }
         if !self.link.is_open() {
-            return false;
+            return;
         }
         if context.membership.observer {
             self.listener
                 .dial(context, upkeep, &self.address, Remote::Peer);
         } else if self.hello_timer.fire(context)
-            && let Some(hello) = hello(context, self.link.local())
+            && let Some(hello) = self.link.hello(context, upkeep)
         {
             self.link.send(context, Command::Hello(hello));
         }
-        true
-    }
-
-    /// Asks for its report if that is due. The question goes first, so that the report shows the
-    /// voter as it is after voting.
-    pub fn poll(
-        &mut self,
-        context: &mut Context,
-        master: &Arc<str>,
-        period: Duration,
-        question: Option<Command>,
-    ) {
         if self.poll.fire(context, period) {
             self.health.expect_reply(context.now);
-            let master = Arc::clone(master);
+            let master = Arc::clone(upkeep.master);
             for command in question.into_iter().chain([Command::Report { master }]) {
                 self.link.send(context, command);
             }

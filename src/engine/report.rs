@@ -4,8 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::hello::{parse_address, parse_epoch};
 use super::history::History;
-use super::id::Id;
-use super::id::parse_id;
+use super::id::{Id, parse_id};
 use super::in_sync::InSyncRecord;
 use super::limits::PATIENCE;
 use super::rival::{Rival, UnheardWrites};
@@ -147,9 +146,7 @@ impl Report {
     }
 
     pub fn is_voting(&self) -> bool {
-        self.voter_state
-            .as_ref()
-            .is_none_or(|voter_state| voter_state.voting)
+        self.voter_state.as_ref().is_none_or(|state| state.voting)
     }
 
     /// Whether its config epoch can no longer be lost. A stock Sentinel does not tell, and serves it.
@@ -163,17 +160,13 @@ impl Report {
 
     /// The last epoch in which it voted, as far as it tells.
     pub fn vote_epoch(&self) -> u64 {
-        self.voter_state
-            .as_ref()
-            .map_or(0, |voter_state| voter_state.vote_epoch)
+        self.voter_state.as_ref().map_or(0, |it| it.vote_epoch)
     }
 
     /// It will remember this report, and has helped no leader after `epoch`.
     pub fn is_bound_to(&self, epoch: u64) -> bool {
         match &self.voter_state {
-            Some(voter_state) => {
-                voter_state.voting && voter_state.saved && voter_state.vote_epoch <= epoch
-            }
+            Some(state) => state.voting && state.saved && state.vote_epoch <= epoch,
             None => self.activity != Activity::Leading,
         }
     }

@@ -20,7 +20,7 @@ pub(crate) enum Request {
     /// The message of a `PUBLISH __sentinel__:hello`.
     Hello {
         message: Vec<u8>,
-        /// Those of the user that the sender is logged in as.
+        /// The password hashes of the user that the sender is logged in as.
         password_hashes: Vec<Secret>,
         /// If that user may not publish, only the voters' own password makes the hello count.
         is_permitted: bool,

@@ -13,7 +13,7 @@ pub(crate) enum UnheardWrites {
     /// Its process has not been seen, and so has not been served.
     #[default]
     None,
-    /// None, as long as this process still has this count.
+    /// It has taken none, as long as this process still shows this count of writes.
     NoneAt(Id, WriteCount),
     Some,
 }

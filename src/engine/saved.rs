@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::history::History;
 use super::id::Id;
 use super::in_sync::InSyncRecord;
-use super::introduction::GlobalOverride;
+use super::introduction::GlobalSetting;
+use super::overrides::Override;
+use super::request::Setting;
 use super::rival::{Rival, UnheardWrites};
-use super::settings::Override;
 use super::sighting::Sighting;
 use crate::config::Address;
 use crate::status::Vote;
@@ -20,7 +21,7 @@ pub(crate) struct SavedState {
     pub current_epoch: u64,
     pub masters: BTreeMap<String, SavedMaster>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub overrides: Vec<GlobalOverride>,
+    pub overrides: Vec<Override<GlobalSetting>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,7 +33,7 @@ pub(crate) struct SavedMaster {
     pub peers: Vec<(Id, Address)>,
     /// The quorum given to `SENTINEL MONITOR`, for a master that the config file does not have.
     pub monitored: Option<usize>,
-    pub overrides: Vec<Override>,
+    pub overrides: Vec<Override<Setting>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub maintenance: Option<SavedMaintenance>,
     #[serde(default)]

@@ -1,13 +1,9 @@
-//! One master's settings, and how `SENTINEL SET` combines with the config file: a value set at run
-//! time holds until the file's own value for that setting changes.
+//! One master's settings, and what `SENTINEL SET` can change of them.
 
-use std::mem::discriminant;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::fingerprint::fingerprint;
+use super::overrides::Overridable;
 use super::password::{Password, credentials};
 use super::request::{Refusal, Setting};
 use crate::config::{Address, Credentials, DURATION_MAX, Durability, MasterConfig, ReplicaChoice};
@@ -21,6 +17,8 @@ pub(crate) struct Definition {
     /// Not empty.
     pub nodes: Vec<Address>,
     pub settings: Settings,
+    /// `SENTINEL MONITOR` added it, and the config file does not have it.
+    pub is_monitored: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,13 +39,6 @@ pub(crate) struct Settings {
     password: Password,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Override {
-    pub setting: Setting,
-    /// Of the file's value when this was set: the value itself may be a password.
-    file_fingerprint: u32,
-}
-
 impl From<&MasterConfig> for Definition {
     fn from(config: &MasterConfig) -> Self {
         let credentials = config.credentials.as_ref();
@@ -55,6 +46,7 @@ impl From<&MasterConfig> for Definition {
         Self {
             name: config.name.clone(),
             nodes: config.nodes.clone(),
+            is_monitored: false,
             settings: Settings {
                 quorum: config.quorum,
                 down_after: config.down_after,
@@ -83,7 +75,10 @@ impl Definition {
         let mut config = MasterConfig::new(name, vec![address], MasterConfig::DOWN_AFTER);
         // No app is served, and there may be a thousand such masters to ask for their pulse.
         (config.quorum, config.failover_on_stop) = (quorum, false);
-        Self::from(&config)
+        Self {
+            is_monitored: true,
+            ..Self::from(&config)
+        }
     }
 }
 
@@ -111,13 +106,15 @@ impl Settings {
     pub(super) fn freshness(&self) -> Duration {
         self.poll_period() + Duration::from_secs(1)
     }
+}
 
-    pub(super) fn overridden(&self, overrides: &[Override]) -> Self {
+impl Overridable<Setting> for Settings {
+    fn overridden(&self, changes: impl Iterator<Item = Setting>) -> Self {
         let mut settings = self.clone();
         // Unless it has a value of its own, `crash_after` follows `down_after`.
         let mut crash_after = Some(self.crash_after).filter(|own| *own != self.down_after);
-        for change in overrides {
-            match change.setting.clone() {
+        for change in changes {
+            match change {
                 Setting::Quorum(value) => settings.quorum = value,
                 Setting::DownAfter(value) => settings.down_after = value,
                 Setting::CrashAfter(value) => crash_after = Some(value),
@@ -131,9 +128,8 @@ impl Settings {
         settings
     }
 
-    /// Of this value of the same setting as `like`.
-    fn fingerprint(&self, like: &Setting) -> u32 {
-        let value = match like {
+    fn text_of(&self, setting: &Setting) -> String {
+        match setting {
             Setting::Quorum(_) => self.quorum.to_string(),
             Setting::DownAfter(_) => self.down_after.as_millis().to_string(),
             Setting::CrashAfter(_) => self.crash_after.as_millis().to_string(),
@@ -141,25 +137,7 @@ impl Settings {
             Setting::ParallelSyncs(_) => self.parallel_syncs.to_string(),
             Setting::AuthUser(_) => self.username.clone(),
             Setting::AuthPass(_) => self.password.0.clone(),
-        };
-        fingerprint(&value)
-    }
-}
-
-impl Override {
-    pub(super) fn new(setting: Setting, file: &Settings) -> Self {
-        Self {
-            file_fingerprint: file.fingerprint(&setting),
-            setting,
         }
-    }
-
-    pub(super) fn still_holds(&self, file: &Settings) -> bool {
-        self.file_fingerprint == file.fingerprint(&self.setting)
-    }
-
-    pub(super) fn concerns(&self, setting: &Setting) -> bool {
-        discriminant(&self.setting) == discriminant(setting)
     }
 }
 

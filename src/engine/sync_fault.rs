@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::time::Time;
 
-/// A replica retries once a second, so by now it has failed more than once.
+/// A replica retries once a second, so after this long it has failed more than once.
 const HANDSHAKE_MAX: Duration = Duration::from_secs(3);
 /// A master holds a full copy back for 5 s by default, and longer while it is saving.
 const COPY_DELAY_MAX: Duration = Duration::from_secs(120);

@@ -15,7 +15,7 @@ use crate::findings::Complaint;
 pub(super) struct Applicants {
     /// Each with how far it is trusted with the voters' password.
     waiting: Vec<(Peer, Remote)>,
-    /// The last one that could not be used: when, where and why.
+    /// The last applicant that could not be used: when, where and why.
     rejection: Option<(Time, Address, Complaint)>,
     /// When an application last ended.
     ended_at: Time,

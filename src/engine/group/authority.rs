@@ -6,32 +6,41 @@
 //! touched the node then either shows in those reports, or has closed our connection.
 
 use super::quorum::Quorum;
-use super::rivals;
 use super::view::View;
 use crate::engine::context::Context;
+use crate::engine::info::Info;
 use crate::engine::limits::LEASE;
-use crate::engine::node::NodeId;
+use crate::engine::node::{Node, NodeId};
 use crate::engine::peer::Peer;
 use crate::engine::time::Time;
 
-/// On whose word this voter acts.
+/// Whose consent allows this voter to give an order.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Authority {
-    /// An operator's, while no majority can be reached.
+    /// An operator has forced a failover, and no majority can be reached.
     Operator,
-    /// That of the voters who have elected it in this epoch.
+    /// A majority has elected this voter in this epoch.
     Leader { epoch: u64 },
-    /// That of the voters who have the master which it has named.
+    /// A majority has accepted the master that this voter named.
     Reconfiguration,
-    /// That of the voters who have the master, while none of them runs a failover.
+    /// A majority has our master, and no voter runs a failover.
     Repair,
 }
 
 impl Authority {
+    /// Whether a pause leaves a stray node to the operator. The voters then finish only what one of
+    /// them has begun: they repoint a node that they detached, and in a failover one that was in
+    /// place until then.
+    pub fn leaves_alone(self, view: &View, node: &Node) -> bool {
+        view.maintenance().is_on()
+            && !node.info().is_some_and(Info::is_detached)
+            && (self == Self::Repair || node.following.has_strayed_earlier())
+    }
+
     /// Asks the voters, unless they have been asked since `since`. Returns whether their reports
     /// allow an order to this node now.
     pub fn seek(self, context: &mut Context, view: &mut View, node: NodeId, since: Time) -> bool {
-        let Some(opened_at) = view.nodes[node].connection.opened_at() else {
+        let Some(opened_at) = view[node].connection.opened_at() else {
             return false;
         };
         let since = since.max(opened_at);
@@ -50,37 +59,37 @@ impl Authority {
     }
 }
 
-/// Asks the voters likewise. Returns whether a majority still backs the leader of `epoch`.
+/// Asks for reports from `since` on. Returns whether a majority still backs the leader of `epoch`.
 pub(super) fn seek_backing(context: &Context, view: &mut View, epoch: u64, since: Time) -> bool {
     let since = renew_lease(context, view, since);
     Quorum::of(view).is_backed_since(context, epoch, since)
 }
 
-/// Asks the voters likewise. Returns whether they confirm the master as of `since`.
+/// Asks for reports from `since` on. Returns whether they confirm the master.
 pub(super) fn seek_confirmation(context: &Context, view: &mut View, since: Time) -> bool {
-    view.voters.ask_since(since);
+    view.ask_voters_since(since);
     Quorum::of(view).is_confirmed_since(context, since)
 }
 
-/// Asks the voters likewise. Returns whether a node may be made to copy another. A majority's word
-/// is not enough for a master that we cannot explain, since one voter alone may have served it.
+/// Returns whether a node may be made to copy another. For a second master that we cannot explain,
+/// every voter is asked and must agree, since one voter alone may have served it.
 pub(super) fn seek_leave_to_overwrite(view: &mut View, node: NodeId, since: Time) -> bool {
-    if view.is_unexplained_master(&view.nodes[node]) {
-        view.voters.ask_since(since);
+    if view.is_unexplained_master(&view[node]) {
+        view.ask_voters_since(since);
         let agrees = |peer: &Peer| {
             peer.report_since(since)
                 .is_some_and(|it| view.is_named_by(it))
         };
-        if !rivals::met(&view.voters).all(agrees) {
+        if !view.voters().met().all(agrees) {
             return false;
         }
     }
-    !view.holds_only_copy(&view.nodes[node])
+    !view.holds_only_copy(&view[node])
 }
 
-/// Returns from when on a report counts.
+/// Asks for reports that are younger than both `since` and the lease. Returns that moment.
 fn renew_lease(context: &Context, view: &mut View, since: Time) -> Time {
     let since = since.max(context.ago(LEASE));
-    view.voters.ask_since(since);
+    view.ask_voters_since(since);
     since
 }

@@ -16,7 +16,7 @@ use crate::engine::time::Time;
 /// The master's last word, and the sign that it is stopping.
 pub(super) struct Stop<'a> {
     pulse: &'a Pulse,
-    /// It has gone. If not, it has said that it is shutting down, and takes no more writes.
+    /// False if the process still runs, but has said that it is shutting down and takes no writes.
     has_exited: bool,
     seen_at: Time,
 }
@@ -28,7 +28,7 @@ impl<'a> Stop<'a> {
         // A process that exits closes its connections, whether it was killed or has shut down.
         let exited_at = master.health().refused_since();
         let seen_at = exited_at.or(pulse.is_stopping.then_some(asked_at))?;
-        let is_ours = asked_at >= view.config.changed_at() && history.is_on_stream(&pulse.held.id);
+        let is_ours = asked_at >= view.changed_at() && history.is_on_stream(&pulse.held.id);
         (is_ours && view.settings().failover_on_stop).then_some(Self {
             pulse,
             has_exited: exited_at.is_some(),
@@ -50,12 +50,12 @@ impl<'a> Stop<'a> {
         let is_witness = |node: &Node| {
             node.info_since(self.seen_at).is_some() && node.is_intact() && node.takes_orders(now)
         };
-        let standing = |node: &Node| Some(view.in_sync.member(node)?.standing);
+        let standing = |node: &Node| Some(view.in_sync().member(node)?.standing);
         let owes = |node: &&Node| standing(node).is_some_and(|it| it != Standing::Relieved);
-        let members = || view.nodes.replicas().filter(owes);
+        let members = || view.replicas().filter(owes);
         view.settings().durability != Durability::Async
-            && view.voters.all_record_in_sync()
-            && view.in_sync.alone() == Alone::No
+            && view.voters().all_record_in_sync()
+            && view.in_sync().alone() == Alone::No
             && members().all(is_witness)
             && members().any(|node| node.saved().priority > 0)
     }
@@ -63,12 +63,12 @@ impl<'a> Stop<'a> {
     /// Whether whichever replica is chosen has the master's last known write.
     fn is_covered_by_offsets(&self, context: &mut Context, view: &View) -> bool {
         let mut heirs = Vec::new();
-        for node in view.nodes.replicas().filter(|node| is_level(view, node)) {
-            match node.info_since(if self.has_exited {
-                self.seen_at
-            } else {
-                Time::ZERO
-            }) {
+        let since = match self.has_exited {
+            true => self.seen_at,
+            false => Time::ZERO,
+        };
+        for node in view.replicas().filter(|node| is_level(view, node)) {
+            match node.info_since(since) {
                 Some(info) => heirs.push((node, info)),
                 None if node.health().is_responsive(context) => return false,
                 None => {}

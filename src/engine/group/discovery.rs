@@ -1,7 +1,5 @@
 //! Learns from each `INFO` which nodes there are, and how each stands towards the master.
 
-use super::detector::Detector;
-use super::nodes::Nodes;
 use super::strangers;
 use super::view::View;
 use crate::config::Address;
@@ -13,28 +11,22 @@ use crate::engine::node::{Node, NodeId};
 use crate::engine::sync_fault::{Attempt, Unlinked};
 use crate::engine::time::Time;
 
-pub(super) fn add_configured_nodes(context: &mut Context, view: &mut View) {
-    for address in view.setup.configured_nodes() {
-        view.nodes.add(context, view.setup.settings(), address);
-    }
-}
-
 /// Adds the replicas that other voters have listed in reports asked for since `since`.
 pub(super) fn add_nodes_known_to_voters(context: &mut Context, view: &mut View, since: Time) {
-    let reports = view.voters.reports_since(since);
+    let reports = view.voters().reports_since(since);
     let replicas = reports.flat_map(|report| report.voter_state.iter().flat_map(|it| &it.replicas));
     let unenrolled = replicas.filter_map(|(address, run_id)| {
-        let address = match view.nodes.meant_by(address, run_id.as_ref()) {
+        let address = match view.nodes().meant_by(address, run_id.as_ref()) {
             Some(known) => (!known.is_enrolled()).then(|| known.address())?,
             None => address,
         };
         Some((address.clone(), run_id.clone()))
     });
-    let wanted = unenrolled.filter(|(address, _)| !view.nodes.is_dismissed(context.now, address));
+    let wanted = unenrolled.filter(|(address, _)| !view.nodes().is_dismissed(context.now, address));
     for (address, run_id) in wanted.collect::<Vec<_>>() {
-        let added = (view.nodes).add_listed(context, view.setup.settings(), &address);
+        let added = view.add_listed_node(context, &address);
         if let Some((id, run_id)) = added.zip(run_id) {
-            view.nodes[id].vouch_for(run_id);
+            view[id].vouch_for(run_id);
         }
     }
 }
@@ -43,66 +35,61 @@ pub(super) fn add_nodes_known_to_voters(context: &mut Context, view: &mut View, 
 pub(super) fn handle_info(
     context: &mut Context,
     view: &mut View,
-    detector: &Detector,
     id: NodeId,
     info: Info,
     asked_at: Time,
 ) -> bool {
-    let node = &mut view.nodes[id];
+    let is_flushed = view[id].is_flushed_in(&info, view.history());
+    let node = &mut view[id];
     let (is_master, has_run_id) = (info.is_master(), info.process.is_some());
     let has_changed_role = node.info().map(Info::is_master) == Some(!is_master);
-    let is_flushed = node.is_flushed_in(&info, view.config.history());
     context.news |= node.info().map(Info::link_up) != Some(info.link_up());
     let has_restarted = node.handle_info(context.now, asked_at, info);
     if has_restarted {
         view.emit_for(context, id, Event::Reboot);
-        add_configured_nodes(context, view);
+        view.add_configured_nodes(context);
     }
     // Making room for the configured nodes can drop this one, if it still counts as down.
-    if !view.nodes.iter().any(|node| node.id() == id) {
+    if !view.nodes().iter().any(|node| node.id() == id) {
         return has_restarted;
     }
     if has_changed_role {
-        let node = view.nodes.instance(id);
+        let node = view.nodes().instance(id);
         view.emit(context, Event::RoleChange { node, is_master });
     }
-    if has_run_id && view.nodes.merge_twins(context, id) {
+    if has_run_id && view.merge_twins(context, id) {
         return has_restarted;
     }
-    let node = &mut view.nodes[id];
-    if let Some(info) = node.info() {
-        view.config.note_branch(info);
+    if is_master && view[id].is_member() {
+        view[id].mark_was_master();
     }
-    if is_master && node.is_member() {
-        node.mark_was_master();
-    }
-    node.observed
-        .review_copy(view.config.history(), is_flushed && !has_restarted);
-    if view.nodes.is_master(id) {
+    view.place_node(id, is_flushed && !has_restarted);
+    if view.nodes().is_master(id) {
         review_master(context, view);
     } else {
         let upstream = review_replica(context, view, id);
-        review_sync(context, view, detector, id);
-        note_progress(&mut view.nodes, id);
+        review_sync(context, view, id);
+        note_lag(view, id);
         // On a first start, the configured node may be a replica that leads to the master.
-        if let Some(address) = upstream.filter(|_| !view.config.is_settled()) {
-            view.nodes.add(context, view.setup.settings(), &address);
+        if let Some(address) = upstream.filter(|_| !view.config().settled) {
+            view.add_node(context, &address);
         }
     }
     has_restarted
 }
 
 fn review_master(context: &mut Context, view: &mut View) {
-    // A newcomer's first master was only a guess, and it must go on listening there for the voters.
+    // A process without state has only guessed the master, and must go on listening there for
+    // hellos.
     let is_foreign =
         !view.is_newcomer() && view.is_restarted() && strangers::has_stranger_for_master(view);
     context.news |= view.master().is_foreign() != is_foreign;
-    view.nodes.master_mut().set_foreign(is_foreign);
+    view.master_mut().set_foreign(is_foreign);
     let Some(info) = view.master().info().filter(|_| !is_foreign) else {
         return;
     };
     let is_listed = |address: &Address| {
-        let mut listed = view.nodes.iter().filter(|node| node.saved().listed);
+        let mut listed = view.nodes().iter().filter(|node| node.saved().listed);
         listed.any(|node| node.is_at(address))
     };
     // Whatever has taken the master's address must not bring its own replicas along.
@@ -111,35 +98,32 @@ fn review_master(context: &mut Context, view: &mut View) {
     let unlisted: Vec<_> = unlisted.map(|replica| replica.address.clone()).collect();
     let upstream = info.points_at().cloned();
 
-    let (nodes, settings) = (&mut view.nodes, view.setup.settings());
     for address in unlisted {
-        nodes.add_listed(context, settings, &address);
+        view.add_listed_node(context, &address);
     }
     if let Some(address) = upstream {
-        nodes.add(context, settings, &address);
+        view.add_node(context, &address);
     }
-    let asked_at = nodes.master().observed.asked_at();
-    for id in nodes.replica_ids() {
-        if (nodes.listing(&nodes[id])).is_some_and(ListedReplica::is_active) {
-            nodes[id].following.note_listed(asked_at);
+    let asked_at = view.master().observed.asked_at();
+    for id in view.nodes().replica_ids() {
+        if (view.nodes().listing(&view[id])).is_some_and(ListedReplica::is_active) {
+            view[id].following.note_listed(asked_at);
         }
-        note_progress(nodes, id);
+        note_lag(view, id);
     }
 }
 
 /// A replica tells its master how far it is only once a second, so its own word counts too.
-fn note_progress(nodes: &mut Nodes, id: NodeId) {
-    let (node, master) = (&nodes[id], nodes.master());
+fn note_lag(view: &mut View, id: NodeId) {
+    let (node, master) = (&view[id], view.master());
     let Some(written) = master.info().map(|info| &info.current) else {
         return;
     };
-    let own = node
-        .info()
-        .filter(|it| it.link_up() && it.current.id == written.id);
-    let (own, listing) = (own.map_or(0, Info::offset), nodes.listing(node));
+    let is_on_stream = |info: &&Info| info.link_up() && info.current.id == written.id;
+    let own = node.info().filter(is_on_stream).map_or(0, Info::offset);
     let (at, offset) = (master.observed.asked_at(), written.end);
-    let listing = listing.map(|listed| (listed.online, listed.offset.max(own)));
-    let lag = &mut nodes[id].following.lag;
+    let listing = (view.nodes().listing(node)).map(|it| (it.online, it.offset.max(own)));
+    let lag = &mut view[id].following.lag;
     match listing {
         Some((true, reached)) => drop(lag.observe(Goal { offset, at }, Some(reached))),
         Some((false, _)) => *lag = Lag::default(),
@@ -149,13 +133,13 @@ fn note_progress(nodes: &mut Nodes, id: NodeId) {
 
 /// Returns the master that it has been told to follow.
 fn review_replica(context: &mut Context, view: &mut View, id: NodeId) -> Option<Address> {
-    let node = &view.nodes[id];
+    let node = &view[id];
     let info = node.info()?;
     let is_foreign =
-        !node.is_member() && view.config.is_settled() && strangers::looks_foreign(view, node, info);
+        !node.is_member() && view.config().settled && strangers::looks_foreign(view, node, info);
     let aims_at_master = view.aims_at_master(info);
     let follows = aims_at_master && info.link_up();
-    let copies = aims_at_master && view.nodes.is_copying_master(node);
+    let copies = aims_at_master && view.nodes().is_copying_master(node);
     // One that has lost its replication id in a restart is known by the master that it asks for,
     // or by the state in which a leader has left it.
     let is_left_detached = info.is_detached() && !is_foreign;
@@ -163,7 +147,7 @@ fn review_replica(context: &mut Context, view: &mut View, id: NodeId) -> Option<
     let is_stray = !aims_at_master && !is_foreign && !view.holds_only_copy(node);
     let upstream = info.points_at().cloned();
 
-    let node = &mut view.nodes[id];
+    let node = &mut view[id];
     context.news |= node.is_foreign() != is_foreign;
     node.set_foreign(is_foreign);
     node.following.set_stray(context.now, is_stray);
@@ -180,17 +164,18 @@ fn review_replica(context: &mut Context, view: &mut View, id: NodeId) -> Option<
 }
 
 /// Watches a replica that has been told to follow a working master, and has no link to it.
-fn review_sync(context: &Context, view: &mut View, detector: &Detector, id: NodeId) {
-    let (node, master) = (&view.nodes[id], view.master());
+fn review_sync(context: &Context, view: &mut View, id: NodeId) {
+    let (node, master) = (&view[id], view.master());
     let (Some(info), Some(statistics)) = (node.info(), master.observed.process()) else {
         return;
     };
-    let master_serves = !detector.is_sdown() && master.connection.is_identified();
+    let master_serves = !view.is_sdown() && master.connection.is_identified();
     let loads_own_disk = node.observed.is_loading() && !info.is_copying();
     if info.link_up() || !view.aims_at_master(info) || !master_serves || loads_own_disk {
-        return view.nodes[id].following.sync.restart();
+        return view[id].following.sync.restart();
     }
-    // An old count of copies would make the ones since then look like this node's.
+    // The master's count of full copies must be fresh, or earlier ones would be blamed on this
+    // node.
     let fresh = view.fresh_since(context.now);
     if master.connection.is_identified_since(fresh) || context.membership.observer {
         let probe = Unlinked {
@@ -200,14 +185,14 @@ fn review_sync(context: &Context, view: &mut View, detector: &Detector, id: Node
             full_copies: statistics.full_copies,
             others_unlinked: view.count_unlinked().saturating_sub(1),
         };
-        view.nodes[id].following.sync.observe(probe);
+        view[id].following.sync.observe(probe);
     }
 }
 
 fn attempt_of(view: &View, node: &Node, info: &Info) -> Attempt {
     // Behind address translation, the master may list it under an address that we do not know.
     let may_be_it = |listed: &ListedReplica| {
-        let known = view.nodes.at(&listed.address);
+        let known = view.nodes().at(&listed.address);
         known.is_none_or(|known| known.id() == node.id())
     };
     let mut listed = view.master().info().into_iter().flat_map(|it| &it.replicas);

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::choice::Survey;
-use super::detector::Detector;
 use super::dispute;
 use super::failover::Cause;
 use super::quorum::Quorum;
@@ -18,7 +17,7 @@ use crate::engine::time::Time;
 const TURN_MIN: Duration = Duration::from_millis(4);
 const DOUBLINGS_MAX: u32 = 6;
 
-/// Replace it when the config epoch changes.
+/// The timing of this voter's candidacies. It starts afresh with each config epoch.
 #[derive(Default)]
 pub(super) struct Election {
     turn_at: Option<Time>,
@@ -30,19 +29,19 @@ pub(super) struct Election {
     stuck_since: Option<Time>,
 }
 
-/// Whether this voter could be a candidate without disturbing another, unless it leads already.
+/// Whether this voter is able to be a candidate, and would disturb no other.
 pub(super) fn is_free_to_campaign(context: &mut Context, view: &View) -> bool {
-    view.ballot.is_voting()
+    view.is_voting()
         && context.disk_error.is_none()
         && context
             .tilt_until
             .is_none_or(|until| context.reached(until))
-        && !view.voters.is_anyone_busy()
+        && !view.voters().is_anyone_busy()
 }
 
 /// Whether an election would end with a master, by the latest probes.
-pub(super) fn could_name_master(context: &Context, view: &View, detector: &Detector) -> bool {
-    Survey::recent(context, view, detector).choose().is_ok()
+pub(super) fn could_name_master(context: &Context, view: &View) -> bool {
+    Survey::recent(context, view).choose().is_ok()
 }
 
 impl Election {
@@ -51,37 +50,33 @@ impl Election {
         &mut self,
         context: &mut Context,
         view: &View,
-        detector: &Detector,
         is_repair_blocked: bool,
     ) -> Option<Cause> {
         // A restart that we saw happen needs no second opinion. Nor can it wait for one, since
         // the replicas are about to copy the new process. A pause leaves them at that risk for long.
         let lately = context.ago(view.settings().down_after + view.settings().freshness());
         let saw_restart = view.is_restarted()
-            && (view.config.master_seen_at() >= Some(lately) || view.maintenance.is_on());
-        if detector.odown_since().is_some() || saw_restart {
-            return self
-                .is_worthwhile(context, view, detector)
-                .then_some(Cause::Down);
+            && (view.config().master_seen_at >= Some(lately) || view.maintenance().is_on());
+        if view.odown_since().is_some() || saw_restart {
+            return self.is_worthwhile(context, view).then_some(Cause::Down);
         }
-        if dispute::is_open(view) && !detector.is_master_unreachable(context, view) {
+        if dispute::is_open(view) && !view.is_master_unreachable(context) {
             return Some(Cause::Unresolved);
         }
         let (is_stuck, cause) = if view.is_restarted() {
             // Stock Sentinels never call a restarted master down, so no quorum may come.
-            let is_stuck = !others_reach_named_process(context, view)
-                && self.is_worthwhile(context, view, detector);
+            let is_stuck =
+                !others_reach_named_process(context, view) && self.is_worthwhile(context, view);
             (is_stuck, Cause::Down)
         } else {
             let quorum = Quorum::of(view);
-            // A vote that is left open bars a grant, which may be needed when no majority is left.
-            let is_waiting =
-                is_repair_blocked || !view.config.is_committed() || view.acks().is_some();
+            // After an election that named no master, the voters grant no change to the in-sync
+            // set. That is cleared now, since no majority may be left when a grant is needed.
+            let is_waiting = is_repair_blocked || !view.config().committed || view.acks().is_some();
             let is_needed =
                 is_waiting && quorum.is_unresolved(context) || quorum.is_contested(context);
-            let is_stuck = is_needed
-                && view.config.is_settled()
-                && !detector.is_master_unreachable(context, view);
+            let is_stuck =
+                is_needed && view.config().settled && !view.is_master_unreachable(context);
             (is_stuck, Cause::Unresolved)
         };
         self.stuck_since = is_stuck.then(|| self.stuck_since.unwrap_or(context.now));
@@ -120,17 +115,17 @@ impl Election {
     }
 
     /// Elections that can only end in the same refusal would use up epochs and close connections.
-    fn is_worthwhile(&self, context: &mut Context, view: &View, detector: &Detector) -> bool {
+    fn is_worthwhile(&self, context: &mut Context, view: &View) -> bool {
         self.refused_at.is_none()
             || context.lasted(self.refused_at, view.settings().failover_timeout)
-            || could_name_master(context, view, detector)
+            || could_name_master(context, view)
     }
 
     /// Turns go by id, and rotate with the epoch so that a voter that cannot succeed does not
     /// always go first. The jitter parts voters that disagree on who is alive.
     fn draw_delay(&self, context: &mut Context, view: &View) -> Duration {
         let (mut rivals, mut ahead, mut round_trips) = (0, 0, Duration::ZERO);
-        for peer in view.voters.iter() {
+        for peer in view.voters().iter() {
             if peer.is_usable(context) && !peer.is_stock() {
                 rivals += 1;
                 round_trips += peer.round_trip();
@@ -144,8 +139,9 @@ impl Election {
     }
 }
 
-/// The master's host name may lead this voter alone to another process.
+/// Whether other voters still reach the old process. Then the master has not restarted, and its
+/// host name leads only this voter to another.
 fn others_reach_named_process(context: &Context, view: &View) -> bool {
-    let mut reports = view.voters.reports_since(view.fresh_since(context.now));
+    let mut reports = view.voters().reports_since(view.fresh_since(context.now));
     reports.any(|report| view.is_master_reached_by(report))
 }

@@ -19,25 +19,24 @@ pub(super) fn reset(context: &mut Context, view: &mut View) {
         let is_ours = info.is_some_and(|info| view.aims_at_master(info) || info.is_detached());
         !is_ours || !answers(context, node.connection.link(), node.health())
     };
-    let replicas = view.nodes.replicas().rev();
+    let replicas = view.replicas().rev();
     let gone: Vec<_> = replicas.filter(is_gone).map(Node::id).collect();
-    view.nodes.dismiss(context, &gone);
+    view.dismiss_nodes(context, &gone);
     if context.membership.peers.is_empty() {
-        let peers = view.voters.iter();
+        let peers = view.voters().iter();
         let dead = peers.filter(|peer| !answers(context, peer.link(), peer.health()));
         let dead: Vec<_> = dead.map(|peer| peer.address().clone()).collect();
         // A voter that is merely cut off would otherwise become its own majority.
-        if view.voters.count(context) - dead.len() >= Quorum::of(view).majority(context) {
-            view.voters
-                .remove(context, |peer| dead.contains(peer.address()));
+        if view.voters().count(context) - dead.len() >= Quorum::of(view).majority(context) {
+            view.remove_voters(context, |peer| dead.contains(peer.address()));
         }
     }
     view.emit(context, Event::Reset);
 }
 
-/// Whether the voter is known here. Refuses one that would come straight back.
+/// Whether the voter is known here. It is an error to forget one that would come straight back.
 pub(super) fn may_forget(context: &mut Context, view: &View, voter: &str) -> Result<bool, Refusal> {
-    let objection = match view.voters.iter().find(|peer| is_named(peer, voter)) {
+    let objection = match view.voters().iter().find(|peer| is_named(peer, voter)) {
         None => return Ok(false),
         Some(_) if !context.membership.peers.is_empty() => {
             "This voter is listed in peers: remove it there and reload"
@@ -51,17 +50,17 @@ pub(super) fn may_forget(context: &mut Context, view: &View, voter: &str) -> Res
 }
 
 pub(super) fn forget(context: &mut Context, view: &mut View, voter: &str) {
-    if let Some(peer) = view.voters.iter().find(|peer| is_named(peer, voter)) {
+    if let Some(peer) = view.voters().iter().find(|peer| is_named(peer, voter)) {
         view.emit(context, Event::VoterForgotten(peer.instance()));
     }
-    view.voters.remove(context, |peer| is_named(peer, voter));
+    view.remove_voters(context, |peer| is_named(peer, voter));
 }
 
 fn answers(context: &mut Context, link: &Link, health: &Health) -> bool {
     link.is_open() && health.is_responsive(context)
 }
 
-/// By id or by address.
+/// `voter` is an id or an address.
 fn is_named(peer: &Peer, voter: &str) -> bool {
     peer.id().is_some_and(|id| **id == *voter)
         || voter.parse::<Address>().as_ref() == Ok(peer.address())

@@ -1,7 +1,6 @@
 //! This voter's part in elections: voting, becoming a candidate, and leading what it has won.
 
 use super::authority::Authority;
-use super::detector::Detector;
 use super::discovery;
 use super::election::{self, Election};
 use super::failover::{self, Cause, Failover, FailoverRequest, Outcome, Readiness};
@@ -11,7 +10,6 @@ use crate::engine::context::Context;
 use crate::engine::event::{Abort, Event};
 use crate::engine::history::History;
 use crate::engine::id::Id;
-use crate::engine::in_sync::Alone;
 use crate::engine::limits::{LEASE, PATIENCE};
 use crate::engine::node::NodeId;
 use crate::engine::report::{Activity, Report};
@@ -21,7 +19,7 @@ use crate::engine::time::Time;
 #[derive(Default)]
 pub(super) struct Leadership {
     election: Election,
-    /// An operator's, until its election begins.
+    /// An operator's request, until its election begins.
     request: Option<FailoverRequest>,
     failover: Option<Failover>,
     /// The request behind `failover`, if an operator made it.
@@ -56,7 +54,7 @@ impl Leadership {
         failover.map(Failover::epoch)
     }
 
-    /// On whose word stray nodes may be repaired. On nobody's while we are choosing a master.
+    /// The authority for repointing stray nodes. There is none while we are choosing a master.
     pub fn repair_authority(&self) -> Option<Authority> {
         match self.failover() {
             Some(own) => own.has_named_master().then(|| own.authority()),
@@ -87,12 +85,12 @@ impl Leadership {
         epoch: u64,
     ) {
         context.adopt_epoch(epoch);
-        if epoch <= view.ballot.vote().epoch.max(view.config.epoch()) {
+        if epoch <= view.vote().epoch.max(view.epoch()) {
             return;
         }
         self.abort(context, view, Abort::OtherLaterElection);
-        vote(context, view, id, epoch);
-        match view.voters.with_id(id) {
+        view.cast_vote(context, id.clone(), epoch);
+        match view.each_peer_mut().find(|peer| peer.id() == Some(id)) {
             Some(candidate) => candidate.note_busy(context.now),
             None => self.election.wait_until(context.now + LEASE),
         }
@@ -102,13 +100,12 @@ impl Leadership {
         &mut self,
         context: &mut Context,
         view: &View,
-        detector: &Detector,
         request: FailoverRequest,
     ) -> Result<(), Refusal> {
         if self.has_request() {
             return Err(Refusal::InProgress);
         }
-        request.check(context, view, detector, self.failover())?;
+        request.check(context, view, self.failover())?;
         self.request = Some(request);
         context.news = true;
         Ok(())
@@ -128,13 +125,14 @@ impl Leadership {
             return;
         };
         context.news = true;
-        // After this step it may have stepped down, and would run the held writes as a replica.
+        // In any later step the master may have stepped down, and might run the held writes as a
+        // replica.
         if failover.is_pausing() {
-            view.nodes.master_mut().connection.unpause(context);
+            view.master_mut().connection.unpause(context);
         }
         self.election.handle_abort(context.now, &reason);
-        // During an outage the voters hold elections of their own. The way out must not fail
-        // because it met one.
+        // During an outage the voters hold elections of their own. A forced failover that loses to
+        // one of those is tried again.
         let is_outvoted = matches!(
             reason,
             Abort::TooFewVotes { .. } | Abort::OtherLaterElection
@@ -151,39 +149,16 @@ impl Leadership {
         }
     }
 
-    /// Marks the replicas that no voter is about to promote, so that a promotion by hand is known
-    /// for one.
-    pub fn review_stranded(&self, context: &mut Context, view: &mut View, detector: &Detector) {
-        let Some(since) = detector.sdown_since() else {
-            return (view.nodes.iter_mut()).for_each(|node| node.set_stranded(false));
-        };
-        // A leader's orders close our links, which would make any failover look stuck.
-        if self.failover.is_some() || view.voters.is_anyone_busy() {
-            return;
-        }
-        let is_stuck = !election::could_name_master(context, view, detector)
-            || !Quorum::of(view).could_win(context);
-        // Detaching voids any earlier leader's order that is still on its way, which could
-        // otherwise pass for an operator's and cost acknowledged writes.
-        let must_be_detached = view.acks().is_some();
-        for node in view.nodes.iter_mut() {
-            if let Some(info) = node.info_since(since).filter(|info| !info.is_master()) {
-                node.set_stranded(is_stuck && (info.is_detached() || !must_be_detached));
-            }
-        }
-    }
-
     /// Becomes a candidate if there is cause to, and it is our turn.
     pub fn consider_campaign(
         &mut self,
         context: &mut Context,
         view: &mut View,
-        detector: &Detector,
         is_repair_blocked: bool,
     ) {
-        (view.voters.iter_mut()).for_each(|peer| peer.expire_busy(context));
-        self.consider_request(context, view, detector);
-        let cause = (self.election).review_cause(context, view, detector, is_repair_blocked);
+        (view.each_peer_mut()).for_each(|peer| peer.expire_busy(context));
+        self.consider_request(context, view);
+        let cause = (self.election).review_cause(context, view, is_repair_blocked);
         match cause.filter(|_| self.is_free(context, view) && Quorum::of(view).could_win(context)) {
             Some(cause) if self.election.await_turn(context, view) => {
                 self.campaign(context, view, cause, false);
@@ -194,12 +169,7 @@ impl Leadership {
     }
 
     /// Takes every step that can be taken now. The caller carries out a decision, and calls again.
-    pub fn lead(
-        &mut self,
-        context: &mut Context,
-        view: &mut View,
-        detector: &Detector,
-    ) -> Option<Decision> {
+    pub fn lead(&mut self, context: &mut Context, view: &mut View) -> Option<Decision> {
         loop {
             let failover = self.failover.as_mut()?;
             let outcome = match failover.has_timed_out(context, view.settings().failover_timeout) {
@@ -208,7 +178,7 @@ impl Leadership {
                     return Some(Decision::RepointAll(failover.authority()));
                 }
                 true => Outcome::Abort(Abort::TimedOut),
-                false => failover::work(failover, context, view, detector)?,
+                false => failover::work(failover, context, view)?,
             };
             match outcome {
                 Outcome::Enter(step) => failover.enter(context, step),
@@ -229,12 +199,12 @@ impl Leadership {
         election::is_free_to_campaign(context, view) && self.open_epoch().is_none()
     }
 
-    fn consider_request(&mut self, context: &mut Context, view: &mut View, detector: &Detector) {
+    fn consider_request(&mut self, context: &mut Context, view: &mut View) {
         let Some(mut request) = self.request.take().filter(|it| !it.is_overtaken(view)) else {
             return;
         };
         let is_free = self.is_free(context, view);
-        match request.seek_turn(context, view, detector, is_free) {
+        match request.seek_turn(context, view, is_free) {
             Readiness::NotYet => self.request = Some(request),
             Readiness::Now { alone } => {
                 self.campaign(context, view, request.cause(), alone);
@@ -246,7 +216,7 @@ impl Leadership {
 
     fn campaign(&mut self, context: &mut Context, view: &mut View, cause: Cause, alone: bool) {
         self.abort(context, view, Abort::OwnLaterElection);
-        let epochs = view.voters.reports().map(Report::vote_epoch);
+        let epochs = view.voters().reports().map(Report::vote_epoch);
         let epoch = epochs
             .fold(context.current_epoch, u64::max)
             .saturating_add(1);
@@ -255,7 +225,7 @@ impl Leadership {
         if failover.is_announced() {
             view.emit(context, Event::TryFailover);
         }
-        vote(context, view, &context.id.clone(), epoch);
+        view.cast_vote(context, context.id.clone(), epoch);
         self.failover = Some(failover);
         self.election.leave_queue();
         view.ask_everyone_since(context.now);
@@ -269,24 +239,18 @@ impl Leadership {
         node: NodeId,
     ) -> Option<Decision> {
         let own = self.failover.as_mut()?;
-        debug_assert!(
-            own.epoch() > view.config.epoch(),
-            "a later master would have ended it"
-        );
-        debug_assert_eq!(
-            own.epoch(),
-            view.ballot.vote().epoch,
-            "so would a later vote"
-        );
+        let epoch = own.epoch();
+        debug_assert!(epoch > view.epoch(), "a later master would have ended it");
+        debug_assert_eq!(epoch, view.vote().epoch, "so would a later vote");
         let decision = Decision::Master {
             node,
-            epoch: own.epoch(),
+            epoch,
             history: failover::history_of_named(view, own, node),
             alone: own.is_alone(),
         };
-        view.nodes[node].observed.forget_failed_copy();
+        view[node].observed.forget_failed_copy();
         // Without a majority nobody else would repoint the nodes that it has detached.
-        if !view.nodes.is_master(node) || own.is_alone() {
+        if !view.nodes().is_master(node) || own.is_alone() {
             view.emit_for(context, node, Event::Promoted);
             view.emit(context, Event::Reconfiguring);
             own.reconfigure(context, view, node);
@@ -301,23 +265,9 @@ impl Leadership {
 
 /// Ends a learner's wait, after the last election that any voter has told of.
 pub(super) fn start_voting(context: &mut Context, view: &mut View) {
-    let epoch = view
-        .voters
-        .reports()
-        .map(Report::vote_epoch)
-        .max()
-        .unwrap_or(0);
+    let epochs = view.voters().reports().map(Report::vote_epoch);
+    let epoch = epochs.max().unwrap_or(0);
     context.adopt_epoch(epoch);
     discovery::add_nodes_known_to_voters(context, view, Time::ZERO);
-    let has_heard_all = view.voters.reports().count() + 1 >= view.voters.count_met();
-    let mut records = view.voters.reports().filter_map(Report::in_sync);
-    let may_have_been_alone = !has_heard_all || records.any(|it| it.alone != Alone::No);
-    (view.in_sync).inherit(context.now, &view.nodes, may_have_been_alone);
-    view.ballot.start_voting_after(epoch);
-}
-
-fn vote(context: &mut Context, view: &mut View, candidate: &Id, epoch: u64) {
-    view.ballot.cast(candidate, epoch);
-    let candidate = candidate.clone();
-    view.emit(context, Event::Vote { candidate, epoch });
+    view.start_voting_after(context.now, epoch);
 }

@@ -7,14 +7,13 @@ use std::time::Duration;
 
 use crate::config::DURATION_MAX;
 use crate::engine::context::Context;
-use crate::engine::event::{Event, Subject};
 use crate::engine::report::MaintenanceRecord;
 use crate::engine::saved::SavedMaintenance;
 use crate::engine::time::{Time, milliseconds};
 
 #[derive(Default)]
 pub(super) struct Maintenance {
-    /// 0 if there has never been one.
+    /// 0 if there has never been a pause.
     serial: u64,
     until: Option<Time>,
     /// The end is from the state file, and so only as right as the time of day has been.
@@ -56,48 +55,27 @@ impl Maintenance {
     }
 
     /// The serial is the time of day, so that this command also outranks one that we have missed.
-    pub fn command(&mut self, context: &mut Context, subject: Subject, length: Duration) {
+    pub fn command(&mut self, context: &Context, length: Duration) {
         let time_of_day = milliseconds(context.started_at + context.now);
         let serial = time_of_day.max(self.serial.saturating_add(1));
-        self.set(
-            context,
-            subject,
-            serial,
-            context.now + length.min(DURATION_MAX),
-        );
+        self.set(context.now, serial, context.now + length.min(DURATION_MAX));
     }
 
     /// Takes in another voter's record, which was asked for at `asked_at`.
-    pub fn merge(
-        &mut self,
-        context: &mut Context,
-        subject: Subject,
-        theirs: MaintenanceRecord,
-        asked_at: Time,
-    ) {
+    pub fn merge(&mut self, now: Time, theirs: MaintenanceRecord, asked_at: Time) {
         if theirs.serial > self.serial || theirs.serial == self.serial && self.is_recalled {
             let remaining = Duration::from_millis(theirs.remaining_ms).min(DURATION_MAX);
-            self.set(context, subject, theirs.serial, asked_at + remaining);
+            self.set(now, theirs.serial, asked_at + remaining);
         }
     }
 
-    pub fn expire(&mut self, context: &mut Context, subject: Subject) {
-        if let Some(until) = self.until.filter(|until| context.reached(*until)) {
-            // A peer may yet show that the pause goes on.
-            let is_recalled = self.is_recalled;
-            self.set(context, subject, self.serial, until);
-            self.is_recalled = is_recalled;
-        }
+    /// A recalled end stays open to correction, since a peer may yet show that the pause goes on.
+    pub fn expire(&mut self, context: &mut Context) {
+        self.until.take_if(|until| context.reached(*until));
     }
 
-    fn set(&mut self, context: &mut Context, subject: Subject, serial: u64, until: Time) {
-        let was_on = self.is_on();
-        (self.serial, self.until) = (serial, Some(until).filter(|until| *until > context.now));
-        self.is_recalled = false;
-        match (was_on, self.is_on()) {
-            (false, true) => context.emit(subject, Event::Paused),
-            (true, false) => context.emit(subject, Event::Resumed),
-            _ => {}
-        }
+    fn set(&mut self, now: Time, serial: u64, until: Time) {
+        (self.serial, self.is_recalled) = (serial, false);
+        self.until = Some(until).filter(|until| *until > now);
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::config::Address;
 use crate::engine::context::Context;
-use crate::engine::event::{Event, Instance, Subject};
+use crate::engine::event::{Instance, Subject};
 use crate::engine::id::Id;
 use crate::engine::info::ListedReplica;
 use crate::engine::limits::NODES_MAX;
@@ -140,13 +140,6 @@ impl Nodes {
         }
     }
 
-    /// Asks each node for its INFO, unless that has been done since `moment`.
-    pub fn ask_since(&mut self, moment: Time) {
-        for node in &mut self.nodes {
-            node.connection.ask_since(moment);
-        }
-    }
-
     /// Finds or adds the node at `address`, unless there is no room for it.
     pub fn add(
         &mut self,
@@ -168,23 +161,7 @@ impl Nodes {
         (!self.is_full()).then(|| self.push(SavedNode::new(address.clone(), false)))
     }
 
-    /// The same for a node that a master has listed as its replica.
-    pub fn add_listed(
-        &mut self,
-        context: &mut Context,
-        settings: &Settings,
-        address: &Address,
-    ) -> Option<NodeId> {
-        let id = self.add(context, settings, address)?;
-        if !self[id].saved().listed && !self.is_master(id) {
-            context.emit(self.subject(), Event::ReplicaFound(self.instance(id)));
-        }
-        self[id].mark_listed();
-        Some(id)
-    }
-
-    /// One process may be met under a name and under an IP address. Returns whether this one was,
-    /// in which case `id` may be gone.
+    /// One process may be met under a name and under an IP address. Returns whether this one was.
     pub fn merge_twins(&mut self, context: &mut Context, id: NodeId) -> bool {
         let node = &self[id];
         let is_twin = |other: &&Node| other.id() != id && other.run_id() == node.run_id();
@@ -219,14 +196,13 @@ impl Nodes {
     }
 
     /// Takes another node for the master, and forgets how each stood towards the last.
-    pub fn set_master(&mut self, now: Time, id: NodeId) {
+    pub fn set_master(&mut self, id: NodeId) {
         let position = self.position(id);
         self.nodes.swap(0, position);
         self.master_mut().set_foreign(false);
         for node in &mut self.nodes {
             node.following.handle_new_master();
         }
-        self.ask_since(now);
     }
 
     fn push(&mut self, saved: SavedNode) -> NodeId {

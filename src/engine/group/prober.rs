@@ -4,10 +4,8 @@
 use std::time::Duration;
 
 use super::view::View;
-use crate::config::Address;
 use crate::engine::command::Command;
 use crate::engine::context::{Context, LinkId};
-use crate::engine::hello::Hello;
 use crate::engine::info::Info;
 use crate::engine::limits::PATIENCE;
 use crate::engine::link::Upkeep;
@@ -64,43 +62,40 @@ impl Prober {
 
     pub fn advance(&mut self, context: &mut Context, view: &mut View, situation: Situation) {
         let period = self.set_pace(context, view, situation);
-        let (name, settings) = (view.nodes.name().clone(), view.settings());
+        let (name, settings) = (view.nodes().name().clone(), view.settings());
         let upkeep = Upkeep {
             group: self.group,
             master: &name,
+            master_address: &view.master().address().clone(),
+            config_epoch: view.epoch(),
             timeout: settings.down_after.max(Duration::from_secs(1)),
             backoff_divisor: 2,
             backoff_max: settings.poll_period(),
         };
-        let (master_address, config_epoch) = (view.master().address().clone(), view.config.epoch());
-        let hello = |context: &Context, local: Option<&Address>| {
-            Some(Hello {
-                address: own_address(context, local)?,
-                id: context.id.clone(),
-                current_epoch: context.current_epoch,
-                master: name.clone(),
-                master_address: master_address.clone(),
-                config_epoch,
-            })
+        let usual = Periods {
+            ping: settings.poll_period(),
+            info: period,
+            full_info: FULL_INFO_PERIOD,
+            pulse: None,
         };
-        for id in view.nodes.ids() {
-            let (link_upkeep, periods) = match view.nodes.is_master(id) {
-                true => for_master(context, view, upkeep, period),
-                false => (upkeep, for_replica(view, &view.nodes[id], period)),
-            };
-            view.nodes[id].probe(context, link_upkeep, periods);
-            view.nodes[id].exchange_hellos(context, upkeep, hello);
-        }
-        let questions = view.voters.iter();
-        let questions: Vec<_> = questions
-            .map(|peer| question(context, view, situation, peer))
-            .collect();
-        for (peer, question) in view.voters.iter_mut().zip(questions) {
-            if peer.keep_in_touch(context, upkeep, hello) {
-                peer.poll(context, &name, period, question);
+        for id in view.nodes().ids() {
+            let (mut link_upkeep, mut periods) = (upkeep, usual);
+            if view.nodes().is_master(id) {
+                pace_master(context, view, &mut link_upkeep, &mut periods);
+            } else if view[id].info().is_some_and(Info::is_master) {
+                // A second master expires keys by itself, so its count of keys means little without
+                // its count of expired ones, which only the full INFO has.
+                periods.full_info = Duration::ZERO;
             }
+            view[id].probe(context, link_upkeep, periods);
+            view[id].exchange_hellos(context, upkeep);
         }
-        view.voters.probe_applicants(context, upkeep);
+        let question = |peer| question(context, view, situation, peer);
+        let questions: Vec<_> = view.voters().iter().map(question).collect();
+        for (peer, question) in view.each_peer_mut().zip(questions) {
+            peer.probe(context, upkeep, period, question);
+        }
+        view.probe_applicants(context, upkeep);
     }
 
     /// Returns how long to wait between polls.
@@ -110,15 +105,12 @@ impl Prober {
         if situation == Situation::default() {
             return usual;
         }
-        if situation != before || self.situation_since < view.config.changed_at() {
+        if situation != before || self.situation_since < view.changed_at() {
             self.situation_since = context.now;
-            for node in view.nodes.iter_mut() {
-                node.connection.ask_soon();
-            }
-            view.voters.iter_mut().for_each(Peer::ask_soon);
+            view.ask_everyone_soon();
         }
         // Every voter polls every other, so the work grows with the square of their number.
-        let crowd = (view.voters.iter().len() as u32 / 2).max(1);
+        let crowd = (view.voters().iter().len() as u32 / 2).max(1);
         let least = match context.membership.observer && !situation.uncommitted {
             true => OBSERVER_PERIOD_MIN,
             false => PERIOD_MIN * crowd * crowd,
@@ -128,52 +120,21 @@ impl Prober {
     }
 }
 
-fn usual_periods(view: &View, info: Duration) -> Periods {
-    Periods {
-        ping: view.settings().poll_period(),
-        info,
-        full_info: FULL_INFO_PERIOD,
-        pulse: None,
-    }
-}
-
-fn for_replica(view: &View, node: &Node, info_period: Duration) -> Periods {
-    let mut periods = usual_periods(view, info_period);
-    if node.info().is_some_and(Info::is_master) {
-        // It expires keys by itself, so its count of them is judged with its count of expired ones.
-        periods.full_info = Duration::ZERO;
-    }
-    periods
-}
-
-fn for_master<'a>(
-    context: &Context,
-    view: &View,
-    mut upkeep: Upkeep<'a>,
-    info_period: Duration,
-) -> (Upkeep<'a>, Periods) {
-    let mut periods = usual_periods(view, info_period);
+fn pace_master(context: &Context, view: &View, upkeep: &mut Upkeep, periods: &mut Periods) {
     if !context.membership.observer {
         periods.ping = view.settings().ping_period();
-        let has_heir = view.nodes.replicas().any(Node::is_counted);
+        let has_heir = view.replicas().any(Node::is_counted);
         periods.pulse = (view.settings().failover_on_stop && has_heir).then_some(PULSE_PERIOD);
         // A restarted master must be noticed before its replicas reconnect to it.
         (upkeep.backoff_divisor, upkeep.backoff_max) = (200, Duration::from_millis(100));
     }
     if view.is_restarted() {
-        // Its count of keys is judged together with its count of expired ones.
+        // Whether it has lost keys depends on how many expired, which only the full INFO tells.
         periods.full_info = Duration::ZERO;
     } else if view.count_unlinked() > 0 {
         // Its count of full copies shows a replica that fails again and again.
         periods.full_info = PATIENCE;
     }
-    (upkeep, periods)
-}
-
-/// Where other voters can reach this one. `None` for an observer, which says no hellos.
-fn own_address(context: &Context, local: Option<&Address>) -> Option<Address> {
-    let membership = Some(&context.membership).filter(|it| !it.observer)?;
-    membership.address(local)
 }
 
 /// What to ask a voter along with its report: its opinion of the master, or its vote too.

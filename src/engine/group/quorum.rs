@@ -16,20 +16,13 @@ pub(super) struct Quorum<'a> {
     view: &'a View,
 }
 
-/// The other voters' votes in one election.
-pub(super) struct Votes {
-    pub won: usize,
-    /// From voters that answer and have yet to vote.
-    pub outstanding: usize,
-}
-
 impl<'a> Quorum<'a> {
     pub fn of(view: &'a View) -> Self {
         Self { view }
     }
 
     pub fn majority(self, context: &Context) -> usize {
-        self.view.voters.count(context) / 2 + 1
+        self.view.voters().count(context) / 2 + 1
     }
 
     pub fn votes_needed(self, context: &Context) -> usize {
@@ -38,7 +31,7 @@ impl<'a> Quorum<'a> {
 
     /// The fewest voters that have a member in common with every majority.
     pub fn blocking_minority(self, context: &Context) -> usize {
-        self.view.voters.count(context).div_ceil(2).max(1)
+        self.view.voters().count(context).div_ceil(2).max(1)
     }
 
     /// Voters that are not down and would vote, this one included.
@@ -47,20 +40,20 @@ impl<'a> Quorum<'a> {
             let answers = !peer.health().is_down() && peer.health().complaint().is_none();
             answers && peer.report().is_some_and(Report::is_voting)
         };
-        usize::from(self.view.ballot.is_voting())
-            + self.view.voters.iter().filter(is_usable).count()
+        usize::from(self.view.is_voting()) + self.view.voters().iter().filter(is_usable).count()
     }
 
     /// A minority that held elections would only use up epochs, and unsettle the rest on its return.
     pub fn could_win(self, context: &mut Context) -> bool {
-        let peers = self.view.voters.iter();
+        let peers = self.view.voters().iter();
         let usable = peers.filter(|peer| peer.is_usable(context)).count();
         1 + usable >= self.votes_needed(context)
     }
 
-    pub fn votes(self, context: &mut Context, epoch: u64) -> Votes {
-        let (mut won, mut outstanding) = (0, 0);
-        for peer in self.view.voters.iter() {
+    /// The votes that we have in our election, our own included, and those that may yet come.
+    pub fn votes(self, context: &mut Context, epoch: u64) -> (usize, usize) {
+        let (mut won, mut outstanding) = (1, 0);
+        for peer in self.view.voters().iter() {
             let vote = peer.vote();
             if vote.epoch == epoch {
                 won += usize::from(vote.leader.as_deref() == Some(&*context.id));
@@ -68,28 +61,27 @@ impl<'a> Quorum<'a> {
                 outstanding += usize::from(peer.is_usable(context));
             }
         }
-        Votes { won, outstanding }
+        (won, outstanding)
     }
 
     /// Whether this voter will remember its state, and has helped no leader after `epoch`.
     pub fn is_bound_to(self, context: &Context, epoch: u64) -> bool {
-        let ballot = &self.view.ballot;
-        ballot.is_voting() && self.view.is_saved(context) && ballot.vote().epoch <= epoch
+        self.view.is_voting() && self.view.vote().epoch <= epoch && self.view.is_saved(context)
     }
 
     /// Whether every later leader is sure to hear of our config epoch.
     pub fn may_commit(self, context: &Context) -> bool {
-        self.view.config.epoch() == 0
+        self.view.epoch() == 0
             || self.count_at_rest(context, Time::ZERO) >= self.blocking_minority(context)
     }
 
     /// Whether, as of `moment`, no other master can have been committed.
     pub fn is_confirmed_since(self, context: &Context, moment: Time) -> bool {
         let view = self.view;
-        let reports = view.voters.reports_since(moment);
+        let reports = view.voters().reports_since(moment);
         let confirming = reports.filter(|report| view.is_confirmed_by(report));
-        let count = usize::from(view.ballot.is_voting()) + confirming.count();
-        view.config.is_committed() && count >= self.blocking_minority(context)
+        let count = usize::from(view.is_voting()) + confirming.count();
+        view.config().committed && count >= self.blocking_minority(context)
     }
 
     /// A majority has voted in our election, in none since, and knows no newer master.
@@ -97,12 +89,12 @@ impl<'a> Quorum<'a> {
         let view = self.view;
         let backs = |peer: &&Peer| {
             peer.report_since(since).is_some_and(|report| {
-                let agrees = report.config_epoch < view.config.epoch() || view.may_overrule(report);
+                let agrees = report.config_epoch < view.epoch() || view.may_overrule(report);
                 peer.has_reported_since_voting_in(epoch) && agrees && report.is_bound_to(epoch)
             })
         };
         let own = usize::from(self.is_bound_to(context, epoch));
-        own + view.voters.iter().filter(backs).count() >= self.majority(context)
+        own + view.voters().iter().filter(backs).count() >= self.majority(context)
     }
 
     /// A majority has our master, and has voted for no leader since it was named.
@@ -120,46 +112,45 @@ impl<'a> Quorum<'a> {
             Some(report) => report.activity != Activity::Idle,
             None => peer.is_stock() && peer.health().is_responsive(context),
         };
-        self.view.voters.iter().any(may_lead)
+        self.view.voters().iter().any(may_lead)
     }
 
     /// Some voter has promised itself to an election that named no master. Only a new election
     /// clears that.
     pub fn is_unresolved(self, context: &Context) -> bool {
-        let (view, epoch) = (self.view, self.view.config.epoch());
-        let mut reports = view.voters.reports_since(view.fresh_since(context.now));
-        view.ballot.vote().epoch > epoch || reports.any(|report| report.vote_epoch() > epoch)
+        let (view, epoch) = (self.view, self.view.epoch());
+        let mut reports = view.voters().reports_since(view.fresh_since(context.now));
+        view.vote().epoch > epoch || reports.any(|report| report.vote_epoch() > epoch)
     }
 
     /// A voter names another node under our own config epoch, as after a forced failover.
     pub fn is_contested(self, context: &Context) -> bool {
         let view = self.view;
-        let mut reports = view.voters.reports_since(view.fresh_since(context.now));
+        let mut reports = view.voters().reports_since(view.fresh_since(context.now));
         reports.any(|report| {
             let is_certain = report.is_committed() || report.config_epoch > 0;
-            is_certain && report.config_epoch == view.config.epoch() && !view.is_named_by(report)
+            is_certain && report.config_epoch == view.epoch() && !view.is_named_by(report)
         })
     }
 
     /// A learner may stand in for a voter that has voted. Before it votes itself, it must hear from
     /// a member of every majority that its predecessor could have been part of.
     pub fn has_learnt_enough(self, context: &mut Context) -> bool {
-        let (view, voters) = (self.view, self.view.voters.count_met());
+        let (view, voters) = (self.view, self.view.voters().count_met());
         if voters == 1 {
-            return view.settings().quorum == 1
-                && view.voters.has_found_everyone(context, &view.nodes);
+            return view.settings().quorum == 1 && view.found_everyone_at(context).is_some();
         }
-        let heard_since = |moment| view.voters.reports_since(moment).count();
+        let heard_since = |moment| view.voters().reports_since(moment).count();
         // By then, a candidate that we cannot hear has either won or given up.
-        let quiet_at = view.config.changed_at() + ELECTION_TIMEOUT;
+        let quiet_at = view.changed_at() + ELECTION_TIMEOUT;
         heard_since(Time::ZERO) + 1 >= voters || heard_since(quiet_at) >= voters.div_ceil(2)
     }
 
     fn count_at_rest(self, context: &Context, since: Time) -> usize {
-        let (view, epoch) = (self.view, self.view.config.epoch());
+        let (view, epoch) = (self.view, self.view.epoch());
         let is_at_rest =
             |report: &&Report| view.is_confirmed_by(report) && report.is_bound_to(epoch);
-        let others = view.voters.reports_since(since).filter(is_at_rest);
+        let others = view.voters().reports_since(since).filter(is_at_rest);
         usize::from(self.is_bound_to(context, epoch)) + others.count()
     }
 }

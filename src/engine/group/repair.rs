@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::authority::{self, Authority};
-use super::detector::Detector;
 use super::view::View;
 use crate::engine::command::Order;
 use crate::engine::context::Context;
@@ -47,28 +46,27 @@ impl Repair {
         &mut self,
         context: &mut Context,
         view: &mut View,
-        detector: &Detector,
         authority: Option<Authority>,
     ) -> Vec<NodeId> {
         self.blocked = false;
         let mut repointed = Vec::new();
-        let has_master = view.config.is_settled() && !detector.is_sdown();
-        let Some(authority) = authority.filter(|_| has_master && view.ballot.is_voting()) else {
+        let has_master = view.config().settled && !view.is_sdown();
+        let Some(authority) = authority.filter(|_| has_master && view.is_voting()) else {
             return repointed;
         };
         self.restore_writability(context, view, authority);
-        for id in view.nodes.replica_ids() {
-            let node = &view.nodes[id];
+        for id in view.nodes().replica_ids() {
+            let node = &view[id];
             let evict_at = self.evict_at.get(&id).copied();
             if let Some(due_at) = evict_at.filter(|&at| context.reached(at)) {
                 self.evict(context, view, authority, id, due_at);
             } else if let Some(since) = node.following.stray_since()
-                && !is_left_to_operator(view, node, authority)
+                && !authority.leaves_alone(view, node)
                 && is_due(context, view, node, since)
             {
                 // Following a master that has just restarted would wipe the node.
                 let lately = since.max(context.ago(PATIENCE));
-                if detector.verify_master(view, lately)
+                if view.verify_master(lately)
                     && authority.seek(context, view, id, since)
                     && authority::seek_leave_to_overwrite(view, id, since)
                 {
@@ -83,17 +81,11 @@ impl Repair {
     }
 
     /// A leader that has run out of time no longer minds `parallel_syncs`.
-    pub fn repoint_all(
-        &mut self,
-        context: &mut Context,
-        view: &mut View,
-        detector: &Detector,
-        authority: Authority,
-    ) {
-        for id in view.nodes.replica_ids() {
-            if let Some(since) = view.nodes[id].following.stray_since()
-                && !detector.is_sdown()
-                && !view.is_set_aside(&view.nodes[id])
+    pub fn repoint_all(&mut self, context: &mut Context, view: &mut View, authority: Authority) {
+        for id in view.nodes().replica_ids() {
+            if let Some(since) = view[id].following.stray_since()
+                && !view.is_sdown()
+                && !authority.leaves_alone(view, &view[id])
                 && authority.seek(context, view, id, since)
                 && authority::seek_leave_to_overwrite(view, id, since)
             {
@@ -104,15 +96,15 @@ impl Repair {
 
     /// Undoes a switchover's `replica-read-only yes`, once no proxy takes the node for the master.
     fn restore_writability(&self, context: &mut Context, view: &mut View, authority: Authority) {
-        for id in view.nodes.ids() {
-            let node = &view.nodes[id];
+        for id in view.nodes().ids() {
+            let node = &view[id];
             if let Some(at) = node.orders.made_read_only_at()
                 && !self.evict_at.contains_key(&id)
                 && node.following.stray_since().is_none()
                 && context.reached(at + EVICTION_DELAY)
                 && authority.seek(context, view, id, at + EVICTION_DELAY)
             {
-                view.nodes[id].set_read_only(context, false);
+                view[id].set_read_only(context, false);
             }
         }
     }
@@ -126,12 +118,13 @@ impl Repair {
         id: NodeId,
         leaders_event: fn(Instance) -> Event,
     ) {
-        debug_assert!(!view.nodes.is_master(id), "the master follows nobody");
+        debug_assert!(!view.nodes().is_master(id), "the master follows nobody");
         let master = view.master().address().clone();
-        let node = &mut view.nodes[id];
+        let node = &mut view[id];
         let is_master = node.info().is_some_and(Info::is_master);
         let takes_writes = is_master || node.info().is_some_and(Info::is_writable_replica);
-        // Closing a connection would put in doubt the writes that it is about to refuse.
+        // A former master keeps its clients for a moment. They would otherwise not learn that their
+        // last writes were refused.
         let spared_until = self.spared_until.get(&id).copied();
         match spared_until.filter(|&until| !takes_writes && context.now < until) {
             Some(until) => self.evict_at.insert(id, until),
@@ -162,27 +155,20 @@ impl Repair {
             self.evict_at.remove(&id);
         } else if authority.seek(context, view, id, due_at) {
             self.evict_at.remove(&id);
-            view.nodes[id].give(context, Order::Evict);
+            view[id].give(context, Order::Evict);
         }
     }
 }
 
-/// During maintenance the voters finish only what one of them has begun: a switchover, or a
-/// detachment that has kept a node from copying a restarted master.
-fn is_left_to_operator(view: &View, node: &Node, authority: Authority) -> bool {
-    let is_repair = authority == Authority::Repair && !node.info().is_some_and(Info::is_detached);
-    view.maintenance.is_on() && is_repair || view.is_set_aside(node)
-}
-
 fn is_due(context: &mut Context, view: &View, node: &Node, stray_since: Time) -> bool {
-    let fresh = view.fresh_since(context.now).max(view.config.changed_at());
+    let fresh = view.current_since(context.now);
     let is_able = !node.observed.is_loading() && node.orders.obstacle(context.now).is_none();
     let Some(info) = node.info_since(fresh).filter(|_| is_able) else {
         return false;
     };
     // A node that has left this master may be part of a change that someone else is making.
     let grace = match node.following.followed_at() {
-        Some(_) if view.voters.iter().any(Peer::is_stock) => 2 * HELLO_PERIOD,
+        Some(_) if view.voters().iter().any(Peer::is_stock) => 2 * HELLO_PERIOD,
         Some(_) => LEASE,
         None => Duration::ZERO,
     };
@@ -199,7 +185,7 @@ fn count_syncs(context: &mut Context, view: &View) -> usize {
         let mut listed = view.master().info().into_iter().flat_map(|it| &it.replicas);
         let is_copying = listed.any(|replica| !replica.online && node.is_at(&replica.address));
         let ordered_at = node.orders.last().map(|order| order.at);
-        let ordered_at = ordered_at.filter(|&at| at >= view.config.changed_at());
+        let ordered_at = ordered_at.filter(|&at| at >= view.changed_at());
         let is_starting = ordered_at.is_some() && !context.lasted(ordered_at, LEASE);
         let is_loading = node.observed.is_loading() && node.following.stray_since().is_none();
         let is_linked = node.info_since(Time::ZERO).is_some_and(Info::link_up);
@@ -207,5 +193,5 @@ fn count_syncs(context: &mut Context, view: &View) -> usize {
         let is_failing = node.is_down() || node.following.sync.fault().is_some();
         !is_linked && !is_failing && (is_copying || is_starting || is_loading)
     };
-    view.nodes.replicas().filter(is_syncing).count()
+    view.replicas().filter(is_syncing).count()
 }

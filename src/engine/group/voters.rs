@@ -58,16 +58,25 @@ impl Voters {
         self.peers.iter_mut()
     }
 
+    /// Those that are not down.
+    pub fn living(&self) -> impl Iterator<Item = &Peer> {
+        self.iter().filter(|peer| !peer.health().is_down())
+    }
+
+    /// Those that have answered at some time. One that `peers` merely lists may never have run.
+    pub fn met(&self) -> impl Iterator<Item = &Peer> {
+        self.iter().filter(|peer| peer.id().is_some())
+    }
+
     /// All known voters, this one and dead ones included.
     pub fn count(&self, context: &Context) -> usize {
         let own = usize::from(!context.membership.observer);
         self.reported.max(self.peers.len() + own)
     }
 
-    /// The same without those that `peers` lists and that have never answered.
+    /// Like `count`, without those that `peers` lists and that have never answered.
     pub fn count_met(&self) -> usize {
-        let met = self.iter().filter(|peer| peer.id().is_some());
-        self.reported.max(met.count() + 1)
+        self.reported.max(self.met().count() + 1)
     }
 
     pub fn reports(&self) -> impl Iterator<Item = &Report> {
@@ -85,8 +94,7 @@ impl Voters {
 
     /// Whether each voter that answers keeps an in-sync set. A stock Sentinel leads without regard to any.
     pub fn all_record_in_sync(&self) -> bool {
-        let living = self.iter().filter(|peer| !peer.health().is_down());
-        (living.filter_map(Peer::report)).all(|report| report.in_sync().is_some())
+        (self.living().filter_map(Peer::report)).all(|report| report.in_sync().is_some())
     }
 
     pub fn is_full(&self) -> bool {
@@ -98,15 +106,10 @@ impl Voters {
         self.applicants.recent_rejection(now)
     }
 
-    /// Whether every voter that listens on our nodes has had time to make itself known. While the
-    /// master was away, there may have been no node to hear them on.
-    pub fn has_found_everyone(&self, context: &mut Context, nodes: &Nodes) -> bool {
-        self.found_everyone_at(context, nodes).is_some()
-    }
-
-    /// Since when that has been so.
-    pub fn found_everyone_at(&self, context: &mut Context, nodes: &Nodes) -> Option<Time> {
-        let since = self.listening_since?.max(nodes.master().observed.met_at());
+    /// Since when every voter that listens on our nodes has had time to make itself known. While
+    /// the master was away, there may have been no node to hear them on.
+    pub fn found_everyone_at(&self, context: &mut Context, master_met_at: Time) -> Option<Time> {
+        let since = self.listening_since?.max(master_met_at);
         // Nobody answers an observer, so it waits for the voters' next hellos.
         let wait = match context.membership.observer && self.peers.is_empty() {
             true => HELLO_PERIOD + DISCOVERY_TIME,
@@ -118,19 +121,6 @@ impl Voters {
 
     pub fn on_link(&mut self, link: LinkId) -> Option<&mut Peer> {
         self.iter_mut().find(|peer| peer.link().is(link))
-    }
-
-    pub fn with_id(&mut self, id: &Id) -> Option<&mut Peer> {
-        self.iter_mut().find(|peer| peer.id() == Some(id))
-    }
-
-    /// Asks each voter for its report, unless that has been done since `moment`.
-    pub fn ask_since(&mut self, moment: Time) {
-        self.iter_mut().for_each(|peer| peer.ask_since(moment));
-    }
-
-    pub fn forget_confirmations(&mut self) {
-        self.iter_mut().for_each(Peer::forget_confirmation);
     }
 
     pub fn note_listening(&mut self, now: Time) {
@@ -188,7 +178,7 @@ impl Voters {
         is_newcomer: bool,
         link: LinkId,
         input: Input,
-    ) -> Option<(Report, Time)> {
+    ) -> Option<(Box<Report>, Time)> {
         if let Some(peer) = self.iter_mut().find(|peer| peer.listens_on(link)) {
             peer.handle_listener_input(context, input);
             return None;
@@ -216,7 +206,7 @@ impl Voters {
             peer.complain("its epoch is too far ahead");
             return None;
         }
-        Some((*report, asked_at))
+        Some((report, asked_at))
     }
 
     /// Takes the count of voters from the reports that were asked for since `fresh_since`.
@@ -240,18 +230,15 @@ impl Voters {
             return self.on_link(link);
         }
         let is_twin = |peer: &Peer| peer.id() == Some(&speaker);
-        if speaker == context.id
-            || self
-                .iter()
-                .any(|peer| is_twin(peer) && peer.is_identified())
-        {
+        let answers_elsewhere = self.iter().any(|it| is_twin(it) && it.is_identified());
+        if speaker == context.id || answers_elsewhere {
             // One voter under two addresses must not count twice toward a majority.
             self.remove(context, |peer| *peer.address() == address);
             return None;
         }
         if !is_colleague {
-            self.on_link(link)?
-                .complain("it is not a voter for these nodes");
+            let peer = self.on_link(link)?;
+            peer.complain("it is not a voter for these nodes");
             return None;
         }
         let has_moved = self.iter().any(is_twin);
@@ -276,8 +263,7 @@ impl Voters {
     pub fn review(&mut self, context: &mut Context) {
         self.applicants.review(context);
         // Nobody runs `forget` on a thousand observers, so they go by the voters' own count.
-        let living = self.iter().filter(|peer| !peer.health().is_down()).count();
-        let has_met_all = (1..=living).contains(&self.reported);
+        let has_met_all = (1..=self.living().count()).contains(&self.reported);
         if context.membership.observer && context.membership.peers.is_empty() && has_met_all {
             self.remove(context, |peer| peer.health().is_down());
         }

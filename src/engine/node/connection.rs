@@ -31,11 +31,11 @@ pub(in crate::engine) struct Connection {
     ping: Probe,
     poll: Probe,
     pulse: Probe,
-    /// With when it was asked for. It outlasts the connection, as the process's last word.
+    /// The last pulse, and when it was asked for. It is kept after the process has exited.
     last_pulse: Option<(Pulse, Time)>,
     /// When the run id was last read on the present connection.
     identified_at: Option<Time>,
-    /// Of the latest PINGs, oldest first.
+    /// How long the latest PINGs took, oldest first.
     round_trips: VecDeque<Duration>,
     script_killed: bool,
     muteness: Muteness,
@@ -43,8 +43,8 @@ pub(in crate::engine) struct Connection {
     has_exited: bool,
 }
 
-/// Whether a node accepts connections and answers nothing on them but `LOADING`. Redis does that while it loads
-/// an AOF of slow commands, and while it is frozen.
+/// Whether a node accepts connections and answers nothing on them but `LOADING`. Redis does that
+/// while it loads an AOF of slow commands, and while it is frozen.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Muteness {
     #[default]
@@ -71,7 +71,7 @@ impl Connection {
         self.opened_at().is_some()
     }
 
-    /// The shortest of late. Load only ever adds to a round trip, so that one shows the distance.
+    /// The shortest recent round trip. Load only ever adds to one, so this shows the distance.
     pub fn round_trip(&self) -> Option<Duration> {
         self.round_trips.iter().min().copied()
     }

@@ -1,18 +1,15 @@
 //! The subscription to a node's `__sentinel__:hello`, on which voters find each other.
 
-use std::time::Duration;
-
 use super::connection::Connection;
-use crate::config::Address;
 use crate::engine::command::{Command, Input, Loss, Reply};
-use crate::engine::context::{Context, LinkId, Remote};
+use crate::engine::context::{Context, LinkId};
 use crate::engine::hello::Hello;
 use crate::engine::link::{HelloTimer, Link, Upkeep};
 
 #[derive(Default)]
 pub(in crate::engine) struct HelloChannel {
-    link: Link,
-    timer: HelloTimer,
+    pub(super) link: Link,
+    pub(super) timer: HelloTimer,
     /// The node's ACL has no `UNSUBSCRIBE`, so hellos go on the command link.
     stays_subscribed: bool,
     /// The node had no memory for the subscription, which is to be tried again.
@@ -22,10 +19,6 @@ pub(in crate::engine) struct HelloChannel {
 impl HelloChannel {
     pub fn is(&self, link: LinkId) -> bool {
         self.link.is(link)
-    }
-
-    pub(super) fn say_now(&mut self) {
-        self.timer.expire();
     }
 
     /// Returns a hello that was heard.
@@ -63,20 +56,12 @@ impl HelloChannel {
         }
     }
 
-    pub(super) fn is_overdue(&self, context: &mut Context, upkeep: Upkeep) -> bool {
-        self.link.is_overdue(context, upkeep)
-    }
-
-    pub(super) fn dial(&mut self, context: &mut Context, upkeep: Upkeep, address: &Address) {
-        self.link.dial(context, upkeep, address, Remote::Node);
-    }
-
     /// Something is sent even where there is no hello to say, so that a dead link is noticed.
     pub(super) fn say_if_due(
         &mut self,
         context: &mut Context,
         commands: &mut Connection,
-        hello: impl FnOnce(&Context, Option<&Address>) -> Option<Hello>,
+        upkeep: Upkeep,
     ) {
         if !self.link.is_open() || self.link.pending() > 0 || !self.timer.fire(context) {
             return;
@@ -85,27 +70,13 @@ impl HelloChannel {
             true => Command::SubscribeToHellos,
             false => Command::Ping,
         };
-        match hello(context, self.link.local()) {
+        let command = match self.link.hello(context, upkeep) {
             Some(hello) if self.stays_subscribed => {
                 commands.send(context, Command::Hello(hello));
-                self.link.send(context, keep_alive);
+                keep_alive
             }
-            Some(hello) => self
-                .link
-                .send(context, Command::HelloWhileSubscribed(hello)),
-            None => self.link.send(context, keep_alive),
-        }
-    }
-
-    pub(super) fn retry_soon(&mut self) {
-        self.link.retry_soon();
-    }
-
-    pub(super) fn excuse(&mut self, stall: Duration) {
-        self.link.excuse(stall);
-    }
-
-    pub(super) fn close(&mut self, context: &mut Context) {
-        self.link.close(context);
+            hello => hello.map_or(keep_alive, Command::HelloWhileSubscribed),
+        };
+        self.link.send(context, command);
     }
 }

@@ -16,13 +16,11 @@ use observation::Observation;
 use orders::Orders;
 
 use super::command::{Audit, Command, Input, Loss, Order, Reply};
-use super::context::{Action, Context, LinkId};
+use super::context::{Action, Context, Remote};
 use super::health::Health;
-use super::hello::Hello;
 use super::history::History;
 use super::id::Id;
-use super::info::Info;
-use super::info::Segment;
+use super::info::{Info, Segment};
 use super::link::Upkeep;
 use super::saved::SavedNode;
 use super::sighting::Sighting;
@@ -45,8 +43,8 @@ pub(super) struct Node {
     aliases: Vec<Address>,
     /// It belongs to another deployment, and is left alone.
     foreign: bool,
-    /// It was a replica while the voters could name no master, so only a person can promote it.
-    stranded: bool,
+    /// When it was last seen as a replica that only a person could promote. See `stranding`.
+    stranded_at: Option<Time>,
     /// Its present process has said that it saves no snapshots.
     saves_nothing: bool,
     pub connection: Connection,
@@ -54,12 +52,6 @@ pub(super) struct Node {
     pub observed: Observation,
     pub following: Following,
     pub orders: Orders,
-}
-
-/// What came in on a node's command link that concerns more than the node.
-pub(super) enum NodeNews {
-    Info { asked_at: Time, info: Box<Info> },
-    LinkBroke,
 }
 
 impl Node {
@@ -71,7 +63,7 @@ impl Node {
             has_moved: false,
             aliases: Vec::new(),
             foreign: false,
-            stranded: false,
+            stranded_at: None,
             saves_nothing: false,
             connection: Connection::default(),
             hellos: HelloChannel::default(),
@@ -157,8 +149,8 @@ impl Node {
         !self.saves_nothing || self.observed.process().is_none_or(|it| it.has_aof)
     }
 
-    pub fn is_stranded(&self) -> bool {
-        self.stranded
+    pub fn stranded_at(&self) -> Option<Time> {
+        self.stranded_at
     }
 
     pub fn is_down(&self) -> bool {
@@ -180,7 +172,7 @@ impl Node {
         self.last_info_since(moment.max(self.orders.last().map_or(moment, |order| order.at)))
     }
 
-    /// The same, though an order may have changed its role since.
+    /// Like `info_since`, though an order may have changed its role since.
     pub fn last_info_since(&self, moment: Time) -> Option<&Info> {
         let is_fresh = self.connection.is_identified() && self.observed.asked_at() >= moment;
         self.info().filter(|_| is_fresh)
@@ -235,8 +227,8 @@ impl Node {
         self.foreign = foreign;
     }
 
-    pub fn set_stranded(&mut self, stranded: bool) {
-        self.stranded = stranded;
+    pub fn set_stranded_at(&mut self, at: Option<Time>) {
+        self.stranded_at = at;
     }
 
     pub fn handle_audit(&mut self, now: Time, audit: Option<Audit>) {
@@ -247,9 +239,8 @@ impl Node {
     }
 
     pub fn handle_new_config(&mut self) {
-        self.stranded = false;
         (self.following.sync, self.following.sighted_lag) = Default::default();
-        self.hellos.say_now();
+        self.hellos.timer.expire();
     }
 
     /// Takes over what is known of the same process under another address.
@@ -263,7 +254,6 @@ impl Node {
     /// The caller must have the voters' authority for it.
     pub fn give(&mut self, context: &mut Context, order: Order) {
         if order == Order::Promote {
-            self.stranded = false;
             // It may restart as a master before we see it as one, and must not look like a stranger.
             self.mark_was_master();
         }
@@ -293,51 +283,44 @@ impl Node {
         }
     }
 
-    /// Keeps the hello channel open, and says `hello` on it when that is due. Hellos are neither
+    /// Keeps the hello channel open, and says a hello on it when that is due. Hellos are neither
     /// heard nor said on a stranger, whose own voters may use the same master's name.
-    pub fn exchange_hellos(
-        &mut self,
-        context: &mut Context,
-        upkeep: Upkeep,
-        hello: impl FnOnce(&Context, Option<&Address>) -> Option<Hello>,
-    ) {
-        if self.foreign || self.hellos.is_overdue(context, upkeep) {
-            self.hellos.close(context);
+    pub fn exchange_hellos(&mut self, context: &mut Context, upkeep: Upkeep) {
+        let link = &mut self.hellos.link;
+        if self.foreign || link.is_overdue(context, upkeep) {
+            link.close(context);
         }
         if !self.foreign && self.connection.is_identified() {
-            self.hellos.dial(context, upkeep, &self.saved.address);
-            self.hellos.say_if_due(context, &mut self.connection, hello);
+            link.dial(context, upkeep, &self.saved.address, Remote::Node);
+            self.hellos
+                .say_if_due(context, &mut self.connection, upkeep);
         }
     }
 
-    pub fn owns(&self, link: LinkId) -> bool {
-        self.connection.link().is(link)
-    }
-
-    pub fn handle_input(&mut self, context: &mut Context, input: Input) -> Option<NodeNews> {
+    /// Returns an INFO, and when it was asked for. Files all else.
+    pub fn handle_input(
+        &mut self,
+        context: &mut Context,
+        input: Input,
+    ) -> Option<(Box<Info>, Time)> {
         match input {
-            Input::Accepted => {
-                self.connection.handle_accepted();
-                None
-            }
+            Input::Accepted => self.connection.handle_accepted(),
             Input::Opened { local, remote } => {
                 self.connection.handle_opened(context.now, local);
-                self.hellos.retry_soon();
+                self.hellos.link.retry_soon();
                 self.has_moved = self.resolved.replace(remote) != self.resolved;
-                None
             }
             Input::Closed(loss) => {
-                let was_open = self.connection.link().is_open();
                 self.connection.handle_closed_by_node(&loss);
                 self.handle_loss(context.now, &loss);
-                was_open.then_some(NodeNews::LinkBroke)
             }
-            Input::Reply(reply) => self.handle_reply(context, reply),
-            Input::Hello(_) | Input::Switch => None,
+            Input::Reply(reply) => return self.handle_reply(context, reply),
+            Input::Hello(_) | Input::Switch => {}
         }
+        None
     }
 
-    fn handle_reply(&mut self, context: &mut Context, reply: Reply) -> Option<NodeNews> {
+    fn handle_reply(&mut self, context: &mut Context, reply: Reply) -> Option<(Box<Info>, Time)> {
         match (self.connection.handle_reply(context.now)?, reply) {
             ((Command::Ping, _), reply) => {
                 let is_loading = reply.error_code() == Some("LOADING");
@@ -354,9 +337,7 @@ impl Node {
             ((Command::RewriteConfig, _), reply) if self.has_config_file() => {
                 self.orders.handle_rewrite(context.now, reply);
             }
-            ((Command::Info(_), asked_at), Reply::Info(info)) => {
-                return Some(NodeNews::Info { asked_at, info });
-            }
+            ((Command::Info(_), asked_at), Reply::Info(info)) => return Some((info, asked_at)),
             ((_, asked_at), Reply::Pulse(pulse)) => self.connection.handle_pulse(asked_at, pulse),
             ((Command::Info(_), _), Reply::Error(reason)) if !reason.starts_with("BUSY") => {
                 self.connection.complain(reason);
@@ -373,7 +354,7 @@ impl Node {
         let has_restarted = is_new_process && self.run_id().is_some();
         if is_new_process {
             self.aliases.clear();
-            (self.foreign, self.stranded, self.saves_nothing) = (false, false, false);
+            (self.foreign, self.saves_nothing) = (false, false);
             self.following.handle_new_process();
             self.orders.handle_new_process(now);
         }
@@ -398,12 +379,12 @@ impl Node {
     /// Time in which this process stood still is not held against the node.
     pub fn excuse(&mut self, stall: Duration) {
         self.connection.excuse(stall);
-        self.hellos.excuse(stall);
+        self.hellos.link.excuse(stall);
     }
 
     pub fn close(&mut self, context: &mut Context) {
         self.disconnect(context);
-        self.hellos.close(context);
+        self.hellos.link.close(context);
     }
 
     fn disconnect(&mut self, context: &mut Context) {
@@ -414,8 +395,5 @@ impl Node {
     fn handle_loss(&mut self, now: Time, loss: &Loss) {
         self.connection.handle_loss(now, loss);
         self.orders.handle_loss();
-        // A leader's promotion closes our link and a person's does not. One that was delayed
-        // would otherwise pass for an operator's choice.
-        self.stranded &= self.info().is_some_and(Info::is_master);
     }
 }

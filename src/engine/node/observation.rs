@@ -2,8 +2,7 @@
 
 use crate::engine::history::History;
 use crate::engine::id::Id;
-use crate::engine::info::Segment;
-use crate::engine::info::{Contents, Info, Process, WriteCount};
+use crate::engine::info::{Contents, Info, Process, Segment, WriteCount};
 use crate::engine::limits::LEASE;
 use crate::engine::time::Time;
 

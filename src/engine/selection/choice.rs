@@ -1,11 +1,11 @@
 //! What a selection comes to.
 
-/// Rows of the table.
+/// Nodes are rows of the table, unless the caller has given them other names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::engine) struct Choice {
-    pub target: usize,
+pub(in crate::engine) struct Choice<Node = usize> {
+    pub target: Node,
     /// A node that may not be promoted, and has data that the target must copy first.
-    pub donor: Option<usize>,
+    pub donor: Option<Node>,
 }
 
 /// Why no node may be named. Nodes are rows of the table.

@@ -112,6 +112,10 @@ impl Evidence {
         self.presence == Presence::Ready
     }
 
+    pub fn is_loading(&self) -> bool {
+        self.presence == Presence::Loading
+    }
+
     pub fn is_live(&self) -> bool {
         self.is_ready() && matches!(self.data, Data::Live(_))
     }
@@ -126,6 +130,11 @@ impl Evidence {
     pub fn is_live_and_level(&self) -> bool {
         self.is_live() && !self.behind
     }
+}
+
+/// The rows of the last master and of the nodes that may have acknowledged writes.
+pub(super) fn listed(table: &[Evidence]) -> impl Iterator<Item = usize> {
+    (0..table.len()).filter(|&row| row == LAST_MASTER || table[row].listed)
 }
 
 /// Voids the position of each empty node whose emptiness did not come by replication.

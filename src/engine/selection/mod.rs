@@ -21,6 +21,7 @@ mod tests;
 use std::cmp::Reverse;
 
 pub(super) use choice::{Choice, NoMaster};
+use evidence::listed;
 pub(super) use evidence::{Data, Evidence, LAST_MASTER, Presence, Remains, Role, discount_flushed};
 pub(super) use promise::{Promise, Record, WithoutProof};
 use proof::Proof;
@@ -132,7 +133,7 @@ struct Selection<'a> {
 }
 
 impl Selection<'_> {
-    /// With async durability.
+    /// The choice with async durability: the node with the most data.
     fn best_placed(&self) -> Result<Choice, NoMaster> {
         let best = *self.ranking.ready().first().ok_or(NoMaster::NoCandidate)?;
         let choice = self.choice_with_data_of(best)?;
@@ -140,7 +141,8 @@ impl Selection<'_> {
         Ok(choice)
     }
 
-    /// With in-sync durability.
+    /// The choice with in-sync durability: one with every acknowledged write, or else the best that
+    /// is left once no member can bring more.
     fn complete_if_possible(&self, proof: &Proof) -> Result<Choice, NoMaster> {
         let is_site_restart = !self.table.iter().any(Evidence::is_live);
         let mut by_evidence = *self;
@@ -156,9 +158,7 @@ impl Selection<'_> {
         let choice = by_evidence.choice_with_data_of(best)?;
         let waits = proof.promise.without_proof == WithoutProof::Wait;
         match proof.awaited(choice, is_site_restart).filter(|_| waits) {
-            Some(row) if self.table[row].presence == Presence::Loading => {
-                Err(NoMaster::Loading(row))
-            }
+            Some(row) if self.table[row].is_loading() => Err(NoMaster::Loading(row)),
             Some(row) => Err(NoMaster::MemberAway(row)),
             None => self.check_nobody_is_coming(best).map(|()| choice),
         }
@@ -261,12 +261,11 @@ impl Selection<'_> {
         let is_empty = self.table[best].keys == 0 && !is_proven;
         // A mute node may be frozen, unless every node that answers shows that the site has restarted.
         let is_site_restart = !self.table.iter().any(Evidence::is_live);
-        let is_loading =
-            |node: &Evidence| node.presence == Presence::Loading || node.mute && is_site_restart;
+        let is_loading = |node: &Evidence| node.is_loading() || node.mute && is_site_restart;
         let is_ahead = |&row: &usize| {
             is_loading(&self.table[row]) && (is_empty || self.ranking.is_known_ahead(row, best))
         };
-        let loading = self.listed().find(is_ahead);
+        let loading = listed(self.table).find(is_ahead);
         loading.map_or(Ok(()), |row| Err(NoMaster::Loading(row)))
     }
 
@@ -274,10 +273,8 @@ impl Selection<'_> {
     fn check_nobody_is_coming(&self, best: usize) -> Result<(), NoMaster> {
         self.check_nobody_is_loading(best)?;
         let awaited = |&row: &usize| self.wait_for(row, best) > Some(self.rules.waited);
-        match self.listed().find(awaited) {
-            Some(row) if self.table[row].presence == Presence::Loading => {
-                Err(NoMaster::Loading(row))
-            }
+        match listed(self.table).find(awaited) {
+            Some(row) if self.table[row].is_loading() => Err(NoMaster::Loading(row)),
             Some(row) => Err(NoMaster::Awaited(row)),
             None => Ok(()),
         }
@@ -303,9 +300,5 @@ impl Selection<'_> {
             _ if is_ahead => Some(Waited::FailoverTimeout),
             Presence::Silent | Presence::Down => Some(Waited::DownAfter),
         }
-    }
-
-    fn listed(&self) -> impl Iterator<Item = usize> {
-        (0..self.table.len()).filter(|&row| row == LAST_MASTER || self.table[row].listed)
     }
 }

@@ -8,7 +8,7 @@ pub(in crate::engine) struct Promise {
     /// An acknowledged write is on the master and on so many members of a record.
     pub acks: usize,
     pub records: Vec<Record>,
-    /// So many of them cover every write between them.
+    /// Any so many of the records together vouch for every acknowledged write.
     pub records_needed: usize,
     pub without_proof: WithoutProof,
 }

@@ -1,7 +1,7 @@
 //! Whether a node is sure to hold every acknowledged write.
 
 use super::choice::{Choice, NoMaster};
-use super::evidence::{Data, Evidence, LAST_MASTER, Presence, Remains};
+use super::evidence::{Data, Evidence, LAST_MASTER, Presence, Remains, listed};
 use super::promise::{Promise, Record, WithoutProof};
 use super::ranking::{Ranking, is_contradicted};
 
@@ -12,6 +12,7 @@ pub(super) struct Proof<'a> {
 }
 
 impl Proof<'_> {
+    /// Whether so many members bear the choice out that each write must be on one of them.
     pub fn has_overlap(&self, choice: Choice) -> bool {
         self.promise.holds(|record| self.covers(record, choice))
     }
@@ -41,7 +42,8 @@ impl Proof<'_> {
         (self.promise.records.iter().find_map(find)).filter(|_| !is_settled)
     }
 
-    /// Without an overlap, the choice must outrank whatever could hold a write.
+    /// The proof where too few members are witnesses: the choice outranks whatever could hold a
+    /// write.
     pub fn has_everything(&self, choice: Choice) -> bool {
         let source = choice.source();
         // While a replica runs that may have what the master's disk had yet to sync, a node that
@@ -53,7 +55,7 @@ impl Proof<'_> {
         // One of ours that was promoted unseen and has restarted looks like a stranger.
         let had_keys =
             |row: usize| self.table[row].presence == Presence::Stranger && self.table[row].keys > 0;
-        let is_doubtful = self.table[source].keys == 0 && self.listed().any(had_keys);
+        let is_doubtful = self.table[source].keys == 0 && listed(self.table).any(had_keys);
         // Every write went through the master, so it may go on after a switchover has lost its target.
         let resumes = choice == Choice::of(LAST_MASTER) && self.is_unbroken_master(source);
         resumes
@@ -78,7 +80,7 @@ impl Proof<'_> {
             && (is_fullest || self.has_whole_aof(LAST_MASTER))
     }
 
-    /// Why neither holds.
+    /// Why neither `has_overlap` nor `has_everything` holds.
     pub fn refusal(&self, choice: Choice) -> NoMaster {
         let best = choice.source();
         match self.find_rival(best).filter(|_| self.is_everyone_ready()) {
@@ -93,10 +95,6 @@ impl Proof<'_> {
                 })
             }
         }
-    }
-
-    fn listed(&self) -> impl Iterator<Item = usize> {
-        (0..self.table.len()).filter(|&row| row == LAST_MASTER || self.table[row].listed)
     }
 
     /// A write is on the master and on `acks` other members. So any group of all but `acks` members
@@ -129,8 +127,8 @@ impl Proof<'_> {
     /// Whether the node has lost no write, takes no more, and has none that the choice lacks.
     fn is_witness(&self, row: usize, choice: Choice) -> bool {
         let (node, source) = (&self.table[row], choice.source());
-        // A master that is promoted again would be served by proxies that know nothing of this
-        // election, so it does not count as stopped.
+        // The last master is no witness for itself. If it stays, proxies that know nothing of this
+        // election may go on writing to it.
         let keeps_master = choice.target == LAST_MASTER || source == LAST_MASTER;
         let is_covered = match node.data {
             Data::Live(_) => self.has_reached(source, row),
@@ -160,7 +158,7 @@ impl Proof<'_> {
         let is_missed = |record: &Record, row| self.is_away(row) && !self.is_excused(record, row);
         match self.promise.without_proof {
             // A node that has left the set may be the last with a write that the members have lost.
-            WithoutProof::Refuse => !self.listed().any(|row| self.is_away(row)),
+            WithoutProof::Refuse => !listed(self.table).any(|row| self.is_away(row)),
             _ => (self.promise).holds(|it| !it.holders().any(|row| is_missed(it, row))),
         }
     }
@@ -189,7 +187,7 @@ impl Proof<'_> {
             // It may have gone on for any distance since it was last seen.
             Data::Aof(_) | Data::Unverified(_) | Data::Reduced(_) | Data::Unknown => true,
         };
-        self.listed().find(is_rival)
+        listed(self.table).find(is_rival)
     }
 
     /// Whether `source` has at least what `row` proves.

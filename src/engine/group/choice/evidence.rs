@@ -1,26 +1,20 @@
 //! Sums up what is known of one node as a row of the table from which a master is chosen.
 
-use super::eligibility::Eligibility;
+use super::eligibility::flaw_apart_from_data;
 use crate::config::Durability;
-use crate::engine::group::detector::Detector;
 use crate::engine::group::view::View;
 use crate::engine::history::Position;
-use crate::engine::in_sync::{Member, Standing};
+use crate::engine::in_sync::Standing;
 use crate::engine::info::Info;
 use crate::engine::node::Node;
+use crate::engine::report::Report;
 use crate::engine::selection::{Data, Evidence, Presence, Remains, Role};
 use crate::engine::time::Time;
 
-pub(super) fn on(
-    now: Time,
-    view: &View,
-    detector: &Detector,
-    node: &Node,
-    has_answered: bool,
-) -> Evidence {
-    let (saved, is_master) = (node.saved(), view.nodes.is_master(node.id()));
+pub(super) fn on(now: Time, view: &View, node: &Node, has_answered: bool) -> Evidence {
+    let (saved, is_master) = (node.saved(), view.nodes().is_master(node.id()));
     let sighting = saved.sighting.as_ref();
-    let presence = presence(now, view, detector, node, has_answered);
+    let presence = presence(now, view, node, has_answered);
     let info = node.info().filter(|_| presence == Presence::Ready);
     let data = match (presence, info) {
         (_, Some(info)) => data_of(view, node, info),
@@ -31,12 +25,11 @@ pub(super) fn on(
     // The process that could have acknowledged writes with this data.
     let holder = match data {
         Data::Live(_) => node.run_id(),
-        Data::Aof(_) | Data::Unverified(_) if is_master => view.config.run_id(),
+        Data::Aof(_) | Data::Unverified(_) if is_master => view.config().run_id(),
         Data::Aof(_) => sighting.map(|sighting| &sighting.run_id),
         Data::Unverified(_) if info.is_none() && has_outlived_master(view, node) => node.run_id(),
         _ => None,
     };
-    let eligibility = Eligibility::new(now, view, detector);
     Evidence {
         presence,
         mute: node.connection.is_mute() && presence != Presence::Ready,
@@ -55,7 +48,7 @@ pub(super) fn on(
         role: role_of(view, node, data),
         promotable: match is_master {
             true => !node.is_down(),
-            false => eligibility.flaw_apart_from_data(node).is_none(),
+            false => flaw_apart_from_data(now, view, node).is_none(),
         },
         priority: saved.priority,
         run_id: node.run_id().cloned(),
@@ -64,12 +57,9 @@ pub(super) fn on(
 
 /// Another voter may have seen this process catch up, a moment before we would have.
 fn is_counted_by_a_voter(view: &View, node: &Node) -> bool {
-    let reports = view.voters.reports().filter(|it| view.is_named_by(it));
-    let mut members = reports
-        .filter_map(|it| it.in_sync())
-        .flat_map(|it| &it.members);
-    members
-        .any(|it: &Member| it.standing == Standing::Counted && it.run_id.as_ref() == node.run_id())
+    let reports = view.voters().reports().filter(|it| view.is_named_by(it));
+    let mut members = (reports.filter_map(Report::in_sync)).flat_map(|it| &it.members);
+    members.any(|it| it.standing == Standing::Counted && it.run_id.as_ref() == node.run_id())
 }
 
 fn remains(node: &Node, presence: Presence, has_answered: bool) -> Remains {
@@ -90,15 +80,9 @@ fn has_outlived_master(view: &View, node: &Node) -> bool {
     view.is_restarted() && node.observed.asked_at() > view.master().observed.met_at()
 }
 
-fn presence(
-    now: Time,
-    view: &View,
-    detector: &Detector,
-    node: &Node,
-    has_answered: bool,
-) -> Presence {
-    // One that is down with an error such as MISCONF still tells what it holds, which the proof
-    // that no write is lost cannot do without.
+fn presence(now: Time, view: &View, node: &Node, has_answered: bool) -> Presence {
+    // A node that is down with an error such as MISCONF still tells what it holds. Unless
+    // durability is async, that is needed to prove that no write is lost.
     let counts = !node.is_down() || view.acks().is_some();
     if node.is_surely_foreign() {
         Presence::Stranger
@@ -106,7 +90,7 @@ fn presence(
         Presence::Ready
     } else if node.is_down() && node.connection.is_mute() && node.connection.has_exited() {
         Presence::Loading
-    } else if node.is_down() && (node.health().is_refusing() || !detector.has_just_rejoined(now)) {
+    } else if node.is_down() && (node.health().is_refusing() || !view.has_just_rejoined(now)) {
         Presence::Down
     } else if node.observed.is_loading() && !node.info().is_some_and(Info::is_copying) {
         Presence::Loading
@@ -130,7 +114,7 @@ fn data_of(view: &View, node: &Node, info: &Info) -> Data {
 fn is_live(view: &View, node: &Node, info: &Info) -> bool {
     let saved = node.saved();
     let sighted = saved.sighting.as_ref().map(|sighting| &sighting.run_id);
-    let mut known = [sighted, saved.intact.as_ref(), view.config.run_id()].into_iter();
+    let mut known = [sighted, saved.intact.as_ref(), view.config().run_id()].into_iter();
     let has_run = info.has_been_linked() || known.any(|it| it.is_some() && it == node.run_id());
     // A replica with no stream that was ever the master's has copied a restarted master in full.
     has_run && (info.is_master() || info.segments().any(|it| view.history().includes(&it.id)))
@@ -171,10 +155,10 @@ fn keys_dropped(node: &Node) -> u64 {
 fn last_seen(view: &View, node: &Node) -> Option<Position> {
     let history = view.history();
     let seen = |node: &Node| history.place(&node.saved().sighting.as_ref()?.held);
-    if !view.nodes.is_master(node.id()) {
+    if !view.nodes().is_master(node.id()) {
         return seen(node);
     }
-    let furthest = view.nodes.iter().filter_map(seen).max();
+    let furthest = view.nodes().iter().filter_map(seen).max();
     furthest.max(history.head_position())
 }
 
@@ -186,16 +170,16 @@ fn is_copy_of_another(view: &View, node: &Node, info: &Info) -> bool {
             has_stream && !origin.has_been_linked() && !other.is_down()
         })
     };
-    let mut others = view.nodes.iter().filter(|other| other.id() != node.id());
+    let mut others = view.nodes().iter().filter(|other| other.id() != node.id());
     info.has_been_linked() && others.any(is_origin)
 }
 
 fn role_of(view: &View, node: &Node, data: Data) -> Role {
-    // No voter promotes a node where every replica has priority 0, except to refill the master,
-    // and then its stream becomes part of the history.
+    // Where every replica has priority 0, a second master must be a person's work. A voter promotes
+    // such a node only for the master to copy, and then its stream is part of the history.
     let is_manual_only = || {
-        let mut replicas = view.nodes.replicas().filter(|node| node.is_counted());
-        !view.nodes.is_master(node.id())
+        let mut replicas = view.replicas().filter(|node| node.is_counted());
+        !view.nodes().is_master(node.id())
             && view.durability() != Durability::Replicated
             && node
                 .info()
@@ -204,7 +188,7 @@ fn role_of(view: &View, node: &Node, data: Data) -> Role {
     };
     match node.info().is_some_and(Info::is_master) {
         false => Role::Replica,
-        true if node.is_stranded() => Role::PromotedByHand,
+        true if node.stranded_at().is_some() => Role::PromotedByHand,
         true if matches!(data, Data::Live(_)) && is_manual_only() => Role::PromotedByHand,
         true => Role::Master,
     }

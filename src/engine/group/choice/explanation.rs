@@ -1,17 +1,16 @@
 //! Puts the evidence, and a refusal to name a master, into an operator's words.
 
-use super::eligibility::Eligibility;
+use super::eligibility::flaw_of;
 use crate::config::Address;
+use crate::engine::group::view::View;
+use crate::engine::node::Node;
 use crate::engine::selection::{Data, Evidence, NoMaster, Presence};
+use crate::engine::time::Time;
 
-/// `address` gives the node of a row.
-pub(super) fn of_refusal<'a>(
-    refusal: NoMaster,
-    address: impl Fn(usize) -> &'a Address,
-    eligibility: Eligibility,
-) -> String {
+pub(super) fn of_refusal(now: Time, view: &View, refusal: NoMaster) -> String {
+    let address = |row: usize| view.nodes().iter().as_slice()[row].address();
     match refusal {
-        NoMaster::NoCandidate => of_flaws(eligibility),
+        NoMaster::NoCandidate => of_flaws(now, view),
         NoMaster::Paused => "automatic failovers are paused, until `standfast resume`".to_owned(),
         NoMaster::Loading(row) => format!(
             "waiting for {} to load its data: it may have writes that the others lack",
@@ -43,13 +42,11 @@ pub(super) fn of_refusal<'a>(
     }
 }
 
-fn of_flaws(eligibility: Eligibility) -> String {
-    let flaws = eligibility.flaws();
-    let flaws: Vec<_> = flaws
-        .map(|(node, flaw)| format!("{}: {flaw}", node.address()))
-        .collect();
+fn of_flaws(now: Time, view: &View) -> String {
+    let flaw = |node: &Node| Some(format!("{}: {}", node.address(), flaw_of(now, view, node)?));
+    let flaws: Vec<_> = view.replicas().filter_map(flaw).collect();
     match flaws[..] {
-        [] if eligibility.has_replicas() => "no replica has answered in time".to_owned(),
+        [] if view.replicas().len() > 0 => "no replica has answered in time".to_owned(),
         [] => "no replica is known".to_owned(),
         _ => format!("no replica will do ({})", flaws.join("; ")),
     }

@@ -6,9 +6,8 @@ mod evidence;
 mod explanation;
 mod promise;
 
-pub(super) use eligibility::Eligibility;
+pub(super) use eligibility::flaw_of;
 
-use super::detector::Detector;
 use super::view::View;
 use crate::config::Address;
 use crate::engine::context::Context;
@@ -23,92 +22,81 @@ use crate::status::Holding;
 pub(super) struct Survey<'a> {
     now: Time,
     view: &'a View,
-    detector: &'a Detector,
     table: Vec<Evidence>,
     promise: Option<Promise>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Plan {
-    pub target: NodeId,
-    /// A node that may not be promoted, and has data that the target must copy first.
-    pub donor: Option<NodeId>,
 }
 
 impl<'a> Survey<'a> {
     /// For a leader to act on. A node is ready only if it has answered since `since`, and since its
     /// last order.
-    pub fn since(context: &Context, view: &'a View, detector: &'a Detector, since: Time) -> Self {
+    pub fn since(context: &Context, view: &'a View, since: Time) -> Self {
+        let has_answered = |node: &Node| node.info_since(since).is_some();
         let promise = promise::gather(context, view, true);
-        Self::new(context.now, view, detector, promise, |node| {
-            node.info_since(since).is_some()
-        })
+        Self::new(context.now, view, promise, has_answered)
     }
 
-    /// By the answers that were asked for after the master's present process was first seen.
-    pub fn since_restart(context: &Context, view: &'a View, detector: &'a Detector) -> Self {
-        Self::since(context, view, detector, view.master().observed.met_at())
+    /// Uses the answers that were asked for after the master's present process was first seen.
+    pub fn since_restart(context: &Context, view: &'a View) -> Self {
+        Self::since(context, view, view.master().observed.met_at())
     }
 
-    /// By the latest probes, to show and to decide whether an election is worth holding.
-    pub fn recent(context: &Context, view: &'a View, detector: &'a Detector) -> Self {
-        let (fresh, promise) = (
-            view.fresh_since(context.now),
-            promise::gather(context, view, false),
-        );
-        Self::new(context.now, view, detector, promise, |node| {
-            node.last_info_since(fresh).is_some()
-        })
+    /// Uses the latest probes. That will do for the status, and to tell if an election is
+    /// worthwhile.
+    pub fn recent(context: &Context, view: &'a View) -> Self {
+        let fresh = view.fresh_since(context.now);
+        let has_answered = |node: &Node| node.last_info_since(fresh).is_some();
+        let promise = promise::gather(context, view, false);
+        Self::new(context.now, view, promise, has_answered)
     }
 
     fn new(
         now: Time,
         view: &'a View,
-        detector: &'a Detector,
         promise: Option<Promise>,
         has_answered: impl Fn(&Node) -> bool,
     ) -> Self {
-        let row = |node| evidence::on(now, view, detector, node, has_answered(node));
-        let mut table: Vec<_> = view.nodes.iter().map(row).collect();
+        let row = |node| evidence::on(now, view, node, has_answered(node));
+        let mut table: Vec<_> = view.nodes().iter().map(row).collect();
         selection::discount_flushed(&mut table);
         Self {
             now,
             view,
-            detector,
             table,
             promise,
         }
     }
 
-    pub fn choose(&self) -> Result<Plan, NoMaster> {
-        let saw_exit = self.detector.saw_master_exit(self.view);
+    pub fn choose(&self) -> Result<Choice<NodeId>, NoMaster> {
+        let saw_exit = self.view.saw_master_exit();
         let rules = Rules {
             pause: (self.view.is_failover_paused()).then_some(Pause { saw_exit }),
             ..self.rules(self.waited())
         };
-        selection::choose(&self.table, rules).map(|choice| self.plan(choice))
+        selection::choose(&self.table, rules).map(|choice| self.by_id(choice))
     }
 
     /// An operator who asks for a failover does not want to wait for absent nodes.
-    pub fn choose_for_operator(&self, wanted: Option<&Address>) -> Result<Plan, NoMaster> {
+    pub fn choose_for_operator(
+        &self,
+        wanted: Option<&Address>,
+    ) -> Result<Choice<NodeId>, NoMaster> {
         let mut table = self.table.clone();
-        let replicas = self.view.nodes.replicas();
+        let replicas = self.view.replicas();
         for (node, row) in replicas.zip(&mut table[LAST_MASTER + 1..]) {
             row.promotable &= wanted.is_none_or(|address| node.is_at(address));
         }
         let choice = selection::choose(&table, self.rules(Waited::FailoverTimeout));
-        choice.map(|choice| self.plan(choice))
+        choice.map(|choice| self.by_id(choice))
     }
 
     /// The replica to which a master that answers should hand over.
     pub fn choose_successor(&self, wanted: Option<&Address>) -> Option<&'a Node> {
-        let eligibility = Eligibility::new(self.now, self.view, self.detector);
         let is_follower = |&row: &usize| {
             let node = self.node(row);
             self.table[row].is_ready()
                 && wanted.is_none_or(|address| node.is_at(address))
                 && node.info().is_some_and(|it| self.view.follows_master(it))
-                && eligibility.flaw_of(node).is_none()
+                && flaw_of(self.now, self.view, node).is_none()
         };
         let followers: Vec<_> = (LAST_MASTER + 1..self.table.len())
             .filter(is_follower)
@@ -131,7 +119,7 @@ impl<'a> Survey<'a> {
     /// The node that an operator who must force a choice loses least with.
     pub fn fullest(&self) -> Option<&'a Node> {
         // A master that is merely unconfirmed holds more than any replica can show.
-        if !self.detector.is_sdown() && self.table[LAST_MASTER].is_ready() {
+        if !self.view.is_sdown() && self.table[LAST_MASTER].is_ready() {
             return Some(self.view.master());
         }
         Some(self.node(*selection::by_data(&self.table).first()?))
@@ -146,8 +134,7 @@ impl<'a> Survey<'a> {
     }
 
     pub fn explain(&self, refusal: NoMaster) -> String {
-        let eligibility = Eligibility::new(self.now, self.view, self.detector);
-        explanation::of_refusal(refusal, |row| self.node(row).address(), eligibility)
+        explanation::of_refusal(self.now, self.view, refusal)
     }
 
     /// What is lost if `target` becomes the master whatever the others hold.
@@ -168,8 +155,8 @@ impl<'a> Survey<'a> {
         }
     }
 
-    fn plan(&self, choice: Choice) -> Plan {
-        Plan {
+    fn by_id(&self, choice: Choice) -> Choice<NodeId> {
+        Choice {
             target: self.node(choice.target).id(),
             donor: choice.donor.map(|row| self.node(row).id()),
         }
@@ -179,7 +166,7 @@ impl<'a> Survey<'a> {
     fn waited(&self) -> Waited {
         let ready = self.rows().filter(|(_, row)| row.is_ready());
         let first_back = ready.map(|(node, _)| node.observed.met_at()).min();
-        let began_at = first_back.max(self.detector.sdown_since());
+        let began_at = first_back.max(self.view.sdown_since());
         match self.now - began_at.unwrap_or(self.now) {
             waited if waited < self.view.settings().down_after => Waited::Briefly,
             waited if waited < self.view.settings().failover_timeout => Waited::DownAfter,
@@ -188,10 +175,10 @@ impl<'a> Survey<'a> {
     }
 
     fn rows(&self) -> impl Iterator<Item = (&Node, &Evidence)> {
-        self.view.nodes.iter().zip(&self.table)
+        self.view.nodes().iter().zip(&self.table)
     }
 
     fn node(&self, row: usize) -> &'a Node {
-        &self.view.nodes.iter().as_slice()[row]
+        &self.view.nodes().iter().as_slice()[row]
     }
 }

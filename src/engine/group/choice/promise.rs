@@ -12,16 +12,16 @@ use crate::engine::selection::{Promise, Record, WithoutProof};
 /// A leader counts only the voters that have voted in its epoch, since any other may yet grant more.
 /// Before an election, the records at hand tell what one would come to.
 pub(super) fn gather(context: &Context, view: &View, is_leading: bool) -> Option<Promise> {
-    let (acks, is_recorded) = (view.acks()?, view.voters.all_record_in_sync());
-    let epoch = view.ballot.vote().epoch;
+    let (acks, is_recorded) = (view.acks()?, view.voters().all_record_in_sync());
+    let epoch = view.vote().epoch;
     let counts = |report: &&Report| match is_leading {
         true => report.is_bound_to(epoch) && report.vote_epoch() == epoch,
         false => report.is_voting(),
     };
-    let peers = view.voters.iter();
+    let peers = view.voters().iter();
     let peers = peers.filter(|peer| is_recorded && (is_leading || !peer.health().is_down()));
     let reports = peers.filter_map(|peer| peer.report()).filter(counts);
-    let own = view.in_sync.record();
+    let own = view.in_sync().record();
     let records = std::iter::once(&own).chain(reports.filter_map(Report::in_sync));
     let records: Vec<_> = records.map(|record| by_row(view, record)).collect();
     let majority = Quorum::of(view).majority(context);
@@ -47,7 +47,7 @@ fn by_row(view: &View, record: &InSyncRecord) -> Record {
         Some(member.standing)
     };
     Record {
-        standings: view.nodes.iter().map(standing).collect(),
+        standings: view.nodes().iter().map(standing).collect(),
         was_alone: record.alone != Alone::No,
     }
 }

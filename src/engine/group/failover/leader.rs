@@ -5,9 +5,8 @@ use std::time::Duration;
 use super::state::{Failover, Outcome};
 use crate::engine::command::Order;
 use crate::engine::context::Context;
-use crate::engine::event::{Abort, Event, Instance};
+use crate::engine::event::{Abort, Event};
 use crate::engine::group::choice::Survey;
-use crate::engine::group::detector::Detector;
 use crate::engine::group::quorum::Quorum;
 use crate::engine::group::view::View;
 use crate::engine::id::Id;
@@ -20,7 +19,6 @@ const ORDER_RETRY: Duration = Duration::from_millis(100);
 pub(super) struct Leader<'a> {
     pub context: &'a mut Context,
     pub view: &'a mut View,
-    pub detector: &'a Detector,
     pub failover: &'a Failover,
 }
 
@@ -31,19 +29,22 @@ impl Leader<'_> {
 
     pub fn survey(&self) -> Survey<'_> {
         let since = self.failover.survey_at;
-        Survey::since(self.context, self.view, self.detector, since)
+        Survey::since(self.context, self.view, since)
     }
 
     /// The node of a process that can still play its part.
     pub fn find_fit(&mut self, run_id: &Id) -> Option<NodeId> {
-        let node = self.view.nodes.running(run_id)?;
+        let node = self.view.nodes().running(run_id)?;
         let is_fit = node.orders.obstacle(self.context.now).is_none()
             && node.health().is_responsive(self.context);
         is_fit.then(|| node.id())
     }
 
-    pub fn emit_for(&mut self, node: NodeId, event: fn(Instance) -> Event) {
-        self.view.emit_for(self.context, node, event);
+    /// Returns the run id of the chosen node.
+    pub fn announce_choice(&mut self, node: NodeId, detail: Option<String>) -> Option<Id> {
+        let event = Event::Selected(self.view.nodes().instance(node), detail);
+        self.view.emit(self.context, event);
+        self.view[node].run_id().cloned()
     }
 
     /// A leader that has lost its voters steps down, so that they need not wait for it.
@@ -54,7 +55,7 @@ impl Leader<'_> {
 
     /// Gives a node this step's order. Returns whether it has obeyed, and its INFO shows `effect`.
     pub fn enforce(&mut self, id: NodeId, order: Order, effect: impl Fn(&Info) -> bool) -> bool {
-        let (node, failover) = (&self.view.nodes[id], self.failover);
+        let (node, failover) = (&self.view[id], self.failover);
         let sent = node.orders.last();
         if let Some(sent) = sent.filter(|sent| sent.at >= failover.step_at && sent.is(&order)) {
             match node.info_since(sent.at).filter(|_| sent.obeyed) {
@@ -65,7 +66,7 @@ impl Leader<'_> {
         }
         let authority = failover.authority();
         if authority.seek(self.context, self.view, id, failover.started_at) {
-            self.view.nodes[id].give(self.context, order);
+            self.view[id].give(self.context, order);
         }
         false
     }

@@ -13,7 +13,6 @@ pub(super) use promotion::history_of_named;
 pub(super) use request::{FailoverRequest, Readiness};
 pub(super) use state::{Cause, Failover, Outcome};
 
-use super::detector::Detector;
 use super::view::View;
 use crate::engine::context::Context;
 use leader::Leader;
@@ -24,26 +23,23 @@ pub(super) fn work(
     failover: &mut Failover,
     context: &mut Context,
     view: &mut View,
-    detector: &Detector,
 ) -> Option<Outcome> {
     let leader = &mut Leader {
         context,
         view,
-        detector,
         failover,
     };
     match &failover.step {
         Step::Elect => select::count_votes(leader),
         Step::Select => select::select(leader),
-        Step::Pause { target } => switchover::pause(leader, target),
-        Step::HandOver { target } => switchover::hand_over(leader, target),
-        Step::Release { target } => switchover::release(leader, target),
-        Step::Verify { target } => switchover::verify(leader, target),
+        Step::Pause(target) => switchover::pause(leader, target),
+        Step::HandOver(target) => switchover::hand_over(leader, target),
+        Step::Release(target) => switchover::release(leader, target),
+        Step::Verify(target) => switchover::verify(leader, target),
         Step::CatchUp { target, donor } => promotion::catch_up(leader, target, donor),
         Step::Promote { target, held } => promotion::promote(leader, target, *held),
-        Step::Reconfigure => failover
-            .reconfiguration
-            .review(context, view)
-            .then_some(Outcome::End),
+        Step::Reconfigure => {
+            (failover.reconfiguration.review(context, view)).then_some(Outcome::End)
+        }
     }
 }

@@ -13,11 +13,11 @@ use crate::engine::node::NodeId;
 
 const CHOOSE_AGAIN: Option<Outcome> = Some(Outcome::Enter(Step::Select));
 
-/// A replica serves no other while its own link is down, so the donor is made a master, though
-/// never named as one.
+/// Has the target copy the donor. A replica feeds no other while its own link is down, so the donor
+/// is promoted for this, though never named as the master.
 pub(super) fn catch_up(leader: &mut Leader, target: &Id, donor: &Id) -> Option<Outcome> {
     // Loading the donor's data may keep the target from answering for a while.
-    let copier = leader.view.nodes.running(target);
+    let copier = leader.view.nodes().running(target);
     let copier = copier.filter(|node| !node.is_down());
     let copier = copier.filter(|node| node.orders.obstacle(leader.context.now).is_none());
     let (Some(copier), Some(source)) = (copier.map(|node| node.id()), leader.find_fit(donor))
@@ -29,7 +29,7 @@ pub(super) fn catch_up(leader: &mut Leader, target: &Id, donor: &Id) -> Option<O
     {
         return None;
     }
-    let source = &leader.view.nodes[source];
+    let source = &leader.view[source];
     let (goal, address) = (source.info()?, source.address().clone());
     let stream = goal.current.id.clone();
     let offset = goal.previous.as_ref().map_or(0, |branch| branch.end);
@@ -38,14 +38,15 @@ pub(super) fn catch_up(leader: &mut Leader, target: &Id, donor: &Id) -> Option<O
         evict: true,
     };
     let follows = leader.enforce(copier, follow, |info| info.points_at() == Some(&address));
-    let info = leader.view.nodes[copier].info()?;
+    let info = leader.view[copier].info()?;
     let has_copied = info.link_up() && info.current.id == stream && info.offset() >= offset;
     (follows && has_copied).then(|| begin(leader, copier, target.clone()))
 }
 
 pub(super) fn begin(leader: &mut Leader, id: NodeId, target: Id) -> Outcome {
-    leader.emit_for(id, Event::SendingPromotion);
-    leader.emit_for(id, Event::AwaitingPromotion);
+    for event in [Event::SendingPromotion, Event::AwaitingPromotion] {
+        leader.view.emit_for(leader.context, id, event);
+    }
     let held = held_by(leader.view, id);
     Outcome::Enter(Step::Promote { target, held })
 }
@@ -72,7 +73,7 @@ pub(in crate::engine::group) fn history_of_named(
     failover: &Failover,
     id: NodeId,
 ) -> History {
-    let (node, mut history) = (&view.nodes[id], view.history().unpinned());
+    let (node, mut history) = (&view[id], view.history().unpinned());
     let info = node
         .info()
         .expect("a node is named only after it has answered");
@@ -81,7 +82,7 @@ pub(in crate::engine::group) fn history_of_named(
     history.announce(info);
     history.run_id = node.run_id().cloned();
     let is_from_other_side = view.is_rival(node)
-        || !view.nodes.is_master(id) && view.history().predates_fork(node.streams());
+        || !view.nodes().is_master(id) && view.history().predates_fork(node.streams());
     if failover.alone || is_from_other_side && !failover.is_forced() {
         history.mark_fork(failover.epoch);
     }
@@ -94,7 +95,7 @@ pub(in crate::engine::group) fn history_of_named(
 }
 
 fn held_by(view: &View, id: NodeId) -> Held {
-    let node = &view.nodes[id];
+    let node = &view[id];
     let info = node.info().filter(|_| !node.observed.has_failed_copy());
     Held {
         position: info.and_then(|info| view.history().position(info)),

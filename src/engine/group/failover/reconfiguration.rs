@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use crate::engine::context::Context;
 use crate::engine::event::Event;
+use crate::engine::group::authority::Authority;
 use crate::engine::group::view::View;
 use crate::engine::info::Info;
 use crate::engine::node::{Node, NodeId};
@@ -41,16 +42,16 @@ impl Reconfiguration {
 
     /// Call it before `master` is named, so that no proxy's write gets there first.
     pub fn begin(&mut self, context: &mut Context, view: &mut View, master: NodeId) {
-        let promoted = &view.nodes[master];
+        let promoted = &view[master];
         let branch = promoted.info().and_then(|info| info.previous.as_ref());
-        let mut others = view.nodes.iter().filter(|node| node.id() != master);
+        let mut others = view.nodes().iter().filter(|node| node.id() != master);
         self.is_pausing = !promoted.orders.denied().contains(&"client|pause")
             && others.any(|node| {
                 let stream = node.info().map(|info| &info.current.id);
                 stream == branch.map(|it| &it.id) && is_expected(context, view, node)
             });
         if self.is_pausing {
-            view.nodes[master].connection.pause(context, PAUSE_MAX);
+            view[master].connection.pause(context, PAUSE_MAX);
         }
     }
 
@@ -62,11 +63,11 @@ impl Reconfiguration {
     pub fn review(&mut self, context: &mut Context, view: &mut View) -> bool {
         if self.is_pausing && !is_anyone_resuming(context, view) {
             self.is_pausing = false;
-            view.nodes.master_mut().connection.unpause(context);
+            view.master_mut().connection.unpause(context);
         }
         let mut is_over = true;
-        for node in view.nodes.replicas() {
-            let info = node.info_since(view.config.changed_at());
+        for node in view.replicas() {
+            let info = node.info_since(view.changed_at());
             let info = info.filter(|info| view.aims_at_master(info));
             let follows = info.is_some_and(Info::link_up);
             is_over &= follows || !is_expected(context, view, node);
@@ -89,7 +90,7 @@ impl Reconfiguration {
 /// Whether a node should turn to the new master, and can be told to.
 fn is_expected(context: &mut Context, view: &View, node: &Node) -> bool {
     node.is_counted()
-        && !view.is_set_aside(node)
+        && !Authority::Reconfiguration.leaves_alone(view, node)
         && !view.holds_only_copy(node)
         && node.orders.obstacle(context.now).is_none()
         && !node.is_down()
@@ -98,8 +99,8 @@ fn is_expected(context: &mut Context, view: &View, node: &Node) -> bool {
 
 /// Whether a node that needs no full copy has yet to follow the master.
 fn is_anyone_resuming(context: &mut Context, view: &View) -> bool {
-    view.nodes.replicas().any(|node| {
-        let info = node.info_since(view.config.changed_at());
+    view.replicas().any(|node| {
+        let info = node.info_since(view.changed_at());
         is_expected(context, view, node)
             && info.is_none_or(|info| !view.follows_master(info) && view.can_resume(node))
     })

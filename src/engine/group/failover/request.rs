@@ -4,8 +4,7 @@ use super::state::{Cause, Failover};
 use crate::config::{Address, Durability};
 use crate::engine::context::Context;
 use crate::engine::event::Abort;
-use crate::engine::group::choice::Eligibility;
-use crate::engine::group::detector::Detector;
+use crate::engine::group::choice::flaw_of;
 use crate::engine::group::quorum::Quorum;
 use crate::engine::group::view::View;
 use crate::engine::limits::{ELECTION_TIMEOUT, LEASE, PATIENCE};
@@ -15,7 +14,7 @@ use crate::engine::report::Activity;
 use crate::engine::request::{FailoverMode, Refusal};
 use crate::engine::time::Time;
 
-/// It waits for a moment if an earlier failover is still being tidied up.
+/// A request waits for a moment if the nodes are still being repointed after an earlier failover.
 pub(in crate::engine::group) struct FailoverRequest {
     from: Option<Address>,
     to: Option<Address>,
@@ -44,18 +43,17 @@ impl FailoverRequest {
         to: Option<Address>,
         mode: FailoverMode,
     ) -> Self {
-        let target = to.as_ref().and_then(|address| view.nodes.at(address));
+        let target = to.as_ref().and_then(|address| view.nodes().at(address));
         let needs_force = target.is_some_and(|node| !has_master || view.holds_only_copy(node));
         let mode = match mode {
             FailoverMode::Forced if !needs_force => FailoverMode::Plain,
             mode => mode,
         };
-        let made_at = now;
         Self {
             from,
             to,
             mode,
-            made_at,
+            made_at: now,
             delegate: None,
         }
     }
@@ -82,23 +80,21 @@ impl FailoverRequest {
         &self,
         context: &mut Context,
         view: &View,
-        detector: &Detector,
         own: Option<&Failover>,
     ) -> Result<(), Refusal> {
         let is_leading = own.is_some_and(|own| own.is_announced() && !own.has_named_master());
-        let is_led_elsewhere = view.voters.reports_since(context.ago(LEASE)).any(|report| {
-            report.activity == Activity::Leading && report.config_epoch == view.config.epoch()
-        });
-        // A failover that goes round in circles must not bar the way out.
+        let mut reports = view.voters().reports_since(context.ago(LEASE));
+        let is_led_elsewhere =
+            reports.any(|it| it.activity == Activity::Leading && it.config_epoch == view.epoch());
+        // A forced request is accepted during another failover, since that one may never succeed.
         if self.is_overtaken(view) || !self.is_forced() && (is_leading || is_led_elsewhere) {
             return Err(Refusal::InProgress);
         }
         if context.disk_error.is_some() {
             return Err(Refusal::NotSaved);
         }
-        self.check_target(context.now, view, detector)?;
-        let may_begin =
-            Quorum::of(view).could_win(context) || self.may_act_alone(context, view, detector);
+        self.check_target(context.now, view)?;
+        let may_begin = Quorum::of(view).could_win(context) || self.may_act_alone(context, view);
         may_begin.then_some(()).ok_or(Refusal::NoQuorum)
     }
 
@@ -107,24 +103,22 @@ impl FailoverRequest {
         &mut self,
         context: &mut Context,
         view: &mut View,
-        detector: &Detector,
         is_free: bool,
     ) -> Readiness {
-        let is_unreachable = detector.is_master_unreachable(context, view);
+        let is_unreachable = view.is_master_unreachable(context);
         let is_left_to_others = is_unreachable && self.seek_delegate(context, view);
-        // Our own vote would block the repairs that bring the target up to date.
+        // Stray replicas get a moment to be repointed first, since an election suspends repairs.
         let is_tidy =
             context.reached(self.made_at + LEASE) || is_unreachable || are_replicas_in_place(view);
         let has_expired = context.reached(self.made_at + LEASE + ELECTION_TIMEOUT);
         let could_win = Quorum::of(view).could_win(context);
         let is_turn = !is_left_to_others && (self.is_forced() || is_tidy && is_free);
-        let is_under_way = self.delegate.is_some() && view.voters.is_anyone_busy();
-        if is_turn && (could_win || self.may_act_alone(context, view, detector)) {
+        let is_under_way = self.delegate.is_some() && view.voters().is_anyone_busy();
+        if is_turn && (could_win || self.may_act_alone(context, view)) {
             Readiness::Now { alone: !could_win }
         } else if has_expired && !is_under_way {
-            Readiness::Expired(
-                (self.delegate.take()).map_or(Abort::NoElection, Abort::DelegateFailed),
-            )
+            let delegate = self.delegate.take();
+            Readiness::Expired(delegate.map_or(Abort::NoElection, Abort::DelegateFailed))
         } else {
             Readiness::NotYet
         }
@@ -133,58 +127,51 @@ impl FailoverRequest {
     /// A master that only this voter has lost sight of can still hand over without loss, so a voter
     /// that sees it is asked to lead. Returns whether one has been, or may yet be.
     fn seek_delegate(&mut self, context: &mut Context, view: &mut View) -> bool {
-        let target = self.to.as_ref().and_then(|address| view.nodes.at(address));
+        let target = self.to.as_ref().and_then(|to| view.nodes().at(to));
         let is_no_follower =
-            |node: &Node| view.holds_only_copy(node) || view.nodes.is_master(node.id());
+            |node: &Node| view.holds_only_copy(node) || view.nodes().is_master(node.id());
         if target.is_some_and(is_no_follower) || !Quorum::of(view).could_win(context) {
             return false;
         }
-        view.voters.ask_since(self.made_at);
-        let usable: Vec<_> = (view.voters.iter())
+        view.ask_voters_since(self.made_at);
+        let usable: Vec<_> = (view.voters().iter())
             .filter(|peer| peer.is_usable(context) && !peer.is_stock())
             .collect();
         let sees_master = |peer: &&&Peer| {
             let report = peer.report_since(self.made_at);
             report.is_some_and(|report| view.is_master_reached_by(report))
         };
-        let Some(address) = usable
-            .iter()
-            .find(sees_master)
-            .map(|it| it.address().clone())
-        else {
+        let Some(peer) = usable.iter().find(sees_master) else {
             return (usable.iter()).any(|peer| peer.report_since(self.made_at).is_none());
         };
+        let address = peer.address().clone();
         if self.delegate.is_none() {
             // The request is over once the master has moved.
             self.from = Some(view.master().address().clone());
-            let mut voters = view.voters.iter_mut();
-            let delegate = voters.find(|peer| *peer.address() == address);
-            (delegate.expect("it was just found")).delegate(
-                context,
-                view.nodes.name(),
-                self.to.clone(),
-            );
+            let name = view.nodes().name().clone();
+            if let Some(peer) = view.each_peer_mut().find(|it| *it.address() == address) {
+                peer.delegate(context, &name, self.to.clone());
+            }
             self.delegate = Some(address);
         }
         true
     }
 
-    fn check_target(&self, now: Time, view: &View, detector: &Detector) -> Result<(), Refusal> {
+    fn check_target(&self, now: Time, view: &View) -> Result<(), Refusal> {
         // A replica that is being repointed has not failed to answer.
-        let is_reconfiguring = view.config.epoch() > 0 && now < view.config.changed_at() + PATIENCE;
+        let is_reconfiguring = view.epoch() > 0 && now < view.changed_at() + PATIENCE;
         let flaw = |node: &Node| {
             let is_in_transit = is_reconfiguring && !node.is_down() && node.saved().priority > 0;
-            let flaw = Eligibility::new(now, view, detector).flaw_of(node);
-            flaw.filter(|_| !is_in_transit)
+            flaw_of(now, view, node).filter(|_| !is_in_transit)
         };
         let Some(address) = &self.to else {
-            let is_any_fit = view.nodes.replicas().any(|node| flaw(node).is_none());
+            let is_any_fit = view.replicas().any(|node| flaw(node).is_none());
             return is_any_fit.then_some(()).ok_or(Refusal::NoGoodReplica);
         };
-        let reason = match view.nodes.at(address) {
+        let reason = match view.nodes().at(address) {
             None => Some("it is not a known replica".to_owned()),
             Some(node) if self.is_forced() => flaw_despite_force(now, node).map(str::to_owned),
-            Some(node) if view.nodes.is_master(node.id()) => {
+            Some(node) if view.nodes().is_master(node.id()) => {
                 Some("it is the master already".to_owned())
             }
             Some(node) => flaw(node),
@@ -195,15 +182,15 @@ impl FailoverRequest {
 
     /// Like Sentinel's, a plain failover needs no majority. It does where the voters promise to keep
     /// every write, since the other side could go on acknowledging them.
-    fn may_act_alone(&self, context: &mut Context, view: &View, detector: &Detector) -> bool {
+    fn may_act_alone(&self, context: &mut Context, view: &View) -> bool {
         match self.mode {
             FailoverMode::Coordinated => false,
             FailoverMode::Plain => {
-                detector.is_master_unreachable(context, view)
-                    && view.ballot.is_voting()
+                view.is_master_unreachable(context)
+                    && view.is_voting()
                     && match view.durability() {
                         Durability::Async => true,
-                        Durability::InSync => !view.voters.all_record_in_sync(),
+                        Durability::InSync => !view.voters().all_record_in_sync(),
                         Durability::Replicated => false,
                     }
             }
@@ -225,13 +212,12 @@ fn flaw_despite_force(now: Time, node: &Node) -> Option<&str> {
 }
 
 fn are_replicas_in_place(view: &View) -> bool {
-    let replicas = view.nodes.replicas();
+    let replicas = view.replicas();
     let mut living = replicas.filter(|node| node.is_counted() && !node.is_down());
     living.all(|node| {
-        let info = node.info_since(view.config.changed_at());
         // The order that repointed it may have closed our link.
         let is_reconnecting = !node.connection.link().is_open();
-        info.is_some_and(|info| view.follows_master(info))
+        view.is_followed_by(node, view.changed_at())
             || is_reconnecting && node.following.followed_at().is_some()
     })
 }

@@ -18,16 +18,15 @@ use crate::engine::report::Report;
 use crate::engine::request::FailoverMode;
 use crate::engine::selection::NoMaster;
 
-/// How long an operator's failover waits for a silent master. A fork or a slow command is no reason
-/// to lose writes.
+/// How long an operator's failover waits for a silent master. A slow command, or the start of a
+/// snapshot, is no reason to lose writes.
 const STALL_MAX: Duration = Duration::from_secs(2);
 
 /// Gives up as soon as the election cannot be won, so that the next can begin.
 pub(super) fn count_votes(leader: &mut Leader) -> Option<Outcome> {
     let (context, failover) = (&mut *leader.context, leader.failover);
     let quorum = Quorum::of(leader.view);
-    let votes = quorum.votes(context, failover.epoch);
-    let won = 1 + votes.won;
+    let (won, outstanding) = quorum.votes(context, failover.epoch);
     let needed = match failover.alone {
         true => 1,
         false => quorum.votes_needed(context),
@@ -41,7 +40,7 @@ pub(super) fn count_votes(leader: &mut Leader) -> Option<Outcome> {
         return Some(Outcome::Enter(Step::Select));
     }
     let has_expired = context.reached(failover.started_at + ELECTION_TIMEOUT);
-    let is_lost = won + votes.outstanding < needed || has_expired || context.disk_error.is_some();
+    let is_lost = won + outstanding < needed || has_expired || context.disk_error.is_some();
     is_lost.then_some(Outcome::Abort(Abort::TooFewVotes { won, needed }))
 }
 
@@ -60,9 +59,10 @@ pub(super) fn select(leader: &mut Leader) -> Option<Outcome> {
         }
         return None;
     }
-    let is_sound = (leader.detector).verify_master(leader.view, failover.survey_at);
+    let is_sound = leader.view.verify_master(failover.survey_at);
     let forced = forced_target(leader, is_sound);
-    // Without a majority it is promoted anew, so that its own stream shows the others a fork.
+    // A master that is forced without a majority is promoted anew. Its new stream then shows the
+    // other voters that there was a fork.
     let is_renewed = failover.alone && forced == Some(leader.master());
     let keeps_master = Some(match failover.alone {
         true => Outcome::Abort(Abort::MasterIsBack),
@@ -102,8 +102,8 @@ pub(super) fn select(leader: &mut Leader) -> Option<Outcome> {
 /// Returns whether every node that is worth waiting for has answered.
 fn ask_all_nodes(leader: &mut Leader) -> bool {
     let since = leader.failover.survey_at;
-    leader.view.nodes.ask_since(since);
-    let awaited = leader.view.nodes.iter().filter(|node| {
+    leader.view.ask_nodes_since(since);
+    let awaited = leader.view.nodes().iter().filter(|node| {
         node.info_since(since).is_none()
             && !node.is_down()
             && node.health().is_responsive(leader.context)
@@ -112,7 +112,7 @@ fn ask_all_nodes(leader: &mut Leader) -> bool {
 }
 
 fn is_restarted_without_loss(leader: &Leader) -> bool {
-    let survey = || Survey::since_restart(leader.context, leader.view, leader.detector);
+    let survey = || Survey::since_restart(leader.context, leader.view);
     leader.view.is_restarted() && survey().restart_lost_nothing(false)
 }
 
@@ -121,7 +121,7 @@ fn forced_target(leader: &Leader, is_master_sound: bool) -> Option<NodeId> {
     let Cause::Operator { to: Some(to), .. } = &leader.failover.cause else {
         return None;
     };
-    let node = leader.view.nodes.at(to)?;
+    let node = leader.view.nodes().at(to)?;
     let can_hand_over =
         is_master_sound && node.id() != leader.master() && !leader.view.holds_only_copy(node);
     (leader.failover.is_forced() && !can_hand_over).then(|| node.id())
@@ -131,14 +131,15 @@ fn forced_target(leader: &Leader, is_master_sound: bool) -> Option<NodeId> {
 /// is what the step comes to if it does not.
 fn give_up_on_master(leader: &mut Leader, mode: FailoverMode) -> Result<(), Option<Outcome>> {
     let (view, started_at) = (&*leader.view, leader.failover.started_at);
-    let is_down = leader.detector.is_sdown();
+    let is_down = leader.view.is_sdown();
     let has_waited = leader.context.reached(started_at + STALL_MAX);
-    let mut reports = (view.voters).reports_since(started_at.max(leader.context.ago(PATIENCE)));
+    let since = started_at.max(leader.context.ago(PATIENCE));
+    let mut reports = view.voters().reports_since(since);
     let abort_if = |is_over: bool, abort| Err(is_over.then_some(Outcome::Abort(abort)));
     if mode == FailoverMode::Coordinated {
         abort_if(has_waited || is_down, Abort::MasterSilent)
     } else if reports.any(|it| view.is_master_reached_by(it)) && !view.is_demoted() {
-        // They may be about to miss it too.
+        // The voters that still reach the master may be about to lose it too.
         abort_if(has_waited, Abort::MasterAnswersOthers)
     } else if has_waited || is_down || view.master().health().is_refusing() {
         Ok(())
@@ -151,8 +152,8 @@ fn give_up_on_master(leader: &mut Leader, mode: FailoverMode) -> Result<(), Opti
 /// whether all have obeyed.
 fn detach_all(leader: &mut Leader) -> bool {
     let mut is_done = true;
-    for id in leader.view.nodes.ids() {
-        let node = &leader.view.nodes[id];
+    for id in leader.view.nodes().ids() {
+        let node = &leader.view[id];
         let info = node.info_since(leader.failover.survey_at);
         let Some(info) = info.filter(|_| node.takes_orders(leader.context.now)) else {
             continue;
@@ -186,24 +187,20 @@ fn follow_choice(leader: &mut Leader) -> Option<Outcome> {
             return (is_safe && !awaits_records(leader)).then_some(Outcome::Abort(abort));
         }
     };
-    let nodes = &leader.view.nodes;
-    let node = &nodes[plan.target];
-    let is_adopted = node.is_stranded() && node.info().is_some_and(Info::is_master);
+    let node = &leader.view[plan.target];
+    let is_adopted = node.stranded_at().is_some() && node.info().is_some_and(Info::is_master);
     let loss = is_adopted.then(|| survey.explain_loss(plan.target));
     let detail = loss.map(|loss| format!("it was promoted by hand, which {loss}"));
-    let event = Event::Selected(nodes.instance(plan.target), detail);
-    leader.view.emit(leader.context, event);
-    let target = node.run_id()?.clone();
-    Some(match plan.donor {
-        Some(donor) => Outcome::Enter(Step::CatchUp {
-            target,
-            donor: nodes[donor].run_id()?.clone(),
-        }),
-        None => promotion::begin(leader, plan.target, target),
-    })
+    let target = leader.announce_choice(plan.target, detail)?;
+    let Some(donor) = plan.donor else {
+        return Some(promotion::begin(leader, plan.target, target));
+    };
+    let donor = leader.view[donor].run_id()?.clone();
+    Some(Outcome::Enter(Step::CatchUp { target, donor }))
 }
 
-/// A voter that has yet to report may have a later in-sync set than one of those that have.
+/// Whether a refusal should wait for another voter's report. Its in-sync set may be newer than
+/// those at hand, and allow a choice.
 fn awaits_records(leader: &mut Leader) -> bool {
     let (context, epoch) = (&mut *leader.context, leader.failover.epoch);
     let is_late = |peer: &Peer| {
@@ -212,21 +209,19 @@ fn awaits_records(leader: &mut Leader) -> bool {
         report.is_some_and(|it| !has_reported(it)) && peer.is_usable(context)
     };
     leader.view.acks().is_some()
-        && leader.view.voters.iter().any(is_late)
+        && leader.view.voters().iter().any(is_late)
         && !context.reached(leader.failover.started_at + PATIENCE)
 }
 
 fn follow_rival(leader: &mut Leader, id: NodeId) -> Option<Outcome> {
     let detail = "it took writes while the voters were split".to_owned();
-    let event = Event::Selected(leader.view.nodes.instance(id), Some(detail));
-    leader.view.emit(leader.context, event);
-    let target = leader.view.nodes[id].run_id()?.clone();
+    let target = leader.announce_choice(id, Some(detail))?;
     Some(promotion::begin(leader, id, target))
 }
 
 /// Promotes the node that an operator insists on, whatever it lacks.
 fn follow_operator(leader: &mut Leader, id: NodeId) -> Option<Outcome> {
-    let node = &mut leader.view.nodes[id];
+    let node = &mut leader.view[id];
     let answers =
         node.info_since(leader.failover.survey_at).is_some() && !node.observed.is_loading();
     let obstacle = node.orders.obstacle(leader.context.now);
@@ -235,10 +230,8 @@ fn follow_operator(leader: &mut Leader, id: NodeId) -> Option<Outcome> {
         return Some(Outcome::Abort(abort));
     }
     node.set_foreign(false);
-    let target = node.run_id()?.clone();
     node.mark_member();
     let detail = format!("forced: {}", leader.survey().explain_loss(id));
-    let event = Event::Selected(leader.view.nodes.instance(id), Some(detail));
-    leader.view.emit(leader.context, event);
+    let target = leader.announce_choice(id, Some(detail))?;
     Some(promotion::begin(leader, id, target))
 }

@@ -43,27 +43,19 @@ pub(in crate::engine::group) enum Cause {
     Unresolved,
 }
 
-/// Nodes are named by run id, so that a restart cannot slip another process into their place.
+/// The target is named by its run id, so that a restart cannot slip another process into its place.
 #[derive(PartialEq)]
 pub(in crate::engine::group) enum Step {
     Elect,
     Select,
     /// The master pauses its writes, and the target catches up.
-    Pause {
-        target: Id,
-    },
+    Pause(Id),
     /// The master steps down.
-    HandOver {
-        target: Id,
-    },
-    /// The paused writes are let go, to be refused.
-    Release {
-        target: Id,
-    },
+    HandOver(Id),
+    /// The master ends its pause, and as a replica refuses the writes that it held.
+    Release(Id),
     /// The target is checked against the master's final offset.
-    Verify {
-        target: Id,
-    },
+    Verify(Id),
     /// The target copies a node that has more and may not be promoted.
     CatchUp {
         target: Id,
@@ -124,8 +116,8 @@ impl Failover {
         self.switchover
     }
 
-    /// Whether it is about replacing the master. One that is not stays out of Sentinel's events,
-    /// which would make clients look for a new one.
+    /// An election that only reaffirms the master stays out of Sentinel's events, which would make
+    /// clients look for a new master.
     pub fn is_announced(&self) -> bool {
         self.cause != Cause::Unresolved
     }
@@ -136,7 +128,7 @@ impl Failover {
 
     /// Whether the master's writes are paused, and it has not yet been told to step down.
     pub fn is_pausing(&self) -> bool {
-        matches!(self.step, Step::Pause { .. })
+        matches!(self.step, Step::Pause(_))
     }
 
     /// Sentinel's flag for this node's part in the failover.
@@ -176,10 +168,10 @@ impl Failover {
         let (state, target) = match &self.step {
             Step::Elect => ("wait_start", None),
             Step::Select => ("select_slave", None),
-            Step::Pause { target }
-            | Step::HandOver { target }
-            | Step::Release { target }
-            | Step::Verify { target }
+            Step::Pause(target)
+            | Step::HandOver(target)
+            | Step::Release(target)
+            | Step::Verify(target)
             | Step::CatchUp { target, .. } => ("send_slaveof_noone", Some(target)),
             Step::Promote { target, .. } => ("wait_promotion", Some(target)),
             Step::Reconfigure => ("reconf_slaves", nodes.master().run_id()),
@@ -211,7 +203,7 @@ impl Failover {
         if step == Step::Select && self.step != Step::Elect {
             self.survey_at = context.now;
         }
-        self.switchover |= matches!(step, Step::Pause { .. });
+        self.switchover |= matches!(step, Step::Pause(_));
         (self.step, self.step_at) = (step, context.now);
         context.news = true;
     }

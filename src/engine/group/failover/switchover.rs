@@ -8,7 +8,7 @@ use super::promotion;
 use super::state::{Outcome, Step};
 use crate::config::Address;
 use crate::engine::command::Order;
-use crate::engine::event::{Abort, Event};
+use crate::engine::event::Abort;
 use crate::engine::id::Id;
 use crate::engine::info::Info;
 use crate::engine::limits::{LEASE, PATIENCE};
@@ -20,28 +20,24 @@ pub(super) fn begin(leader: &mut Leader, wanted: Option<&Address>) -> Option<Out
     let Some(node) = leader.survey().choose_successor(wanted) else {
         return Some(Outcome::Abort(Abort::NoFollower));
     };
-    let (id, target) = (node.id(), node.run_id()?.clone());
-    leader.emit_for(id, |node| Event::Selected(node, None));
-    Some(Outcome::Enter(Step::Pause { target }))
+    let target = leader.announce_choice(node.id(), None)?;
+    Some(Outcome::Enter(Step::Pause(target)))
 }
 
 pub(super) fn pause(leader: &mut Leader, target: &Id) -> Option<Outcome> {
     let limit = CATCH_UP_MAX.min(leader.view.settings().failover_timeout);
     let abort = if let Some(reason) = leader.view.master().orders.obstacle(leader.context.now) {
         Abort::MasterRefusesPause(reason.to_owned())
-    } else if leader.detector.is_sdown() {
+    } else if leader.view.is_sdown() {
         Abort::MasterWentDown
     } else if leader.context.reached(leader.failover.step_at + limit) {
         Abort::TargetLags
     } else {
         // The pause runs out by itself, in case this leader dies.
-        let is_paused = leader.enforce(
-            leader.master(),
-            Order::Pause(limit + LEASE),
-            Info::is_master,
-        );
+        let order = Order::Pause(limit + LEASE);
+        let is_paused = leader.enforce(leader.master(), order, Info::is_master);
         let target = (is_paused && verify_offset(leader, target)).then(|| target.clone())?;
-        return Some(Outcome::Enter(Step::HandOver { target }));
+        return Some(Outcome::Enter(Step::HandOver(target)));
     };
     Some(Outcome::Abort(abort))
 }
@@ -50,19 +46,18 @@ pub(super) fn hand_over(leader: &mut Leader, target: &Id) -> Option<Outcome> {
     let master = leader.master();
     let obstacle = leader.view.master().orders.obstacle(leader.context.now);
     if leader.view.is_restarted() || obstacle.is_some() {
-        leader.view.nodes[master].connection.unpause(leader.context);
+        leader.view[master].connection.unpause(leader.context);
         return Some(Outcome::Abort(Abort::MasterRefusesHandOver));
     }
     let has_stepped_down = leader.enforce(master, Order::HandOver, Info::is_detached);
-    let master = leader.view.nodes.master_mut();
+    let master = leader.view.master_mut();
     if !has_stepped_down {
         return master.is_down().then_some(Outcome::Enter(Step::Select));
     }
     if master.info().is_some_and(Info::is_writable_replica) {
         master.set_read_only(leader.context, true);
     }
-    let target = target.clone();
-    Some(Outcome::Enter(Step::Release { target }))
+    Some(Outcome::Enter(Step::Release(target.clone())))
 }
 
 /// Ends the pause, once the held writes are sure to be refused. A writable replica would run
@@ -77,12 +72,11 @@ pub(super) fn release(leader: &mut Leader, target: &Id) -> Option<Outcome> {
         if !leader.enforce(leader.master(), Order::KillClients, |_| true) {
             return None;
         }
-        leader.view.nodes.master_mut().orders.forget_read_only();
+        leader.view.master_mut().orders.forget_read_only();
     }
-    let master = leader.view.nodes.master_mut();
+    let master = leader.view.master_mut();
     master.connection.unpause(leader.context);
-    let target = target.clone();
-    Some(Outcome::Enter(Step::Verify { target }))
+    Some(Outcome::Enter(Step::Verify(target.clone())))
 }
 
 /// The offsets are compared again once the master has stepped down: a pause can end early or run
@@ -102,13 +96,13 @@ fn verify_offset(leader: &mut Leader, target: &Id) -> bool {
     let Some(id) = leader.find_fit(target) else {
         return false;
     };
-    let nodes = &mut leader.view.nodes;
-    let last_order = nodes.master().orders.last();
+    let view = &mut *leader.view;
+    let last_order = view.master().orders.last();
     let ordered_at = last_order.map_or(leader.context.now, |order| order.at);
-    nodes[id].connection.ask_since(ordered_at);
-    let infos = nodes.master().info().zip(nodes[id].info_since(ordered_at));
+    view[id].connection.ask_since(ordered_at);
+    let infos = view.master().info().zip(view[id].info_since(ordered_at));
     // A full copy that fails leaves the offset as it was, and no keys.
-    !nodes[id].observed.has_failed_copy()
+    !view[id].observed.has_failed_copy()
         && infos.is_some_and(|(master, replica)| {
             replica.current.id == master.current.id && replica.offset() >= master.offset()
         })

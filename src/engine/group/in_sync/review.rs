@@ -5,7 +5,6 @@ use std::time::Duration;
 use super::fitness;
 use crate::engine::context::Context;
 use crate::engine::group::authority;
-use crate::engine::group::detector::Detector;
 use crate::engine::group::view::View;
 use crate::engine::in_sync::Alone;
 use crate::engine::limits::LEASE;
@@ -19,30 +18,31 @@ const JOIN_PATIENCE: Duration = Duration::from_millis(1500);
 pub(in crate::engine::group) fn review(
     context: &mut Context,
     view: &mut View,
-    detector: &Detector,
     is_on_its_own: bool,
 ) {
-    view.in_sync.follow_nodes(context.now, &view.nodes);
-    if !view.config.is_settled() {
+    view.change_in_sync(|set, nodes| set.follow_nodes(context.now, nodes));
+    if !view.config().settled {
         return;
     }
-    view.in_sync.add(view.nodes.master());
-    let is_recorded = view.voters.all_record_in_sync();
-    // The other proxies count whom they like.
-    for node in (view.nodes.iter()).filter(|node| !is_recorded && node.is_enrolled()) {
-        view.in_sync.add(node);
-    }
+    let is_recorded = view.voters().all_record_in_sync();
+    view.change_in_sync(|set, nodes| {
+        set.add(nodes.master());
+        // Beside a voter that keeps no set, any replica may have acknowledged a write.
+        let enrolled = nodes.iter().filter(|it| !is_recorded && it.is_enrolled());
+        enrolled.for_each(|node| set.add(node));
+    });
     // A replica that seems to fail while the master is out of sight may be about to replace it.
-    if detector.is_sdown() || view.master_confirmed_at().is_none() {
+    if view.is_sdown() || view.master_confirmed_at().is_none() {
         return;
     }
     uncount_unfit(context, view);
     if view.settings().min_acks > 0 {
-        view.in_sync.end_alone(context.now);
+        view.change_in_sync(|set, _| set.end_alone(context.now));
     }
-    // A vote is a promise to a leader that may have read this record, and looks nowhere else.
-    if view.ballot.vote().epoch <= view.config.epoch() || is_on_its_own {
-        grant(context, view, detector, is_on_its_own);
+    // Nothing is granted while our vote is open. Its leader may have read this record already, and
+    // would not look for writes on a later member.
+    if view.vote().epoch <= view.epoch() || is_on_its_own {
+        grant(context, view, is_on_its_own);
     }
     // A crash would bring back a grant whose end is not on disk, so nothing is forgotten before.
     if view.is_in_sync_saved(context) {
@@ -53,57 +53,52 @@ pub(in crate::engine::group) fn review(
 fn uncount_unfit(context: &mut Context, view: &mut View) {
     let is_in_reach = |node: &&Node| !fitness::is_out_of_reach(context.now, node);
     let has_enough = counted(view).filter(is_in_reach).count() >= view.settings().acks();
-    for id in view.nodes.replica_ids() {
-        let node = &view.nodes[id];
-        if !view.in_sync.counts(node) {
+    for id in view.nodes().replica_ids() {
+        let node = &view[id];
+        if !view.in_sync().counts(node) {
             continue;
         }
         if fitness::has_dropped_out(view, node)
             || has_enough && fitness::is_out_of_reach(context.now, node)
         {
-            view.in_sync.uncount(context.now, &view.nodes[id]);
+            view.change_in_sync(|set, nodes| set.uncount(context.now, &nodes[id]));
         } else if let Some(at) = fitness::overdue_at(view, node).filter(|at| context.reached(*at)) {
-            view.nodes.master_mut().connection.ask_since(at);
+            view.master_mut().connection.ask_since(at);
         }
     }
 }
 
-fn grant(context: &mut Context, view: &mut View, detector: &Detector, is_on_its_own: bool) {
-    for id in view.nodes.replica_ids() {
-        let node = &view.nodes[id];
+fn grant(context: &mut Context, view: &mut View, is_on_its_own: bool) {
+    for id in view.nodes().replica_ids() {
+        let node = &view[id];
         // A deposed master would vouch for a node that lacks its successor's writes.
         let is_whole = node.is_intact() || is_on_its_own;
-        if !view.in_sync.counts(node) && is_whole && fitness::may_join(context, view, node) {
-            view.in_sync.count(context.now, &view.nodes[id]);
+        if !view.in_sync().counts(node) && is_whole && fitness::may_join(context, view, node) {
+            view.change_in_sync(|set, nodes| set.count(context.now, &nodes[id]));
         }
     }
     let may_be_alone = view.settings().min_acks == 0;
-    if may_be_alone && seek_leave_to_go_alone(context, view, detector, is_on_its_own) {
-        view.in_sync.grant_alone();
+    if may_be_alone && seek_leave_to_go_alone(context, view, is_on_its_own) {
+        view.change_in_sync(|set, _| set.grant_alone());
     }
 }
 
-/// From then on this voter can help to replace the master only with the master's own data. So it
-/// first makes sure that the master answers, and that enough voters are there to grant the same.
-fn seek_leave_to_go_alone(
-    context: &mut Context,
-    view: &mut View,
-    detector: &Detector,
-    is_on_its_own: bool,
-) -> bool {
-    if view.in_sync.alone() == Alone::Granted || counted(view).next().is_some() {
+/// Once the master is alone, no replica can replace it without loss. So this voter first makes sure
+/// that the master answers, and that enough voters are there to grant the same.
+fn seek_leave_to_go_alone(context: &mut Context, view: &mut View, is_on_its_own: bool) -> bool {
+    if view.in_sync().alone() == Alone::Granted || counted(view).next().is_some() {
         return false;
     }
-    let emptied_at = view.in_sync.note_empty(context.now);
+    let emptied_at = view.change_in_sync(|set, _| set.note_empty(context.now));
     let since = emptied_at.max(context.ago(LEASE));
-    let is_verified = detector.verify_master(view, since)
+    let is_verified = view.verify_master(since)
         & (is_on_its_own || authority::seek_confirmation(context, view, since));
     let mut is_awaiting = false;
-    for id in view.nodes.replica_ids() {
-        if fitness::is_about_to_join(context, view, &view.nodes[id])
+    for id in view.nodes().replica_ids() {
+        if fitness::is_about_to_join(context, view, &view[id])
             && !context.reached(emptied_at + JOIN_PATIENCE)
         {
-            view.nodes[id].connection.retry_soon();
+            view[id].connection.retry_soon();
             is_awaiting = true;
         }
     }
@@ -111,22 +106,24 @@ fn seek_leave_to_go_alone(
 }
 
 fn forget_what_is_covered(context: &mut Context, view: &mut View, is_recorded: bool) {
-    if (view.in_sync.alone_until()).is_some_and(|until| verify_copies(context, view, until)) {
-        view.in_sync.forget_alone();
+    if (view.in_sync().alone_until()).is_some_and(|until| verify_copies(context, view, until)) {
+        view.change_in_sync(|set, _| set.forget_alone());
     }
-    for id in view.nodes.replica_ids().into_iter().filter(|_| is_recorded) {
-        let counted_until = view.in_sync.counted_until(&view.nodes[id]);
+    let replicas = view.nodes().replica_ids();
+    for id in replicas.into_iter().filter(|_| is_recorded) {
+        let counted_until = view.in_sync().counted_until(&view[id]);
         // While the master is alone, its last replica has the only other copy of earlier writes.
         // That is worth waiting for after a second failure, but not for ever.
-        let is_long_gone = view.in_sync.alone() == Alone::Granted
+        let is_long_gone = view.in_sync().alone() == Alone::Granted
             && context.lasted(counted_until, view.settings().failover_timeout);
         if is_long_gone || counted_until.is_some_and(|until| verify_copies(context, view, until)) {
-            view.in_sync.remove(&view.nodes[id]);
-        } else if fitness::is_broken(view, &view.nodes[id])
-            && let Some(broke_at) = view.in_sync.note_broken(context.now, &view.nodes[id])
+            view.change_in_sync(|set, nodes| set.remove(&nodes[id]));
+        } else if fitness::is_broken(view, &view[id])
+            && let Some(broke_at) =
+                view.change_in_sync(|set, nodes| set.note_broken(context.now, &nodes[id]))
             && verify_copies(context, view, broke_at)
         {
-            view.in_sync.relieve(&view.nodes[id]);
+            view.change_in_sync(|set, nodes| set.relieve(&nodes[id]));
         }
     }
 }
@@ -134,7 +131,7 @@ fn forget_what_is_covered(context: &mut Context, view: &mut View, is_recorded: b
 /// Asks the nodes once `moment` has come. Returns whether enough counted members have all that the
 /// master had by then.
 fn verify_copies(context: &mut Context, view: &mut View, moment: Time) -> bool {
-    let (moment, needed) = (moment.max(view.config.changed_at()), view.settings().acks());
+    let (moment, needed) = (moment.max(view.changed_at()), view.settings().acks());
     if counted(view).count() < needed || !context.reached(moment) {
         return false;
     }
@@ -145,13 +142,13 @@ fn verify_copies(context: &mut Context, view: &mut View, moment: Time) -> bool {
     // A replica that is asked together with the master may not have its last write yet.
     let answered_at = view.master().observed.asked_at();
     let just_after = answered_at + Time::from_nanos(1);
-    view.nodes.master_mut().connection.ask_since(moment);
+    view.master_mut().connection.ask_since(moment);
     for id in counted(view).map(Node::id).collect::<Vec<_>>() {
-        view.nodes[id].connection.ask_since(just_after);
+        view[id].connection.ask_since(just_after);
     }
     false
 }
 
 fn counted(view: &View) -> impl Iterator<Item = &Node> {
-    (view.nodes.replicas()).filter(|node| view.in_sync.counts(node))
+    (view.replicas()).filter(|node| view.in_sync().counts(node))
 }

@@ -42,7 +42,7 @@ impl Acknowledgers {
             addresses.dedup();
             addresses
         };
-        let replicas = view.nodes.replicas().filter(|node| self.includes(node));
+        let replicas = view.replicas().filter(|node| self.includes(node));
         let mut addresses: Vec<_> = replicas.map(addresses_of).collect();
         addresses.sort_unstable();
         addresses
@@ -80,13 +80,13 @@ impl Acknowledgers {
         }
     }
 
-    /// Without a grant, the voters may have put any replica in the set. A write that is on all of
-    /// them is safe whichever it is. One that then vanishes may be about to be promoted, so it stays.
+    /// Without a grant, any replica may be in the voters' set, so a write waits for all of them. A
+    /// replica that vanishes meanwhile is still waited for, since it may be about to be promoted.
     fn require_all(&mut self, view: &View, has_unknown_members: bool) {
         let floor = view.settings().min_acks;
-        let wanted = || (view.nodes.replicas()).filter(|it| it.saved().priority > 0 || floor > 0);
+        let wanted = || (view.replicas()).filter(|it| it.saved().priority > 0 || floor > 0);
         let may_be_member = |node: &&Node| {
-            let is_streaming = view.nodes.is_streaming_to(node);
+            let is_streaming = view.nodes().is_streaming_to(node);
             node.is_counted() && (self.unmet_at_grant.is_none() || is_streaming)
                 || self.includes(node)
         };
@@ -105,7 +105,7 @@ impl Acknowledgers {
 
 /// What the master lists, and has never answered this process. It may have answered the voters.
 fn unmet(view: &View) -> impl Iterator<Item = &Node> {
-    (view.nodes.replicas()).filter(|node| node.saved().listed && !node.is_enrolled())
+    (view.replicas()).filter(|node| node.saved().listed && !node.is_enrolled())
 }
 
 /// The records that are in force, and how many of them must agree.
@@ -123,8 +123,8 @@ impl<'a> Grants<'a> {
     }
 
     fn of_voters(context: &mut Context, view: &'a View, own: &'a InSyncRecord) -> Self {
-        let mut records = Vec::from_iter(view.ballot.is_voting().then_some(own));
-        for peer in view.voters.iter() {
+        let mut records = Vec::from_iter(view.is_voting().then_some(own));
+        for peer in view.voters().iter() {
             let report = peer.confirmed_at().and_then(|at| peer.report_since(at));
             let report = report.filter(|report| view.is_confirmed_by(report));
             let is_leased = !context.lasted(peer.confirmed_at(), GRANT_LEASE);
@@ -148,7 +148,7 @@ impl<'a> Grants<'a> {
             let counting = counting.count();
             counting > 0 && counting + alone >= self.needed
         };
-        let replicas = view.nodes.replicas().filter(is_granted);
+        let replicas = view.replicas().filter(is_granted);
         let replicas: BTreeSet<_> = replicas.map(Node::id).collect();
         (!replicas.is_empty()).then(|| (replicas, view.settings().acks()))
     }

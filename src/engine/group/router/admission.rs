@@ -7,7 +7,7 @@ use crate::engine::group::view::View;
 use crate::engine::node::Node;
 use crate::engine::time::Time;
 
-/// On whose word the master may be served, for as long as the fence stays open.
+/// What allows this proxy to serve the master. The fence can still hold it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::engine::group) enum Admission {
     Pending,
@@ -19,7 +19,7 @@ pub(in crate::engine::group) enum Admission {
 }
 
 impl Admission {
-    /// What it has come to by the latest answers. The voters' word outranks any other.
+    /// The admission by the latest answers. The voters' word replaces any other.
     pub(super) fn reviewed(self, context: &mut Context, view: &mut View) -> Self {
         match self {
             Self::Pending | Self::ByReplicas => self.max(seek_admission(context, view)),
@@ -30,18 +30,18 @@ impl Admission {
 }
 
 fn is_confirmed(context: &Context, view: &View) -> bool {
-    let since = view.config.changed_at().max(view.fresh_since(context.now));
+    let since = view.current_since(context.now);
     Quorum::of(view).is_confirmed_since(context, since)
 }
 
 /// A master is first served once the voters confirm it, or every replica follows it: either shows
 /// that it has not been replaced.
 fn seek_admission(context: &mut Context, view: &mut View) -> Admission {
-    if view.config.run_id().is_none() || view.master().run_id() != view.config.run_id() {
+    if view.config().run_id().is_none() || view.master().run_id() != view.config().run_id() {
         return Admission::Pending;
     }
-    let changed_at = view.config.changed_at();
-    let since = changed_at.max(view.fresh_since(context.now));
+    let changed_at = view.changed_at();
+    let since = view.current_since(context.now);
     if authority::seek_confirmation(context, view, since) {
         return Admission::ByVoters;
     }
@@ -51,10 +51,8 @@ fn seek_admission(context: &mut Context, view: &mut View) -> Admission {
     let is_unfenced = !is_strict && !settings.fence && context.reached(overdue_at);
     // A master whose writes cannot be confirmed yet is better held for a moment than served.
     let is_early = is_strict && !context.reached(overdue_at);
-    let is_disputed = view.voters.reports_since(since).any(|report| {
-        report.is_voting()
-            && report.config_epoch == view.config.epoch()
-            && !view.is_confirmed_by(report)
+    let is_disputed = view.voters().reports_since(since).any(|report| {
+        report.is_voting() && report.config_epoch == view.epoch() && !view.is_confirmed_by(report)
     });
     let Some(since) = seek_end_of_discovery(context, view).map(|at| at.max(since)) else {
         return Admission::Pending;
@@ -73,22 +71,18 @@ fn seek_end_of_discovery(context: &mut Context, view: &mut View) -> Option<Time>
     if !view.is_newcomer() {
         return Some(Time::ZERO);
     }
-    let ended_at = view.voters.found_everyone_at(context, &view.nodes)?;
-    view.nodes.ask_since(ended_at);
+    let ended_at = view.found_everyone_at(context)?;
+    view.ask_nodes_since(ended_at);
     Some(ended_at)
 }
 
 fn is_followed_by_all(context: &mut Context, view: &View, since: Time) -> bool {
-    let matters = |node: &&Node| node.is_counted() || !view.config.is_settled();
-    let mut replicas = view.nodes.replicas().filter(matters).peekable();
+    let matters = |node: &&Node| node.is_counted() || !view.config().settled;
+    let mut replicas = view.replicas().filter(matters).peekable();
     if replicas.peek().is_none() {
         // It may be an old master that has come back alone. The voters would know, and an
         // observer always has some.
-        return !context.membership.observer
-            && view.voters.has_found_everyone(context, &view.nodes);
+        return !context.membership.observer && view.found_everyone_at(context).is_some();
     }
-    replicas.all(|node| {
-        let info = node.info_since(since);
-        info.is_some_and(|info| view.follows_master(info))
-    })
+    replicas.all(|node| view.is_followed_by(node, since))
 }

@@ -14,7 +14,7 @@ pub(super) fn is_closed(context: &mut Context, view: &View) -> bool {
         return false;
     };
     let down_after = view.settings().down_after;
-    let confirmations = || view.voters.iter().filter_map(Peer::confirmed_at);
+    let confirmations = || view.voters().iter().filter_map(Peer::confirmed_at);
     let recent = confirmations().filter(|&at| !context.reached(at + down_after));
     if recent.count() > spare {
         return false;
@@ -22,7 +22,7 @@ pub(super) fn is_closed(context: &mut Context, view: &View) -> bool {
     let mut confirmed: Vec<_> = confirmations().collect();
     confirmed.sort_unstable();
     let last_safe_at = confirmed.into_iter().rev().nth(spare).unwrap_or_default();
-    let mut replicas = view.nodes.replicas().filter(|node| node.is_enrolled());
+    let mut replicas = view.replicas().filter(|node| node.is_enrolled());
     replicas.any(|node| {
         let followed_at = node.following.followed_at();
         let follows = followed_at
@@ -36,12 +36,12 @@ pub(super) fn is_closed(context: &mut Context, view: &View) -> bool {
 /// How many of the other voters a failover could do without. `None` if it needs us too.
 fn count_spare_voters(context: &Context, view: &View) -> Option<usize> {
     let quorum = Quorum::of(view);
-    let least_quorum = view.voters.reports().map(|report| report.quorum).min();
+    let least_quorum = view.voters().reports().map(|report| report.quorum).min();
     // A leader that already has its votes needs only half of the voters to serve its choice.
     let needed = match quorum.is_unresolved(context) {
         true => quorum.blocking_minority(context),
         false => (least_quorum.unwrap_or(view.settings().quorum)).max(quorum.majority(context)),
     };
-    let others = view.voters.count(context) - usize::from(!context.membership.observer);
+    let others = view.voters().count(context) - usize::from(!context.membership.observer);
     others.checked_sub(needed)
 }

@@ -6,8 +6,6 @@ mod fence;
 mod replicas;
 mod stopwatch;
 
-use std::time::Duration;
-
 use super::dispute;
 use super::view::View;
 use crate::engine::context::{Action, Context};
@@ -75,10 +73,10 @@ impl Router {
 
     /// Whether no other voter's record of the in-sync set is to be had.
     pub fn is_on_its_own(&self, context: &Context, view: &View) -> bool {
-        let is_only_voter = view.voters.count(context) == 1 && !context.membership.observer;
+        let is_only_voter = view.voters().count(context) == 1 && !context.membership.observer;
         is_only_voter
             || self.admission == Admission::ByOperator
-            || !view.voters.all_record_in_sync()
+            || !view.voters().all_record_in_sync()
     }
 
     /// Another process is the master, for which nothing has been granted yet.
@@ -90,7 +88,7 @@ impl Router {
     /// the fence must not wait for either.
     pub fn admit_by_operator(&mut self, view: &mut View) {
         self.admission = Admission::ByOperator;
-        (view.nodes.iter_mut()).for_each(|node| node.following.forget_followed());
+        (view.each_node_mut()).for_each(|node| node.following.forget_followed());
     }
 
     /// Decides whether the replies that the present master still owes will count.
@@ -112,19 +110,21 @@ impl Router {
     pub fn advance(&mut self, context: &mut Context, view: &mut View, is_electing: bool) {
         self.admission = self.admission.reviewed(context, view);
         if self.is_admitted() {
-            view.config.settle();
+            view.settle();
         }
         let disputed_since = self.disputed_since.unwrap_or(context.now);
         self.disputed_since = dispute::is_open(view).then_some(disputed_since);
         let target = self.target(context, view);
         let hold = hold_of(&target);
-        // If its leader has died, the next one closes its connections. Refusals that are still
-        // unread by then would be in doubt.
+        // The master has stepped down, and its refusals are passed on at once. If the switchover's
+        // leader has died, the next one closes its connections, and unread refusals would be in
+        // doubt.
         if self.hold().is_none() && view.is_demoted() {
             self.previous_answers = !view.master().info().is_some_and(Info::is_writable_replica);
         }
         self.previous_answers &= matches!(hold, None | Some(Hold::Unconfirmed));
-        let waited = self.time_wait(context.now, view, &target, is_electing);
+        let targets = [&self.route.target, &target];
+        let waited = (self.stopwatch).advance(context.now, view, targets, is_electing);
         let readers = match hold {
             None => replicas::readers(context.now, view),
             Some(_) => Vec::new(),
@@ -152,44 +152,28 @@ impl Router {
             view.emit(context, Event::Serving(waited));
         }
         self.route = route.clone();
-        let master = view.nodes.name().clone();
+        let master = view.nodes().name().clone();
         context.actions.push_back(Action::Route { master, route });
     }
 
     /// Holds all traffic for good. A master that was being served still answers what it was sent.
     pub fn retire(self, context: &mut Context, view: &View) {
-        let (master, mut route) = (view.nodes.name().clone(), Self::new().route);
+        let (master, mut route) = (view.nodes().name().clone(), Self::new().route);
         route.previous_answers = self.hold().is_none();
         context.actions.push_back(Action::Route { master, route });
-    }
-
-    /// Returns how long apps have waited, if `target` ends that.
-    fn time_wait(
-        &mut self,
-        now: Time,
-        view: &View,
-        target: &Target,
-        is_electing: bool,
-    ) -> Option<Duration> {
-        match (&self.route.target, target) {
-            (Target::Hold(_), Target::Hold(_)) => {}
-            (before, Target::Serve(_)) if before != target => return self.stopwatch.stop(now),
-            (_, Target::Serve(_)) => self.stopwatch.watch(now, view, is_electing),
-            (_, Target::Hold(_)) => self.stopwatch.start(now),
-        }
-        None
     }
 
     fn target(&self, context: &mut Context, view: &View) -> Target {
         let master = view.master();
         let is_refused = (master.health().complaint()).is_some_and(Complaint::is_about_credentials);
-        let hold = match view.config.run_id() {
+        let hold = match view.config().run_id() {
             _ if view.is_restarted() => Hold::Restarted,
-            // One that answers with errors is left to tell the apps so itself.
+            // A master that answers with errors is still served, so that the apps see them.
             _ if master.is_down() && !master.health().is_erring() => Hold::Unreachable,
             _ if !self.is_admitted() && is_refused => Hold::Refused,
             _ if !self.is_admitted() => Hold::Unconfirmed,
-            // One write would make it a second master with writes. But no election may come.
+            // A rival awaits an election, and one write here could leave two masters with writes.
+            // The hold is limited, since that election may never come.
             _ if self.disputed_since.is_some()
                 && !context.lasted(self.disputed_since, ELECTION_TIMEOUT) =>
             {

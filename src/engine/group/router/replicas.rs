@@ -16,7 +16,7 @@ pub(super) fn readers(now: Time, view: &View) -> Vec<route::Node> {
         let upstream = node.info()?.upstream.as_ref()?;
         let is_fresh = node.observed.asked_at() >= view.fresh_since(now);
         let follows = is_fresh && upstream.link_up && node.is_following();
-        let listing = view.nodes.listing(node);
+        let listing = view.nodes().listing(node);
         let lags = listing.is_some_and(|listed| listed.is_silent());
         let is_healthy = !node.is_down() && !node.observed.is_loading();
         let run_id = node.run_id()?;
@@ -25,20 +25,17 @@ pub(super) fn readers(now: Time, view: &View) -> Vec<route::Node> {
             run_id: run_id.to_string(),
         })
     };
-    view.nodes.replicas().filter_map(reader).collect()
+    view.replicas().filter_map(reader).collect()
 }
 
 /// The readers that are clearly further away than the nearest. One that is near stays so up to
 /// twice the margin, so that noise does not move clients back and forth.
 pub(super) fn distant(view: &View, readers: &[route::Node], published: &Route) -> Vec<Address> {
-    let round_trip = |reader: &route::Node| view.nodes.at(&reader.address)?.connection.round_trip();
+    let round_trip =
+        |reader: &route::Node| view.nodes().at(&reader.address)?.connection.round_trip();
     let is_wanted = view.settings().replica_choice == ReplicaChoice::Nearest;
-    let Some(shortest) = readers
-        .iter()
-        .filter(|_| is_wanted)
-        .filter_map(round_trip)
-        .min()
-    else {
+    let round_trips = readers.iter().filter_map(round_trip);
+    let Some(shortest) = round_trips.min().filter(|_| is_wanted) else {
         return Vec::new();
     };
     let margin = (shortest / 4).max(MARGIN_MIN);
@@ -48,23 +45,21 @@ pub(super) fn distant(view: &View, readers: &[route::Node], published: &Route) -
         let longest = shortest + margin * if was_near { 2 } else { 1 };
         round_trip(reader).is_none_or(|round_trip| round_trip > longest)
     };
-    readers
-        .iter()
-        .filter(is_distant)
-        .map(|reader| reader.address.clone())
-        .collect()
+    let distant = readers.iter().filter(is_distant);
+    distant.map(|reader| reader.address.clone()).collect()
 }
 
-/// One whose link has broken stays, since that is how every replica of a dead master looks.
+/// The replicas that answer. One whose link has broken is included, since that is how every replica
+/// of a dead master looks.
 pub(super) fn following(view: &View) -> Vec<Address> {
-    let replicas = view.nodes.replicas();
+    let replicas = view.replicas();
     let following = replicas.filter(|node| node.is_counted() && !node.is_down());
     let mut addresses: Vec<_> = following.map(|node| node.address().clone()).collect();
     addresses.sort_unstable();
     addresses
 }
 
-/// It goes by the master's word, since a replica that this proxy cannot reach still acknowledges.
+/// Goes by the master's list, since a replica that this proxy cannot reach still acknowledges.
 pub(super) fn are_too_few(view: &View, acknowledgers: &[Vec<Address>], needed: usize) -> bool {
     let listed = view.master().info().map_or(&[][..], |info| &info.replicas);
     let follows = |addresses: &&Vec<Address>| {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::engine::group::clean_stop::Stop;
 use crate::engine::group::view::View;
 use crate::engine::time::Time;
+use crate::route::Target;
 
 #[derive(Default)]
 pub(super) struct Stopwatch {
@@ -16,27 +17,36 @@ pub(super) struct Stopwatch {
 }
 
 impl Stopwatch {
-    /// Call while the master is served.
-    pub fn watch(&mut self, now: Time, view: &View, is_electing: bool) {
-        self.electing_since = is_electing.then(|| self.electing_since.unwrap_or(now));
-        self.since = self.first_sign(view);
+    /// Takes the route's last target and its next. Returns how long apps have waited, if this ends
+    /// a wait. The first route after start-up ends none.
+    pub fn advance(
+        &mut self,
+        now: Time,
+        view: &View,
+        targets: [&Target; 2],
+        is_electing: bool,
+    ) -> Option<Duration> {
+        match targets {
+            [Target::Hold(_), Target::Hold(_)] => {}
+            [before, after @ Target::Serve(_)] if before != after => {
+                return Some(now.saturating_sub(std::mem::take(self).since?));
+            }
+            [_, Target::Serve(_)] => {
+                self.electing_since = is_electing.then(|| self.electing_since.unwrap_or(now));
+                self.since = self.first_sign(view);
+            }
+            [_, Target::Hold(_)] => self.start(now),
+        }
+        None
     }
 
-    /// The master is about to be another, whose health says nothing of this one's.
+    /// Call it while the old master is still in place, since its health tells when the wait began.
     pub fn handle_deposed(&mut self, now: Time, view: &View) {
         self.start(self.first_sign(view).unwrap_or(now));
     }
 
-    /// Apps wait from now on, if they do not already.
-    pub fn start(&mut self, now: Time) {
-        self.since = Some(self.since.map_or(now, |since| since.min(now)));
-    }
-
-    /// `None` on start-up, when no master was served before.
-    pub fn stop(&mut self, now: Time) -> Option<Duration> {
-        std::mem::take(self)
-            .since
-            .map(|since| now.saturating_sub(since))
+    fn start(&mut self, at: Time) {
+        self.since = Some(self.since.map_or(at, |since| since.min(at)));
     }
 
     fn first_sign(&self, view: &View) -> Option<Time> {

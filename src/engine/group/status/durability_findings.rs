@@ -2,7 +2,6 @@
 
 use crate::config::Durability;
 use crate::engine::context::Context;
-use crate::engine::group::detector::Detector;
 use crate::engine::group::router::Router;
 use crate::engine::group::view::View;
 use crate::engine::in_sync::Alone;
@@ -10,18 +9,13 @@ use crate::engine::limits::SETTLING_TIME;
 use crate::engine::peer::Peer;
 use crate::findings::{Finding, Kind};
 
-pub(super) fn list(
-    context: &Context,
-    view: &View,
-    detector: &Detector,
-    router: &Router,
-) -> Vec<Finding> {
+pub(super) fn list(context: &Context, view: &View, router: &Router) -> Vec<Finding> {
     let about = |peer: &Peer| Some(disagreement(view, peer)?.about(peer.address()));
-    let mut findings: Vec<_> = view.voters.iter().filter_map(about).collect();
-    if !detector.is_sdown() && router.hold().is_none() {
+    let mut findings: Vec<_> = view.voters().iter().filter_map(about).collect();
+    if !view.is_sdown() && router.hold().is_none() {
         findings.extend(alone(view, router));
     }
-    if !detector.is_sdown() && context.now > view.config.changed_at() + SETTLING_TIME {
+    if !view.is_sdown() && context.now > view.changed_at() + SETTLING_TIME {
         findings.extend(too_few(view, router));
     }
     findings
@@ -29,11 +23,11 @@ pub(super) fn list(
 
 /// A lone Redis, or one whose replicas may not be promoted, is meant to be alone.
 fn alone(view: &View, router: &Router) -> Option<Finding> {
-    let mut replicas = view.nodes.replicas();
+    let mut replicas = view.replicas();
     let has_heir = replicas.any(|node| node.is_counted() && node.saved().priority > 0);
     let (is_alone, was_alone) = (
         router.acks_needed() == 0,
-        view.in_sync.alone() == Alone::Withdrawn,
+        view.in_sync().alone() == Alone::Withdrawn,
     );
     let mut message = "no replica is in sync, so writes are acknowledged that only the master has";
     let remedy = if view.settings().durability != Durability::InSync || !is_alone && !was_alone {
@@ -54,7 +48,7 @@ fn alone(view: &View, router: &Router) -> Option<Finding> {
 }
 
 fn too_few(view: &View, router: &Router) -> Option<Finding> {
-    let replicas = view.nodes.replicas().filter(|node| router.counts(node));
+    let replicas = view.replicas().filter(|node| router.counts(node));
     let followers = replicas.filter(|node| !node.is_down() && node.is_following());
     let (following, min_acks) = (followers.count(), view.settings().min_acks);
     (following < min_acks).then(|| {

@@ -5,8 +5,7 @@ mod node_findings;
 mod outage;
 mod voter_findings;
 
-use super::choice::Eligibility;
-use super::detector::Detector;
+use super::choice::flaw_of;
 use super::failover::Failover;
 use super::quorum::Quorum;
 use super::router::Router;
@@ -28,26 +27,25 @@ use crate::status::{LinkStatus, MasterStatus, NodeRole, NodeStatus, PeerStatus, 
 pub(super) struct Overview<'a> {
     pub context: &'a Context,
     pub view: &'a View,
-    pub detector: &'a Detector,
     pub failover: Option<&'a Failover>,
     pub router: &'a Router,
 }
 
 impl Overview<'_> {
     pub fn status(&self) -> MasterStatus {
-        let (context, view, detector) = (self.context, self.view, self.detector);
+        let (context, view) = (self.context, self.view);
         let (settings, quorum, now) = (view.settings(), Quorum::of(view), context.now);
         let state = serde_json::to_string(&self.voter_state()).expect("it has only plain fields");
-        let (replicas, peers) = (view.nodes.replicas(), view.voters.iter());
+        let (replicas, peers) = (view.replicas(), view.voters().iter());
         MasterStatus {
-            name: view.nodes.name().to_string(),
+            name: view.nodes().name().to_string(),
             node: self.node_status(view.master()),
-            config_epoch: view.config.epoch(),
+            config_epoch: view.epoch(),
             hold: self.router.hold().map(|hold| hold.to_string()),
-            odown_ms: detector.odown_since().map(|since| age(now, since)),
-            failover: self.failover.map(|own| own.status(now, &view.nodes)),
-            vote: view.ballot.vote().clone(),
-            voters: view.voters.count(context),
+            odown_ms: view.odown_since().map(|since| age(now, since)),
+            failover: self.failover.map(|own| own.status(now, view.nodes())),
+            vote: view.vote(),
+            voters: view.voters().count(context),
             voters_usable: quorum.usable(),
             votes_needed: quorum.votes_needed(context),
             replicas: replicas.map(|node| self.node_status(node)).collect(),
@@ -64,42 +62,31 @@ impl Overview<'_> {
                 min_acks: settings.min_acks,
             },
             findings: self.findings(),
-            paused_ms: view.maintenance.remaining(now).map(milliseconds),
+            paused_ms: view.maintenance().remaining(now).map(milliseconds),
             certificates: Vec::new(),
-            outage: outage::describe(context, view, detector, self.router.hold()),
+            outage: outage::describe(context, view, self.router.hold()),
             extra_fields: vec![(VOTER_STATE_FIELD, state)],
         }
     }
 
     fn findings(&self) -> Vec<Finding> {
-        let (context, view, detector) = (self.context, self.view, self.detector);
-        let mut findings = voter_findings::list(context, view, detector);
-        findings.extend(durability_findings::list(
-            context,
-            view,
-            detector,
-            self.router,
-        ));
-        findings.extend(node_findings::list(
-            context,
-            view,
-            self.is_replication_settled(),
-        ));
-        findings.extend(outage::finding(context, view, detector));
+        let (context, view) = (self.context, self.view);
+        let mut findings = voter_findings::list(context, view);
+        findings.extend(durability_findings::list(context, view, self.router));
+        let is_settled = self.is_replication_settled();
+        findings.extend(node_findings::list(context, view, is_settled));
+        findings.extend(outage::finding(context, view));
         findings
     }
 
     /// Whether the replicas should follow the master now. Each failover unlinks them for a moment.
     fn is_replication_settled(&self) -> bool {
-        let (view, config) = (self.view, &self.view.config);
-        let is_new = config.epoch() > 0 && self.context.now < config.changed_at() + SETTLING_TIME;
-        let is_sound = view
-            .master()
-            .info_since(Time::ZERO)
-            .is_some_and(Info::is_master);
+        let (view, config) = (self.view, self.view.config());
+        let is_new = config.epoch > 0 && self.context.now < config.changed_at + SETTLING_TIME;
+        let is_sound = (view.master().info_since(Time::ZERO)).is_some_and(Info::is_master);
         let is_moving = self.failover.is_some_and(|own| !own.has_named_master())
-            || view.voters.is_anyone_busy();
-        is_sound && config.is_settled() && !self.detector.is_sdown() && !is_new && !is_moving
+            || view.voters().is_anyone_busy();
+        is_sound && config.settled && !self.view.is_sdown() && !is_new && !is_moving
     }
 
     /// What other voters will parse from our record, without the text in between.
@@ -115,18 +102,18 @@ impl Overview<'_> {
         crate::engine::Report {
             address: master.address().clone(),
             run_id: master.run_id().cloned(),
-            config_epoch: view.config.epoch(),
-            voters: 1 + view.voters.iter().filter_map(Peer::id).count(),
+            config_epoch: view.epoch(),
+            voters: 1 + view.voters().iter().filter_map(Peer::id).count(),
             quorum: view.settings().quorum,
             activity: self.failover.map_or(Activity::Idle, Failover::activity),
-            reaches_master: !self.detector.is_sdown() && is_linked && is_prompt,
+            reaches_master: !self.view.is_sdown() && is_linked && is_prompt,
             voter_state: Some(self.voter_state()),
         }
     }
 
     fn voter_state(&self) -> VoterState {
         let view = self.view;
-        let listed = view.nodes.replicas().filter(|node| node.saved().listed);
+        let listed = view.replicas().filter(|node| node.saved().listed);
         let replica = |node: &Node| (node.address().clone(), node.saved().member.clone());
         let record = |node: &Node| NodeRecord {
             address: node.address().clone(),
@@ -137,17 +124,17 @@ impl Overview<'_> {
         VoterState {
             version: VOTER_STATE_VERSION,
             observer: self.context.membership.observer,
-            voting: view.ballot.is_voting(),
+            voting: view.is_voting(),
             saved: view.is_saved(self.context),
-            committed: view.config.is_committed() && view.config.is_settled(),
-            vote_epoch: view.ballot.vote().epoch,
+            committed: view.config().committed && view.config().settled,
+            vote_epoch: view.vote().epoch,
             min_acks: view.settings().min_acks,
             history: view.history().clone(),
             replicas: listed.map(replica).collect(),
-            nodes: view.nodes.iter().map(record).collect(),
-            maintenance: view.maintenance.record(self.context.now),
-            unheard_writes: view.rivals.writes().clone(),
-            rivals: view.rivals.own().to_vec(),
+            nodes: view.nodes().iter().map(record).collect(),
+            maintenance: view.maintenance().record(self.context.now),
+            unheard_writes: view.unheard_writes().clone(),
+            rivals: view.own_rivals().to_vec(),
             in_sync: Some(view.reported_in_sync(self.context)),
             waits_for_replicas: view.settings().durability != Durability::Async,
         }
@@ -155,13 +142,12 @@ impl Overview<'_> {
 
     fn node_status(&self, node: &Node) -> NodeStatus {
         let (now, view, info) = (self.context.now, self.view, node.info());
-        let is_master = view.nodes.is_master(node.id());
+        let is_master = view.nodes().is_master(node.id());
         let upstream = info.and_then(|info| info.upstream.as_ref());
         let down_since = match is_master {
-            true => self.detector.sdown_since(),
+            true => self.view.sdown_since(),
             false => node.health().down_since(),
         };
-        let eligibility = Eligibility::new(now, view, self.detector);
         NodeStatus {
             address: node.address().clone(),
             run_id: node.run_id().map(|id| id.to_string()).unwrap_or_default(),
@@ -177,20 +163,17 @@ impl Overview<'_> {
             master_link_down_ms: upstream.and_then(|it| it.down_for).map_or(0, milliseconds),
             priority: node.saved().priority,
             offset: info.map_or(0, Info::offset),
-            lag_bytes: view.nodes.lag_bytes(node),
+            lag_bytes: view.nodes().lag_bytes(node),
             lag_ms: node.following.lag.length().map(milliseconds),
             round_trip_us: (node.connection.round_trip())
                 .and_then(|it| it.as_micros().try_into().ok()),
             in_sync: self.router.counts(node),
             disk_fails: node.health().has_failing_disk(),
             announced: upstream.is_none_or(|upstream| upstream.announced),
-            ineligible: (!is_master).then(|| eligibility.flaw_of(node)).flatten(),
+            ineligible: (!is_master).then(|| flaw_of(now, view, node)).flatten(),
             failover_flag: (self.failover.and_then(|own| own.flag_of(node))).map(str::to_owned),
             keys: node.observed.keys(),
-            sync_fault: node
-                .following
-                .sync
-                .fault()
+            sync_fault: (node.following.sync.fault())
                 .map(|fault| format!("{}. {}", fault.cause(), fault.remedy())),
             holds_only_copy: view.holds_only_copy(node),
             info: node.observed.process().map(|process| process.text.clone()),
@@ -205,7 +188,7 @@ impl Overview<'_> {
             address: peer.address().clone(),
             link: link_status(now, peer.link(), peer.health(), peer.health().down_since()),
             last_hello_ms: age(now, peer.heard_at()),
-            master_down: self.detector.is_sdown() && peer.holds_master_down_since(fresh),
+            master_down: self.view.is_sdown() && peer.holds_master_down_since(fresh),
             confirms: peer.confirmed_at() >= Some(fresh),
             standfast: peer.report().map(|_| !peer.is_stock()),
             vote: peer.vote().clone(),

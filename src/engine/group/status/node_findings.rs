@@ -2,7 +2,8 @@
 
 use super::outage;
 use crate::engine::context::Context;
-use crate::engine::group::view::{OnlyCopy, View};
+use crate::engine::group::view::View;
+use crate::engine::group::view::questions::OnlyCopy;
 use crate::engine::info::Info;
 use crate::engine::limits::NODES_MAX;
 use crate::engine::node::Node;
@@ -12,7 +13,7 @@ use crate::findings::{Finding, Kind, shell_word};
 
 pub(super) fn list(context: &Context, view: &View, is_replication_settled: bool) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for node in view.nodes.iter() {
+    for node in view.nodes().iter() {
         let left_alone = left_alone(view, node);
         findings.extend(health(view, node));
         if left_alone.is_none() {
@@ -22,9 +23,9 @@ pub(super) fn list(context: &Context, view: &View, is_replication_settled: bool)
         }
         findings.extend(left_alone);
     }
-    if view.nodes.is_full() {
+    if view.nodes().is_full() {
         let message = format!("{NODES_MAX} nodes are known, which is the limit");
-        let name = shell_word(view.nodes.name());
+        let name = shell_word(view.nodes().name());
         let remedy = format!("Send each voter `SENTINEL RESET {name}`, which forgets the dead.");
         findings.push(Finding::new(Kind::LimitReached, message, remedy));
     }
@@ -32,7 +33,7 @@ pub(super) fn list(context: &Context, view: &View, is_replication_settled: bool)
 }
 
 fn health(view: &View, node: &Node) -> Option<Finding> {
-    let is_only_listed = view.nodes.listing(node).is_some() && !node.is_enrolled();
+    let is_only_listed = view.nodes().listing(node).is_some() && !node.is_enrolled();
     if let Some(complaint) = node.health().complaint() {
         Some(complaint.about_node(node.address()))
     } else if is_only_listed && node.is_down() {
@@ -41,7 +42,7 @@ fn health(view: &View, node: &Node) -> Option<Finding> {
         Some(nodes::disk_fails(node.address()))
     } else {
         node.is_down()
-            .then(|| nodes::down(node.address(), view.nodes.name()))
+            .then(|| nodes::down(node.address(), view.nodes().name()))
     }
 }
 
@@ -100,15 +101,13 @@ fn orders(context: &Context, node: &Node) -> Option<Finding> {
 
 /// A lone node has no role to forget.
 fn memory_of_role(view: &View, node: &Node) -> Option<Finding> {
-    if node.is_down() || !view.nodes.replicas().any(Node::is_counted) {
+    if node.is_down() || !view.replicas().any(Node::is_counted) {
         return None;
     } else if !node.has_config_file() {
         return Some(nodes::no_config_file(node.address()));
     }
-    let living = view.voters.iter().filter(|peer| !peer.health().is_down());
-    let records = living
-        .filter_map(|peer| peer.state())
-        .flat_map(|state| &state.nodes);
+    let states = view.voters().living().filter_map(|peer| peer.state());
+    let records = states.flat_map(|state| &state.nodes);
     let mut reported = records.filter(|record| node.is_at(&record.address));
     let reported = reported.find_map(|record| record.rewrite_error.as_deref());
     let error = node.orders.rewrite_error().or(reported)?;
@@ -123,7 +122,7 @@ fn replication(view: &View, node: &Node, is_settled: bool) -> Vec<Finding> {
         findings
             .push(Finding::new(Kind::ReplicaCannotSync, message, fault.remedy()).about(address));
     }
-    let is_replica = !view.nodes.is_master(node.id()) && !node.is_down();
+    let is_replica = !view.nodes().is_master(node.id()) && !node.is_down();
     let Some(info) = node
         .last_info_since(Time::ZERO)
         .filter(|_| is_replica && is_settled)
@@ -136,7 +135,7 @@ fn replication(view: &View, node: &Node, is_settled: bool) -> Vec<Finding> {
     let unknown = info
         .replicas
         .iter()
-        .filter(|listed| view.nodes.at(&listed.address).is_none());
+        .filter(|listed| view.nodes().at(&listed.address).is_none());
     findings.extend(unknown.map(|listed| nodes::chained(&listed.address, address, master)));
     findings
 }
@@ -145,7 +144,7 @@ fn link(view: &View, node: &Node, info: &Info) -> Option<Finding> {
     let (address, master) = (node.address(), view.master().address());
     if !view.aims_at_master(info) {
         return Some(match info.points_at() {
-            Some(upstream) if view.nodes.at(upstream).is_some() => {
+            Some(upstream) if view.nodes().at(upstream).is_some() => {
                 nodes::chained(address, upstream, master)
             }
             upstream => nodes::strays(address, upstream, master),
@@ -154,9 +153,9 @@ fn link(view: &View, node: &Node, info: &Info) -> Option<Finding> {
     match info.link_up() {
         true => {
             let lag = node.following.lag.length().filter(|lag| *lag >= LAG_MAX)?;
-            Some(nodes::lags(address, lag, view.nodes.lag_bytes(node)?))
+            Some(nodes::lags(address, lag, view.nodes().lag_bytes(node)?))
         }
-        false if view.nodes.is_copying_master(node) && node.following.sync.fault().is_none() => {
+        false if view.nodes().is_copying_master(node) && node.following.sync.fault().is_none() => {
             Some(nodes::copying(address))
         }
         false => Some(nodes::link_down(address)),

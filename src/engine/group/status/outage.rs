@@ -2,7 +2,6 @@
 
 use crate::engine::context::Context;
 use crate::engine::group::choice::Survey;
-use crate::engine::group::detector::Detector;
 use crate::engine::group::quorum::Quorum;
 use crate::engine::group::view::View;
 use crate::engine::node::Node;
@@ -11,17 +10,12 @@ use crate::route::Hold;
 use crate::status::OutageStatus;
 
 /// `None` while a master is served and answers.
-pub(super) fn describe(
-    context: &Context,
-    view: &View,
-    detector: &Detector,
-    hold: Option<Hold>,
-) -> Option<OutageStatus> {
-    let reason = match detector.is_sdown() {
-        true => obstacle(context, view, detector).unwrap_or("a failover is under way".into()),
+pub(super) fn describe(context: &Context, view: &View, hold: Option<Hold>) -> Option<OutageStatus> {
+    let reason = match view.is_sdown() {
+        true => obstacle(context, view).unwrap_or("a failover is under way".into()),
         false => hold?.to_string(),
     };
-    let survey = Survey::recent(context, view, detector);
+    let survey = Survey::recent(context, view);
     Some(OutageStatus {
         reason,
         nodes: survey.holdings(),
@@ -29,12 +23,12 @@ pub(super) fn describe(
     })
 }
 
-pub(super) fn finding(context: &Context, view: &View, detector: &Detector) -> Option<Finding> {
+pub(super) fn finding(context: &Context, view: &View) -> Option<Finding> {
     let message = format!(
         "the master cannot be replaced: {}",
-        obstacle(context, view, detector)?
+        obstacle(context, view)?
     );
-    let remedy = match Survey::recent(context, view, detector).fullest() {
+    let remedy = match Survey::recent(context, view).fullest() {
         Some(node) => format!(
             "Mend that, or go on now and lose what only other nodes hold: `{}`.",
             force_command(view, node)
@@ -45,11 +39,11 @@ pub(super) fn finding(context: &Context, view: &View, detector: &Detector) -> Op
 }
 
 /// What keeps the voters from replacing a master that is down.
-fn obstacle(context: &Context, view: &View, detector: &Detector) -> Option<String> {
+fn obstacle(context: &Context, view: &View) -> Option<String> {
     let quorum = Quorum::of(view);
     let (usable, needed) = (quorum.usable(), quorum.votes_needed(context));
-    let is_overdue = context.now > detector.sdown_since()? + view.settings().failover_timeout;
-    let survey = Survey::recent(context, view, detector);
+    let is_overdue = context.now > view.sdown_since()? + view.settings().failover_timeout;
+    let survey = Survey::recent(context, view);
     match survey.choose() {
         Err(refusal) => Some(survey.explain(refusal)),
         Ok(_) if usable < needed => Some(format!(
@@ -58,14 +52,14 @@ fn obstacle(context: &Context, view: &View, detector: &Detector) -> Option<Strin
         Ok(plan) => plan.donor.filter(|_| is_overdue).map(|donor| {
             format!(
                 "{} has not managed to copy {}, which has more and may not be promoted",
-                view.nodes[plan.target].address(),
-                view.nodes[donor].address()
+                view[plan.target].address(),
+                view[donor].address()
             )
         }),
     }
 }
 
 pub(super) fn force_command(view: &View, node: &Node) -> String {
-    let (name, node) = (shell_word(view.nodes.name()), shell_word(node.address()));
+    let (name, node) = (shell_word(view.nodes().name()), shell_word(node.address()));
     format!("standfast switchover --master {name} --to {node} --force")
 }

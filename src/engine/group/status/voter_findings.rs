@@ -3,15 +3,13 @@
 use std::time::Duration;
 
 use crate::engine::context::Context;
-use crate::engine::group::detector::Detector;
 use crate::engine::group::quorum::Quorum;
 use crate::engine::group::view::View;
-use crate::engine::limits::PEERS_MAX;
-use crate::engine::limits::SETTLING_TIME;
+use crate::engine::limits::{PEERS_MAX, SETTLING_TIME};
 use crate::engine::peer::Peer;
 use crate::findings::{Finding, Kind, shell_word};
 
-pub(super) fn list(context: &Context, view: &View, detector: &Detector) -> Vec<Finding> {
+pub(super) fn list(context: &Context, view: &View) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Some(error) = &context.disk_error {
         let message =
@@ -19,20 +17,15 @@ pub(super) fn list(context: &Context, view: &View, detector: &Detector) -> Vec<F
         let remedy = "Free space in state_dir, or correct its permissions.";
         findings.push(Finding::new(Kind::StateNotSaved, message, remedy));
     }
-    let has_settled = context.now > view.config.changed_at() + SETTLING_TIME;
-    if detector.is_sdown() || has_settled {
+    let has_settled = context.now > view.changed_at() + SETTLING_TIME;
+    if view.is_sdown() || has_settled {
         findings.extend(quorum(context, view));
     }
-    for peer in view.voters.iter() {
-        let found = [health(peer), disobedience(view, peer)];
-        findings.extend(
-            found
-                .into_iter()
-                .flatten()
-                .map(|it| it.about(peer.address())),
-        );
+    for peer in view.voters().iter() {
+        let found = health(peer).into_iter().chain(disobedience(view, peer));
+        findings.extend(found.map(|it| it.about(peer.address())));
     }
-    if let Some((address, complaint)) = view.voters.recent_rejection(context.now) {
+    if let Some((address, complaint)) = view.voters().recent_rejection(context.now) {
         let message = format!(
             "a voter at {address} says hello but cannot be used: {}",
             complaint.text
@@ -42,7 +35,7 @@ pub(super) fn list(context: &Context, view: &View, detector: &Detector) -> Vec<F
             ..complaint.about_voter(address)
         });
     }
-    if view.voters.is_full() {
+    if view.voters().is_full() {
         let message = format!("{PEERS_MAX} other voters are known, which is the limit");
         let remedy = "Remove the retired ones with `standfast forget`.";
         findings.push(Finding::new(Kind::LimitReached, message, remedy));
@@ -52,7 +45,7 @@ pub(super) fn list(context: &Context, view: &View, detector: &Detector) -> Vec<F
         let remedy = "Let a majority of the voters reach each other, and they elect one.";
         findings.push(Finding::new(Kind::VotersDisagree, message, remedy));
     }
-    findings.extend(view.maintenance.remaining(context.now).map(paused));
+    findings.extend(view.maintenance().remaining(context.now).map(paused));
     findings
 }
 
@@ -75,7 +68,7 @@ fn health(peer: &Peer) -> Option<Finding> {
 }
 
 fn disobedience(view: &View, peer: &Peer) -> Option<Finding> {
-    if !view.maintenance.is_on() || !peer.is_stock() {
+    if !view.maintenance().is_on() || !peer.is_stock() {
         return None;
     }
     let message = format!(
@@ -98,7 +91,7 @@ fn paused(remaining: Duration) -> Finding {
 }
 
 fn quorum(context: &Context, view: &View) -> Option<Finding> {
-    let (quorum, is_learner) = (Quorum::of(view), view.ballot.is_learner(context));
+    let (quorum, is_learner) = (Quorum::of(view), view.is_learner(context));
     let usable = quorum.usable() + usize::from(is_learner);
     let needed = quorum.votes_needed(context);
     let message = if usable < needed {
@@ -109,7 +102,7 @@ fn quorum(context: &Context, view: &View) -> Option<Finding> {
     } else {
         return None;
     };
-    let remedy = match view.voters.count(context) < view.settings().quorum {
+    let remedy = match view.voters().count(context) < view.settings().quorum {
         true => "Start more voters, or lower quorum.",
         false => {
             "Start the missing voters with `systemctl start standfast` or your supervisor's \
