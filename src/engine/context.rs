@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::command::Command;
-use super::event::{Event, Notice, ProcessEvent, Subject};
+use super::event::{Event, EventMaster, Notice, ProcessEvent};
 use super::id::Id;
 use super::introduction::Introduction;
 use super::time::Time;
@@ -20,7 +20,7 @@ pub(crate) struct LinkId {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Remote {
+pub(crate) enum FarEnd {
     Node,
     Peer,
     /// The address in a hello, which any app can publish. It gets the voters' password only if it
@@ -36,7 +36,7 @@ pub(crate) enum Action {
         link: LinkId,
         master: Arc<str>,
         address: Address,
-        remote: Remote,
+        remote: FarEnd,
     },
     Send(LinkId, Command),
     Close(LinkId),
@@ -185,7 +185,7 @@ impl Context {
         self.publish(event.into_notice());
     }
 
-    pub fn emit(&mut self, subject: Subject, event: Event) {
+    pub fn emit(&mut self, subject: EventMaster, event: Event) {
         self.publish(event.into_notice(subject));
     }
 

@@ -18,7 +18,7 @@ pub(crate) struct Notice {
 
 /// The master that an event concerns, by name and by its present address.
 #[derive(Clone, Copy)]
-pub(super) struct Subject<'a> {
+pub(super) struct EventMaster<'a> {
     pub name: &'a Arc<str>,
     pub address: &'a Address,
 }
@@ -165,7 +165,7 @@ impl ProcessEvent {
 }
 
 impl Event {
-    pub fn into_notice(self, subject: Subject) -> Notice {
+    pub fn into_notice(self, subject: EventMaster) -> Notice {
         let (name, payload) = self.name_and_payload(subject);
         let detail = match self {
             Self::Sdown(_, fault) => fault.map(str::to_owned),
@@ -183,7 +183,7 @@ impl Event {
         }
     }
 
-    fn name_and_payload(&self, subject: Subject) -> (&'static str, String) {
+    fn name_and_payload(&self, subject: EventMaster) -> (&'static str, String) {
         let of = |instance: &Instance| instance.describe(subject);
         let master = of(&Instance::Master);
         match self {
@@ -254,7 +254,7 @@ impl Event {
 }
 
 impl Instance {
-    fn describe(&self, subject: Subject) -> String {
+    fn describe(&self, subject: EventMaster) -> String {
         let master = format!("{} {}", subject.name, spaced(subject.address));
         match self {
             Self::Master => format!("master {master}"),

@@ -20,7 +20,7 @@ pub(super) enum Word {
 }
 
 #[derive(Default)]
-pub(super) struct Health {
+pub(super) struct Liveness {
     /// Since when a valid reply has been owed.
     owed_since: Option<Time>,
     refused_since: Option<Time>,
@@ -37,7 +37,7 @@ pub(super) struct Health {
     dropped_at: Option<Time>,
 }
 
-impl Health {
+impl Liveness {
     pub fn owed_since(&self) -> Option<Time> {
         self.owed_since
     }

@@ -25,9 +25,9 @@ const KEYS_DROPPED: [&str; 5] = [
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Info {
     /// Only in a full INFO.
-    pub process: Option<Process>,
+    pub process: Option<ServerInfo>,
     /// `None` for a master.
-    pub upstream: Option<Upstream>,
+    pub upstream: Option<MasterLink>,
     /// The stream that it is on, as far as it has applied it.
     pub current: Segment,
     /// The stream that `current` branched from, up to the branch.
@@ -65,7 +65,7 @@ pub(crate) struct WriteCount {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Process {
+pub(crate) struct ServerInfo {
     pub run_id: Id,
     pub has_aof: bool,
     pub has_config_file: bool,
@@ -80,7 +80,7 @@ pub(crate) struct Process {
 
 /// A replica's side of replication.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Upstream {
+pub(crate) struct MasterLink {
     /// `None` while detached.
     pub address: Option<Address>,
     pub link_up: bool,
@@ -146,7 +146,7 @@ impl Info {
             _ => return None,
         };
         Some(Self {
-            process: id(&fields, "run_id").map(|run_id| Process {
+            process: id(&fields, "run_id").map(|run_id| ServerInfo {
                 run_id,
                 has_aof: fields.text("aof_enabled") == Some("1"),
                 has_config_file: fields.text("config_file") != Some(""),
@@ -280,8 +280,8 @@ fn id(fields: &InfoFields, name: &str) -> Option<Id> {
     parse_id(fields.text(name)?)
 }
 
-fn upstream(fields: &InfoFields) -> Option<Upstream> {
-    Some(Upstream {
+fn upstream(fields: &InfoFields) -> Option<MasterLink> {
+    Some(MasterLink {
         address: parse_address(fields.text("master_host")?, fields.text("master_port")?),
         link_up: fields.text("master_link_status")? == "up",
         down_for: seconds(fields, "master_link_down_since_seconds"),

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::overrides::Overridable;
-use super::password::{Password, credentials};
+use super::password::{PlainPassword, credentials};
 use crate::config::{Address, Credentials, SentinelConfig};
 
 /// Empty, or 0, where nothing is set.
@@ -12,7 +12,7 @@ pub(crate) struct Introduction {
     pub host: String,
     pub port: u16,
     pub username: String,
-    pub password: Password,
+    pub password: PlainPassword,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ pub(crate) enum GlobalSetting {
     AnnounceIp(String),
     AnnouncePort(u16),
     SentinelUser(String),
-    SentinelPass(Password),
+    SentinelPass(PlainPassword),
 }
 
 impl From<&SentinelConfig> for Introduction {
@@ -31,7 +31,7 @@ impl From<&SentinelConfig> for Introduction {
             host: announce.map_or("", Address::host).to_owned(),
             port: (announce.map(Address::port).or(config.announce_port)).unwrap_or(0),
             username: login.and_then(|it| it.username.clone()).unwrap_or_default(),
-            password: Password(login.map_or("", |it| it.password.expose()).to_owned()),
+            password: PlainPassword(login.map_or("", |it| it.password.expose()).to_owned()),
         }
     }
 }

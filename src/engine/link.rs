@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::command::{Command, Loss};
-use super::context::{Action, Context, LinkId, Remote};
+use super::context::{Action, Context, FarEnd, LinkId};
 use super::hello::Hello;
 use super::limits::HELLO_PERIOD;
 use super::time::Time;
@@ -89,7 +89,7 @@ impl Link {
         context: &mut Context,
         upkeep: Upkeep,
         address: &Address,
-        remote: Remote,
+        remote: FarEnd,
     ) {
         if self.id.is_some() || !context.reached(self.retry_at(upkeep)) {
             return;

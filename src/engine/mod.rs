@@ -40,13 +40,13 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 pub(crate) use command::{Audit, Command, Input, Loss, Order, Reply, Sections};
-pub(crate) use context::{Action, LinkId, Membership, Remote};
+pub(crate) use context::{Action, FarEnd, LinkId, Membership};
 pub(crate) use event::Notice;
 pub(crate) use hello::Hello;
 pub(crate) use id::parse_id;
 pub(crate) use info::{Info, Pulse};
 pub(crate) use introduction::GlobalSetting;
-pub(crate) use password::Password;
+pub(crate) use password::PlainPassword;
 pub(crate) use report::Report;
 pub(crate) use request::{Answer, FailoverMode, Refusal, Request, Setting};
 pub(crate) use saved::{SavedMaster, SavedNode, SavedState};

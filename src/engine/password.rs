@@ -8,16 +8,16 @@ use crate::config::{Credentials, Secret};
 
 /// It is kept in the state file and shown nowhere.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Password(pub String);
+pub(crate) struct PlainPassword(pub String);
 
-impl fmt::Debug for Password {
+impl fmt::Debug for PlainPassword {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("Password(..)")
+        formatter.write_str("PlainPassword(..)")
     }
 }
 
 /// An empty text stands for none.
-pub(super) fn credentials(username: &str, password: &Password) -> Option<Credentials> {
+pub(super) fn credentials(username: &str, password: &PlainPassword) -> Option<Credentials> {
     (!password.0.is_empty()).then(|| Credentials {
         username: (!username.is_empty()).then(|| username.to_owned()),
         password: Secret::new(&password.0),

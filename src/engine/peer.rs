@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::command::{Command, Input, Loss, Reply};
-use super::context::{Context, LinkId, Remote};
+use super::context::{Context, FarEnd, LinkId};
 use super::event::Instance;
-use super::health::{Health, Word};
+use super::health::{Liveness, Word};
 use super::hello::Hello;
 use super::id::Id;
 use super::limits::{HELLO_PERIOD, LEASE};
@@ -25,7 +25,7 @@ pub(super) struct Peer {
     link: Link,
     /// An observer's subscription to this voter's events.
     listener: Link,
-    health: Health,
+    health: Liveness,
     poll: Probe,
     hello_timer: HelloTimer,
     heard_at: Time,
@@ -58,7 +58,7 @@ impl Peer {
             speaker: None,
             link: Link::default(),
             listener: Link::default(),
-            health: Health::default(),
+            health: Liveness::default(),
             poll: Probe::default(),
             hello_timer: HelloTimer::default(),
             heard_at: now,
@@ -88,7 +88,7 @@ impl Peer {
         &self.link
     }
 
-    pub fn health(&self) -> &Health {
+    pub fn health(&self) -> &Liveness {
         &self.health
     }
 
@@ -237,7 +237,7 @@ impl Peer {
         if self.link.is_overdue(context, upkeep) {
             self.close(context);
         }
-        self.link.dial(context, upkeep, &self.address, Remote::Peer);
+        self.link.dial(context, upkeep, &self.address, FarEnd::Peer);
         if self.link.is_connecting() {
             self.health.expect_reply(context.now);
         }
@@ -246,7 +246,7 @@ impl Peer {
         }
         if context.membership.observer {
             self.listener
-                .dial(context, upkeep, &self.address, Remote::Peer);
+                .dial(context, upkeep, &self.address, FarEnd::Peer);
         } else if self.hello_timer.fire(context)
             && let Some(hello) = self.link.hello(context, upkeep)
         {
@@ -270,7 +270,7 @@ impl Peer {
     }
 
     /// Asks the sender of a hello for the report that would bear it out.
-    pub fn interview(&mut self, context: &mut Context, upkeep: Upkeep, remote: Remote) {
+    pub fn interview(&mut self, context: &mut Context, upkeep: Upkeep, remote: FarEnd) {
         self.link.dial(context, upkeep, &self.address, remote);
         if self.link.is_open() && self.poll.fire(context, HELLO_PERIOD) {
             let master = Arc::clone(upkeep.master);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::introduction::GlobalSetting;
-use super::password::Password;
+use super::password::PlainPassword;
 use crate::config::{Address, Secret};
 use crate::status::Vote;
 
@@ -94,7 +94,7 @@ pub(crate) enum Setting {
     FailoverTimeout(Duration),
     ParallelSyncs(usize),
     AuthUser(String),
-    AuthPass(Password),
+    AuthPass(PlainPassword),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::overrides::Overridable;
-use super::password::{Password, credentials};
+use super::password::{PlainPassword, credentials};
 use super::request::{Refusal, Setting};
 use crate::config::{Address, Credentials, DURATION_MAX, Durability, MasterConfig, ReplicaChoice};
 
@@ -36,7 +36,7 @@ pub(crate) struct Settings {
     pub min_acks: usize,
     /// Empty where there is none.
     username: String,
-    password: Password,
+    password: PlainPassword,
 }
 
 impl From<&MasterConfig> for Definition {
@@ -64,7 +64,7 @@ impl From<&MasterConfig> for Definition {
                 username: credentials
                     .and_then(|given| given.username.clone())
                     .unwrap_or_default(),
-                password: Password(password.to_owned()),
+                password: PlainPassword(password.to_owned()),
             },
         }
     }

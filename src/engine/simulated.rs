@@ -2,7 +2,9 @@
 
 use super::Engine;
 pub(crate) use super::id::Id;
-pub(crate) use super::info::{Contents, ListedReplica, Process, Segment, Upstream, WriteCount};
+pub(crate) use super::info::{
+    Contents, ListedReplica, MasterLink, Segment, ServerInfo, WriteCount,
+};
 use super::report::Report;
 
 impl<Ticket> Engine<Ticket> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::config::{Address, MasterConfig};
 use crate::engine::report::Activity;
 use crate::engine::{
-    ANSWERS_MAX, Action, Command, Definition, Engine, Input, Membership, Refusal, Remote, Reply,
+    ANSWERS_MAX, Action, Command, Definition, Engine, FarEnd, Input, Membership, Refusal, Reply,
     Report, Request, SAVE_TIMEOUT, SavedState,
 };
 
@@ -50,7 +50,7 @@ fn epoch_after_hearing(config_epoch: u64) -> u64 {
             let (link, input) = match action {
                 Action::Connect {
                     link,
-                    remote: Remote::Peer,
+                    remote: FarEnd::Peer,
                     address,
                     ..
                 } => {

@@ -18,7 +18,7 @@ use super::state::StateFile;
 use super::telemetry::Telemetry;
 use crate::config::Address;
 use crate::engine::{
-    Action, Audit, Command, Engine, Input, LinkId, Loss, Remote, Request, SavedState,
+    Action, Audit, Command, Engine, FarEnd, Input, LinkId, Loss, Request, SavedState,
 };
 use crate::route::{Hint, Routes};
 
@@ -173,7 +173,7 @@ impl Driver {
             master.findings.extend(self.routes.complaints(&master.name));
         }
         for visit in self.inspector.review(&mut status, &self.setup) {
-            let endpoint = self.endpoint(&visit.0, visit.1.clone(), Remote::Node);
+            let endpoint = self.endpoint(&visit.0, visit.1.clone(), FarEnd::Node);
             self.chores
                 .spawn(async move { Chore::Visited(visit, inspector::visit(endpoint).await) });
         }
@@ -207,13 +207,13 @@ impl Driver {
         }
     }
 
-    fn endpoint(&self, master: &str, address: Address, remote: Remote) -> Endpoint {
+    fn endpoint(&self, master: &str, address: Address, remote: FarEnd) -> Endpoint {
         let (connector, logins) = match remote {
-            Remote::Node => (
+            FarEnd::Node => (
                 self.setup.node_connector(master),
                 [self.engine.credentials(master), None],
             ),
-            Remote::Peer | Remote::Applicant => (
+            FarEnd::Peer | FarEnd::Applicant => (
                 self.setup.peer_connector.clone(),
                 [
                     self.engine.peer_credentials(),
@@ -225,11 +225,11 @@ impl Driver {
             connector,
             address,
             logins: logins.into_iter().flatten().collect(),
-            needs_proof: remote == Remote::Applicant,
+            needs_proof: remote == FarEnd::Applicant,
         }
     }
 
-    fn connect(&mut self, link: LinkId, master: &str, address: Address, remote: Remote) {
+    fn connect(&mut self, link: LinkId, master: &str, address: Address, remote: FarEnd) {
         let endpoint = self.endpoint(master, address, remote);
         let (commands, queue) = mpsc::channel(COMMANDS_MAX);
         let run = link::run(

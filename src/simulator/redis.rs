@@ -9,7 +9,7 @@ use super::{World, node_address};
 use crate::config::Address;
 use crate::engine::simulated::Id;
 use crate::engine::simulated::Segment;
-use crate::engine::simulated::{Contents, ListedReplica, Process, Upstream, WriteCount};
+use crate::engine::simulated::{Contents, ListedReplica, MasterLink, ServerInfo, WriteCount};
 use crate::engine::{Command, Info, Input, Order, Pulse, Reply, Sections, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -370,7 +370,7 @@ impl World {
             other.role == Role::ReplicaOf(index) && other.replication.feed != Feed::None
         });
         Info {
-            process: (sections == Sections::All).then(|| Process {
+            process: (sections == Sections::All).then(|| ServerInfo {
                 run_id: node.run_id.clone(),
                 has_aof: matches!(node.disk.persistence, Persistence::Aof(_)) && !is_loading,
                 has_config_file: node.has_config_file,
@@ -379,7 +379,7 @@ impl World {
                 full_copies: 0,
                 text: Arc::default(),
             }),
-            upstream: (!node.is_master()).then(|| Upstream {
+            upstream: (!node.is_master()).then(|| MasterLink {
                 address: match node.role {
                     Role::ReplicaOf(source) => Some(self.nodes[source].address.clone()),
                     _ => None,

@@ -2,7 +2,7 @@
 
 use crate::config::Address;
 use crate::engine::command::{Input, Reply};
-use crate::engine::context::{Context, LinkId, Remote};
+use crate::engine::context::{Context, FarEnd, LinkId};
 use crate::engine::hello::Hello;
 use crate::engine::limits::HELLO_PERIOD;
 use crate::engine::link::Upkeep;
@@ -14,7 +14,7 @@ use crate::findings::Complaint;
 #[derive(Default)]
 pub(super) struct Applicants {
     /// Each with how far it is trusted with the voters' password.
-    waiting: Vec<(Peer, Remote)>,
+    waiting: Vec<(Peer, FarEnd)>,
     /// The last applicant that could not be used: when, where and why.
     rejection: Option<(Time, Address, Complaint)>,
     /// When an application last ended.
@@ -37,9 +37,9 @@ impl Applicants {
     }
 
     /// A hello that came with the password replaces one from the same address that did not.
-    pub fn add(&mut self, context: &mut Context, hello: Hello, remote: Remote) {
+    pub fn add(&mut self, context: &mut Context, hello: Hello, remote: FarEnd) {
         let is_sender = |applicant: &Peer| *applicant.address() == hello.address;
-        if remote == Remote::Peer {
+        if remote == FarEnd::Peer {
             self.remove(context, |it, before| is_sender(it) && before != remote);
         }
         if !self.waiting.iter().any(|(other, _)| is_sender(other)) {
@@ -95,7 +95,7 @@ impl Applicants {
         self.remove(context, |_, _| true);
     }
 
-    fn remove(&mut self, context: &mut Context, is_unwanted: impl Fn(&Peer, Remote) -> bool) {
+    fn remove(&mut self, context: &mut Context, is_unwanted: impl Fn(&Peer, FarEnd) -> bool) {
         for (mut applicant, _) in (self.waiting).extract_if(.., |(it, how)| is_unwanted(it, *how)) {
             applicant.close(context);
             self.ended_at = context.now;

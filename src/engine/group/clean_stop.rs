@@ -14,14 +14,14 @@ use crate::engine::node::Node;
 use crate::engine::time::Time;
 
 /// The master's last word, and the sign that it is stopping.
-pub(super) struct Stop<'a> {
+pub(super) struct CleanStop<'a> {
     pulse: &'a Pulse,
     /// False if the process still runs, but has said that it is shutting down and takes no writes.
     has_exited: bool,
     seen_at: Time,
 }
 
-impl<'a> Stop<'a> {
+impl<'a> CleanStop<'a> {
     pub fn of_master(view: &'a View) -> Option<Self> {
         let (master, history) = (view.master(), view.history());
         let (pulse, asked_at) = master.connection.last_pulse()?;

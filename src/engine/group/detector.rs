@@ -1,7 +1,7 @@
 //! Decides when a process is down in this voter's eyes (SDOWN), and when a quorum agrees that the
 //! master is (ODOWN).
 
-use super::clean_stop::Stop;
+use super::clean_stop::CleanStop;
 use super::quorum::Quorum;
 use super::view::View;
 use crate::engine::context::Context;
@@ -11,7 +11,7 @@ use crate::engine::node::{Node, NodeId};
 use crate::engine::time::Time;
 
 pub(super) fn review(context: &mut Context, view: &mut View) {
-    if Stop::of_master(view).is_some_and(|stop| stop.is_covered(context, view)) {
+    if CleanStop::of_master(view).is_some_and(|stop| stop.is_covered(context, view)) {
         view.master_mut().connection.give_up();
     }
     for id in view.nodes().ids() {

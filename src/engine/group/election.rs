@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::choice::Survey;
 use super::dispute;
-use super::failover::Cause;
+use super::failover::Trigger;
 use super::quorum::Quorum;
 use super::view::View;
 use crate::engine::context::Context;
@@ -46,28 +46,28 @@ pub(super) fn could_name_master(context: &Context, view: &View) -> bool {
 
 impl Election {
     /// Why an election is needed now, if it is.
-    pub fn review_cause(
+    pub fn review_trigger(
         &mut self,
         context: &mut Context,
         view: &View,
         is_repair_blocked: bool,
-    ) -> Option<Cause> {
+    ) -> Option<Trigger> {
         // A restart that we saw happen needs no second opinion. Nor can it wait for one, since
         // the replicas are about to copy the new process. A pause leaves them at that risk for long.
         let lately = context.ago(view.settings().down_after + view.settings().freshness());
         let saw_restart = view.is_restarted()
             && (view.config().master_seen_at >= Some(lately) || view.maintenance().is_on());
         if view.odown_since().is_some() || saw_restart {
-            return self.is_worthwhile(context, view).then_some(Cause::Down);
+            return self.is_worthwhile(context, view).then_some(Trigger::Down);
         }
         if dispute::is_open(view) && !view.is_master_unreachable(context) {
-            return Some(Cause::Unresolved);
+            return Some(Trigger::Unresolved);
         }
-        let (is_stuck, cause) = if view.is_restarted() {
+        let (is_stuck, trigger) = if view.is_restarted() {
             // Stock Sentinels never call a restarted master down, so no quorum may come.
             let is_stuck =
                 !others_reach_named_process(context, view) && self.is_worthwhile(context, view);
-            (is_stuck, Cause::Down)
+            (is_stuck, Trigger::Down)
         } else {
             let quorum = Quorum::of(view);
             // After an election that named no master, the voters grant no change to the in-sync
@@ -77,10 +77,12 @@ impl Election {
                 is_waiting && quorum.is_unresolved(context) || quorum.is_contested(context);
             let is_stuck =
                 is_needed && view.config().settled && !view.is_master_unreachable(context);
-            (is_stuck, Cause::Unresolved)
+            (is_stuck, Trigger::Unresolved)
         };
         self.stuck_since = is_stuck.then(|| self.stuck_since.unwrap_or(context.now));
-        context.lasted(self.stuck_since, PATIENCE).then_some(cause)
+        context
+            .lasted(self.stuck_since, PATIENCE)
+            .then_some(trigger)
     }
 
     /// Takes a place in the queue of candidates, or keeps it. Returns whether our turn has come.

@@ -5,7 +5,7 @@ use super::view::View;
 use crate::config::Address;
 use crate::engine::context::Context;
 use crate::engine::event::Event;
-use crate::engine::health::Health;
+use crate::engine::health::Liveness;
 use crate::engine::link::Link;
 use crate::engine::node::Node;
 use crate::engine::peer::Peer;
@@ -56,7 +56,7 @@ pub(super) fn forget(context: &mut Context, view: &mut View, voter: &str) {
     view.remove_voters(context, |peer| is_named(peer, voter));
 }
 
-fn answers(context: &mut Context, link: &Link, health: &Health) -> bool {
+fn answers(context: &mut Context, link: &Link, health: &Liveness) -> bool {
     link.is_open() && health.is_responsive(context)
 }
 

@@ -3,7 +3,7 @@
 use super::authority::Authority;
 use super::discovery;
 use super::election::{self, Election};
-use super::failover::{self, Cause, Failover, FailoverRequest, Outcome, Readiness};
+use super::failover::{self, Failover, FailoverRequest, RequestState, StepEnd, Trigger};
 use super::quorum::Quorum;
 use super::view::View;
 use crate::engine::context::Context;
@@ -149,7 +149,7 @@ impl Leadership {
         }
     }
 
-    /// Becomes a candidate if there is cause to, and it is our turn.
+    /// Becomes a candidate if an election is needed, and it is our turn.
     pub fn consider_campaign(
         &mut self,
         context: &mut Context,
@@ -158,10 +158,11 @@ impl Leadership {
     ) {
         (view.each_peer_mut()).for_each(|peer| peer.expire_busy(context));
         self.consider_request(context, view);
-        let cause = (self.election).review_cause(context, view, is_repair_blocked);
-        match cause.filter(|_| self.is_free(context, view) && Quorum::of(view).could_win(context)) {
-            Some(cause) if self.election.await_turn(context, view) => {
-                self.campaign(context, view, cause, false);
+        let trigger = (self.election).review_trigger(context, view, is_repair_blocked);
+        match trigger.filter(|_| self.is_free(context, view) && Quorum::of(view).could_win(context))
+        {
+            Some(trigger) if self.election.await_turn(context, view) => {
+                self.campaign(context, view, trigger, false);
             }
             Some(_) => {}
             None => self.election.leave_queue(),
@@ -177,14 +178,14 @@ impl Leadership {
                     view.emit(context, Event::FailoverTimedOut);
                     return Some(Decision::RepointAll(failover.authority()));
                 }
-                true => Outcome::Abort(Abort::TimedOut),
+                true => StepEnd::Abort(Abort::TimedOut),
                 false => failover::work(failover, context, view)?,
             };
             match outcome {
-                Outcome::Enter(step) => failover.enter(context, step),
-                Outcome::Name(node) => return self.name_master(context, view, node),
-                Outcome::Abort(reason) => self.abort(context, view, reason),
-                Outcome::End => self.end(context, view),
+                StepEnd::Enter(step) => failover.enter(context, step),
+                StepEnd::Name(node) => return self.name_master(context, view, node),
+                StepEnd::Abort(reason) => self.abort(context, view, reason),
+                StepEnd::End => self.end(context, view),
             }
         }
     }
@@ -205,23 +206,23 @@ impl Leadership {
         };
         let is_free = self.is_free(context, view);
         match request.seek_turn(context, view, is_free) {
-            Readiness::NotYet => self.request = Some(request),
-            Readiness::Now { alone } => {
-                self.campaign(context, view, request.cause(), alone);
+            RequestState::NotYet => self.request = Some(request),
+            RequestState::Now { alone } => {
+                self.campaign(context, view, request.trigger(), alone);
                 self.origin = Some(request);
             }
-            Readiness::Expired(reason) => view.emit(context, Event::Aborted(reason)),
+            RequestState::Expired(reason) => view.emit(context, Event::Aborted(reason)),
         }
     }
 
-    fn campaign(&mut self, context: &mut Context, view: &mut View, cause: Cause, alone: bool) {
+    fn campaign(&mut self, context: &mut Context, view: &mut View, trigger: Trigger, alone: bool) {
         self.abort(context, view, Abort::OwnLaterElection);
         let epochs = view.voters().reports().map(Report::vote_epoch);
         let epoch = epochs
             .fold(context.current_epoch, u64::max)
             .saturating_add(1);
         context.adopt_epoch(epoch);
-        let failover = Failover::new(context.now, epoch, cause, alone);
+        let failover = Failover::new(context.now, epoch, trigger, alone);
         if failover.is_announced() {
             view.emit(context, Event::TryFailover);
         }

@@ -45,7 +45,7 @@ mod voters;
 use std::time::Duration;
 
 use super::command::{Audit, Input};
-use super::context::{Context, LinkId, Remote};
+use super::context::{Context, FarEnd, LinkId};
 use super::event::{Abort, Event};
 use super::hello::Hello;
 use super::id::Id;
@@ -56,7 +56,7 @@ use super::settings::{Definition, Settings};
 use super::time::Time;
 use crate::config::Address;
 use crate::status::{MasterStatus, Vote};
-use clean_stop::Stop;
+use clean_stop::CleanStop;
 use failover::{Failover, FailoverRequest};
 use leadership::Leadership;
 use prober::{Prober, Situation};
@@ -65,7 +65,7 @@ use repair::Repair;
 use router::Router;
 use status::Overview;
 use view::View;
-use view::changes::News;
+use view::changes::Heard;
 
 pub(super) struct Group {
     view: View,
@@ -183,12 +183,13 @@ impl Group {
     pub fn handle_input(&mut self, context: &mut Context, link: LinkId, input: Input) {
         self.touch();
         match self.view.handle_input(context, link, input) {
-            Some(News::Info(node, info, asked_at)) => {
-                if discovery::handle_info(context, &mut self.view, node, *info, asked_at) {
+            Some(Heard::Info(node, info, asked_at)) => {
+                let view = &mut self.view;
+                if discovery::handle_info(context, view, node, *info, asked_at) {
                     self.leadership.handle_node_restart();
                 }
             }
-            Some(News::Report(report, asked_at)) => {
+            Some(Heard::Report(report, asked_at)) => {
                 if succession::is_superseded_by(context, &self.view, &report) {
                     self.adopt(context, link, &report);
                 } else {
@@ -211,8 +212,8 @@ impl Group {
             context.adopt_epoch(hello.current_epoch);
         }
         let remote = match has_password {
-            true => Remote::Peer,
-            false => Remote::Applicant,
+            true => FarEnd::Peer,
+            false => FarEnd::Applicant,
         };
         self.touch();
         self.view.handle_hello(context, hello, remote);
@@ -329,7 +330,7 @@ impl Group {
         let (view, epoch) = (&self.view, self.view.epoch());
         Situation {
             sdown: view.is_sdown(),
-            stopping: Stop::of_master(view).is_some(),
+            stopping: CleanStop::of_master(view).is_some(),
             doubting: view.doubts_silence(now),
             odown: view.odown_since().is_some(),
             held: self.router.holds_requests(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::config::Address;
 use crate::engine::context::Context;
-use crate::engine::event::{Instance, Subject};
+use crate::engine::event::{EventMaster, Instance};
 use crate::engine::id::Id;
 use crate::engine::info::ListedReplica;
 use crate::engine::limits::NODES_MAX;
@@ -126,8 +126,8 @@ impl Nodes {
         dismissed.any(|(gone, until)| gone == address && now < *until)
     }
 
-    pub fn subject(&self) -> Subject<'_> {
-        Subject {
+    pub fn subject(&self) -> EventMaster<'_> {
+        EventMaster {
             name: &self.name,
             address: self.master().address(),
         }

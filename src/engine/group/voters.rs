@@ -7,7 +7,7 @@ use super::applicants::Applicants;
 use super::nodes::Nodes;
 use crate::config::Address;
 use crate::engine::command::{Input, Reply};
-use crate::engine::context::{Context, LinkId, Remote};
+use crate::engine::context::{Context, FarEnd, LinkId};
 use crate::engine::event::Event;
 use crate::engine::hello::Hello;
 use crate::engine::id::Id;
@@ -150,7 +150,7 @@ impl Voters {
     }
 
     /// `remote` says how far a sender that is not yet known may be trusted.
-    pub fn handle_hello(&mut self, context: &mut Context, hello: Hello, remote: Remote) {
+    pub fn handle_hello(&mut self, context: &mut Context, hello: Hello, remote: FarEnd) {
         if hello.id == context.id {
             return;
         }

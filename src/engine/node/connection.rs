@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use crate::config::Address;
 use crate::engine::command::{Command, Loss, Sections};
-use crate::engine::context::{Context, Remote};
-use crate::engine::health::{Health, Word};
+use crate::engine::context::{Context, FarEnd};
+use crate::engine::health::{Liveness, Word};
 use crate::engine::info::Pulse;
 use crate::engine::link::{Link, Probe, Upkeep};
 use crate::engine::time::Time;
@@ -25,9 +25,9 @@ pub(in crate::engine) struct Periods {
 }
 
 #[derive(Default)]
-pub(in crate::engine) struct Connection {
+pub(in crate::engine) struct CommandLink {
     link: Link,
-    health: Health,
+    health: Liveness,
     ping: Probe,
     poll: Probe,
     pulse: Probe,
@@ -53,12 +53,12 @@ enum Muteness {
     OnLastAttempt,
 }
 
-impl Connection {
+impl CommandLink {
     pub fn link(&self) -> &Link {
         &self.link
     }
 
-    pub fn health(&self) -> &Health {
+    pub fn health(&self) -> &Liveness {
         &self.health
     }
 
@@ -158,7 +158,7 @@ impl Connection {
         address: &Address,
         periods: Periods,
     ) {
-        self.link.dial(context, upkeep, address, Remote::Node);
+        self.link.dial(context, upkeep, address, FarEnd::Node);
         if self.link.is_connecting() {
             self.health.expect_reply(context.now);
         }

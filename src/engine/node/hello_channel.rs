@@ -1,6 +1,6 @@
 //! The subscription to a node's `__sentinel__:hello`, on which voters find each other.
 
-use super::connection::Connection;
+use super::connection::CommandLink;
 use crate::engine::command::{Command, Input, Loss, Reply};
 use crate::engine::context::{Context, LinkId};
 use crate::engine::hello::Hello;
@@ -60,7 +60,7 @@ impl HelloChannel {
     pub(super) fn say_if_due(
         &mut self,
         context: &mut Context,
-        commands: &mut Connection,
+        commands: &mut CommandLink,
         upkeep: Upkeep,
     ) {
         if !self.link.is_open() || self.link.pending() > 0 || !self.timer.fire(context) {

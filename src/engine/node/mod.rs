@@ -8,7 +8,7 @@ mod orders;
 
 use std::time::Duration;
 
-use connection::Connection;
+use connection::CommandLink;
 pub(super) use connection::{FULL_INFO_PERIOD, Periods};
 use following::Following;
 use hello_channel::HelloChannel;
@@ -16,8 +16,8 @@ use observation::Observation;
 use orders::Orders;
 
 use super::command::{Audit, Command, Input, Loss, Order, Reply};
-use super::context::{Action, Context, Remote};
-use super::health::Health;
+use super::context::{Action, Context, FarEnd};
+use super::health::Liveness;
 use super::history::History;
 use super::id::Id;
 use super::info::{Info, Segment};
@@ -47,7 +47,7 @@ pub(super) struct Node {
     stranded_at: Option<Time>,
     /// Its present process has said that it saves no snapshots.
     saves_nothing: bool,
-    pub connection: Connection,
+    pub connection: CommandLink,
     pub hellos: HelloChannel,
     pub observed: Observation,
     pub following: Following,
@@ -65,7 +65,7 @@ impl Node {
             foreign: false,
             stranded_at: None,
             saves_nothing: false,
-            connection: Connection::default(),
+            connection: CommandLink::default(),
             hellos: HelloChannel::default(),
             observed: Observation::default(),
             following: Following::default(),
@@ -95,7 +95,7 @@ impl Node {
         self.observed.run_id()
     }
 
-    pub fn health(&self) -> &Health {
+    pub fn health(&self) -> &Liveness {
         self.connection.health()
     }
 
@@ -291,7 +291,7 @@ impl Node {
             link.close(context);
         }
         if !self.foreign && self.connection.is_identified() {
-            link.dial(context, upkeep, &self.saved.address, Remote::Node);
+            link.dial(context, upkeep, &self.saved.address, FarEnd::Node);
             self.hellos
                 .say_if_due(context, &mut self.connection, upkeep);
         }

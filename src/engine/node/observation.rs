@@ -2,7 +2,7 @@
 
 use crate::engine::history::History;
 use crate::engine::id::Id;
-use crate::engine::info::{Contents, Info, Process, Segment, WriteCount};
+use crate::engine::info::{Contents, Info, Segment, ServerInfo, WriteCount};
 use crate::engine::limits::LEASE;
 use crate::engine::time::Time;
 
@@ -14,7 +14,7 @@ pub(in crate::engine) struct Observation {
     info: Option<Info>,
     asked_at: Time,
     /// From the latest full INFO.
-    process: Option<Process>,
+    process: Option<ServerInfo>,
     /// From the latest INFO that had them.
     contents: Contents,
     /// When this process was first seen.
@@ -39,7 +39,7 @@ impl Observation {
         self.asked_at
     }
 
-    pub fn process(&self) -> Option<&Process> {
+    pub fn process(&self) -> Option<&ServerInfo> {
         self.process.as_ref()
     }
 
@@ -166,7 +166,7 @@ impl Observation {
 
 /// The keys that clients have given a master, and its disk has not. Its uptime would tell more of
 /// where it has been, but that follows its wall clock, which is often set after a reboot.
-fn count_unloaded_keys(process: &Process, info: &Info) -> u64 {
+fn count_unloaded_keys(process: &ServerInfo, info: &Info) -> u64 {
     let contents = (info.contents.as_ref()).filter(|it| !it.is_loading && info.is_master());
     let loaded = process.keys_loaded.filter(|_| !process.has_aof);
     (contents.zip(loaded)).map_or(0, |(contents, loaded)| contents.keys.saturating_sub(loaded))

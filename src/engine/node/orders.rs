@@ -3,7 +3,7 @@
 use std::mem::{Discriminant, discriminant};
 use std::time::Duration;
 
-use super::connection::Connection;
+use super::connection::CommandLink;
 use crate::engine::command::{Command, Order, Reply};
 use crate::engine::context::Context;
 use crate::engine::time::Time;
@@ -98,7 +98,7 @@ impl Orders {
     pub(super) fn give(
         &mut self,
         context: &mut Context,
-        connection: &mut Connection,
+        connection: &mut CommandLink,
         order: Order,
     ) {
         debug_assert!(
@@ -129,7 +129,7 @@ impl Orders {
     pub(super) fn set_read_only(
         &mut self,
         context: &mut Context,
-        connection: &mut Connection,
+        connection: &mut CommandLink,
         read_only: bool,
     ) {
         self.made_read_only_at = read_only.then_some(context.now);
@@ -142,7 +142,7 @@ impl Orders {
         }
     }
 
-    pub(super) fn rewrite_if_due(&mut self, context: &mut Context, connection: &mut Connection) {
+    pub(super) fn rewrite_if_due(&mut self, context: &mut Context, connection: &mut CommandLink) {
         if connection.link().is_open() && self.rewrite_at.is_some_and(|at| context.reached(at)) {
             self.rewrite_at = None;
             connection.send(context, Command::RewriteConfig);

@@ -25,7 +25,7 @@ pub(in crate::engine) struct Evidence {
     pub listed: bool,
     /// It has held the master's data at some time.
     pub has_synced: bool,
-    pub role: Role,
+    pub role: ReportedRole,
     /// Nothing but its data speaks against making it, or keeping it, the master.
     pub promotable: bool,
     pub priority: u32,
@@ -79,7 +79,7 @@ pub(in crate::engine) enum Data {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::engine) enum Role {
+pub(in crate::engine) enum ReportedRole {
     Replica,
     Master,
     /// Someone made it a master while the voters could name none.

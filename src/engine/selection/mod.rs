@@ -22,8 +22,10 @@ use std::cmp::Reverse;
 
 pub(super) use choice::{Choice, NoMaster};
 use evidence::listed;
-pub(super) use evidence::{Data, Evidence, LAST_MASTER, Presence, Remains, Role, discount_flushed};
-pub(super) use promise::{Promise, Record, WithoutProof};
+pub(super) use evidence::{
+    Data, Evidence, LAST_MASTER, Presence, Remains, ReportedRole, discount_flushed,
+};
+pub(super) use promise::{MemberRows, Promise, WithoutProof};
 use proof::Proof;
 use ranking::{Ranking, is_contradicted};
 
@@ -80,7 +82,7 @@ pub(super) fn choose(table: &[Evidence], rules: Rules) -> Result<Choice, NoMaste
     // keeps a promise which the operator's would break.
     let is_adopted = |&row: &usize| {
         let node = &table[row];
-        node.role == Role::PromotedByHand
+        node.role == ReportedRole::PromotedByHand
             && (choice.is_err() || rules.promise.is_none() && node.promotable)
     };
     let adopted = selection.ranking.ready().into_iter().find(is_adopted);
@@ -122,7 +124,7 @@ pub(super) fn restart_lost_nothing(table: &[Evidence], ignores_down: bool) -> bo
         Presence::Loading | Presence::Silent => false,
     };
     let mut replicas = table[LAST_MASTER + 1..].iter().filter(|node| node.listed);
-    master.is_ready() && master.role != Role::Replica && replicas.all(has_no_more)
+    master.is_ready() && master.role != ReportedRole::Replica && replicas.all(has_no_more)
 }
 
 #[derive(Clone, Copy)]
@@ -203,7 +205,7 @@ impl Selection<'_> {
         let is_trusted =
             is_whole && master.is_ready() && master.promotable && !self.rules.is_strict();
         match choice {
-            Ok(it) if it == stay || table[it.target].role == Role::PromotedByHand => Ok(it),
+            Ok(it) if it == stay || table[it.target].role == ReportedRole::PromotedByHand => Ok(it),
             Ok(it) if is_trusted && table[it.source()].is_live() => Ok(stay),
             _ => Err(NoMaster::Paused),
         }

@@ -7,7 +7,7 @@ use crate::engine::in_sync::Standing;
 pub(in crate::engine) struct Promise {
     /// An acknowledged write is on the master and on so many members of a record.
     pub acks: usize,
-    pub records: Vec<Record>,
+    pub records: Vec<MemberRows>,
     /// Any so many of the records together vouch for every acknowledged write.
     pub records_needed: usize,
     pub without_proof: WithoutProof,
@@ -15,7 +15,7 @@ pub(in crate::engine) struct Promise {
 
 /// One voter's in-sync set.
 #[derive(Clone, Debug)]
-pub(in crate::engine) struct Record {
+pub(in crate::engine) struct MemberRows {
     /// For each row of the table.
     pub standings: Vec<Option<Standing>>,
     /// A write may be on the master only.
@@ -35,12 +35,12 @@ pub(in crate::engine) enum WithoutProof {
 
 impl Promise {
     /// Whether enough records pass `test`.
-    pub(super) fn holds(&self, test: impl Fn(&Record) -> bool) -> bool {
+    pub(super) fn holds(&self, test: impl Fn(&MemberRows) -> bool) -> bool {
         self.records.iter().filter(|it| test(it)).count() >= self.records_needed
     }
 }
 
-impl Record {
+impl MemberRows {
     /// The rows that may hold a write, the master's first.
     pub(super) fn holders(&self) -> impl Iterator<Item = usize> {
         let rows = 0..self.standings.len();

@@ -2,7 +2,7 @@
 
 use super::choice::{Choice, NoMaster};
 use super::evidence::{Data, Evidence, LAST_MASTER, Presence, Remains, listed};
-use super::promise::{Promise, Record, WithoutProof};
+use super::promise::{MemberRows, Promise, WithoutProof};
 use super::ranking::{Ranking, is_contradicted};
 
 pub(super) struct Proof<'a> {
@@ -21,7 +21,7 @@ impl Proof<'_> {
     /// the site the nodes' persistence bounds the promise, so a member's disk is not waited for,
     /// unless it is that of a master that was alone.
     pub fn awaited(&self, choice: Choice, is_site_restart: bool) -> Option<usize> {
-        let find = |record: &Record| {
+        let find = |record: &MemberRows| {
             let is_left_behind = |row: usize| {
                 record.was_alone && choice.source() == LAST_MASTER && !record.counts(row)
             };
@@ -99,12 +99,12 @@ impl Proof<'_> {
 
     /// A write is on the master and on `acks` other members. So any group of all but `acks` members
     /// has it, and leaves too few outside to acknowledge another. The master alone does both too.
-    fn covers(&self, record: &Record, choice: Choice) -> bool {
+    fn covers(&self, record: &MemberRows, choice: Choice) -> bool {
         self.is_witness(LAST_MASTER, choice) && self.table[LAST_MASTER].is_live()
             || self.count_witnesses(record, choice) >= self.witnesses_needed(record)
     }
 
-    fn witnesses_needed(&self, record: &Record) -> usize {
+    fn witnesses_needed(&self, record: &MemberRows) -> usize {
         let spared = if record.was_alone {
             0
         } else {
@@ -113,7 +113,7 @@ impl Proof<'_> {
         record.holders().count().saturating_sub(spared)
     }
 
-    fn count_witnesses(&self, record: &Record, choice: Choice) -> usize {
+    fn count_witnesses(&self, record: &MemberRows, choice: Choice) -> usize {
         let counts = |&row: &usize| {
             let node = &self.table[row];
             match record.has_relieved(row) && node.is_live() {
@@ -138,7 +138,7 @@ impl Proof<'_> {
     }
 
     /// A relieved member holds nothing of its own, unless it has followed the master again since.
-    fn is_excused(&self, record: &Record, row: usize) -> bool {
+    fn is_excused(&self, record: &MemberRows, row: usize) -> bool {
         let node = &self.table[row];
         let may_have_followed = match self.is_away(row) {
             true => matches!(node.remains, Remains::Known | Remains::Memory),
@@ -155,7 +155,8 @@ impl Proof<'_> {
     }
 
     fn is_everyone_ready(&self) -> bool {
-        let is_missed = |record: &Record, row| self.is_away(row) && !self.is_excused(record, row);
+        let is_missed =
+            |record: &MemberRows, row| self.is_away(row) && !self.is_excused(record, row);
         match self.promise.without_proof {
             // A node that has left the set may be the last with a write that the members have lost.
             WithoutProof::Refuse => !listed(self.table).any(|row| self.is_away(row)),

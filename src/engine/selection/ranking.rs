@@ -6,7 +6,7 @@
 
 use std::cmp::Reverse;
 
-use super::evidence::{Data, Evidence, Presence, Role};
+use super::evidence::{Data, Evidence, Presence, ReportedRole};
 use crate::engine::history::Position;
 
 /// The greater holds more.
@@ -69,7 +69,7 @@ impl<'a> Ranking<'a> {
         let node = &self.table[row];
         (
             will_do,
-            will_do && node.role != Role::Replica && node.is_live(),
+            will_do && node.role != ReportedRole::Replica && node.is_live(),
             Reverse(node.priority),
             self.of(row),
             Reverse(node.run_id.as_deref().map(str::to_ascii_lowercase)),

@@ -26,7 +26,7 @@ fn row(presence: Presence, data: Data, keys: u64, behind: bool) -> Evidence {
         unbroken: matches!(data, Live(_) | Aof(_)),
         listed: true,
         has_synced: true,
-        role: Role::Replica,
+        role: ReportedRole::Replica,
         promotable: true,
         priority: 100,
         run_id: None,
@@ -53,7 +53,7 @@ fn rules(promise: Option<&Promise>, waited: Waited) -> Rules<'_> {
 
 /// Every node is in the set.
 fn promise(nodes: usize, acks: usize, without_proof: WithoutProof) -> Promise {
-    let record = Record {
+    let record = MemberRows {
         standings: vec![Some(Standing::Counted); nodes],
         was_alone: false,
     };
@@ -377,7 +377,7 @@ fn a_leader_needs_a_majority_of_the_records_and_not_all() {
         ..at(Down, Unverified, HIGH)
     };
     let table = [master, at(Ready, Live, HIGH), at(Down, Unverified, LOW)];
-    let record = |has_third: bool| Record {
+    let record = |has_third: bool| MemberRows {
         standings: [true, true, has_third]
             .map(|is_in| is_in.then_some(Standing::Counted))
             .into(),

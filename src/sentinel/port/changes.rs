@@ -8,7 +8,7 @@ use super::shared::Port;
 use super::words::{integer, is};
 use crate::config::glob;
 use crate::config::{Address, User};
-use crate::engine::{Answer, FailoverMode, Password, Refusal, Request, Setting};
+use crate::engine::{Answer, FailoverMode, PlainPassword, Refusal, Request, Setting};
 use crate::status::Vote;
 
 const HELLO_CHANNEL: &str = "__sentinel__:hello";
@@ -167,7 +167,7 @@ fn setting(pair: &[&str]) -> Result<Setting, Error> {
         ("crash-after-milliseconds", [value]) => period(value, 0).map(Setting::CrashAfter),
         ("failover-timeout", [value]) => period(value, 1).map(Setting::FailoverTimeout),
         ("auth-user", [value]) => Ok(Setting::AuthUser((*value).to_owned())),
-        ("auth-pass", [value]) => Ok(Setting::AuthPass(Password((*value).to_owned()))),
+        ("auth-pass", [value]) => Ok(Setting::AuthPass(PlainPassword((*value).to_owned()))),
         (other, _) => Err(unsettable(other)),
     }
 }

@@ -9,7 +9,7 @@ use super::shared::Port;
 use super::words::is;
 use crate::config::glob;
 use crate::config::{Address, SENTINEL_PORT};
-use crate::engine::{GlobalSetting, Password, Request};
+use crate::engine::{GlobalSetting, PlainPassword, Request};
 use crate::log_level;
 
 /// Redis's words, from the most talkative on. The last of two for one level is shown.
@@ -97,7 +97,7 @@ fn change(pair: &[&str]) -> Result<Change, Error> {
         "announce-ip" => GlobalSetting::AnnounceIp(host(value).ok_or_else(invalid)?),
         "announce-port" => GlobalSetting::AnnouncePort(value.parse().map_err(|_| invalid())?),
         "sentinel-user" => GlobalSetting::SentinelUser(value.to_owned()),
-        "sentinel-pass" => GlobalSetting::SentinelPass(Password(value.to_owned())),
+        "sentinel-pass" => GlobalSetting::SentinelPass(PlainPassword(value.to_owned())),
         "loglevel" => {
             let level = LOG_LEVELS.iter().find(|(word, _)| is(value, word));
             return Ok(Change::LogLevel(level.ok_or_else(invalid)?.1));

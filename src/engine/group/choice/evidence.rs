@@ -8,7 +8,7 @@ use crate::engine::in_sync::Standing;
 use crate::engine::info::Info;
 use crate::engine::node::Node;
 use crate::engine::report::Report;
-use crate::engine::selection::{Data, Evidence, Presence, Remains, Role};
+use crate::engine::selection::{Data, Evidence, Presence, Remains, ReportedRole};
 use crate::engine::time::Time;
 
 pub(super) fn on(now: Time, view: &View, node: &Node, has_answered: bool) -> Evidence {
@@ -174,7 +174,7 @@ fn is_copy_of_another(view: &View, node: &Node, info: &Info) -> bool {
     info.has_been_linked() && others.any(is_origin)
 }
 
-fn role_of(view: &View, node: &Node, data: Data) -> Role {
+fn role_of(view: &View, node: &Node, data: Data) -> ReportedRole {
     // Where every replica has priority 0, a second master must be a person's work. A voter promotes
     // such a node only for the master to copy, and then its stream is part of the history.
     let is_manual_only = || {
@@ -187,9 +187,9 @@ fn role_of(view: &View, node: &Node, data: Data) -> Role {
             && replicas.all(|node| node.saved().priority == 0)
     };
     match node.info().is_some_and(Info::is_master) {
-        false => Role::Replica,
-        true if node.stranded_at().is_some() => Role::PromotedByHand,
-        true if matches!(data, Data::Live(_)) && is_manual_only() => Role::PromotedByHand,
-        true => Role::Master,
+        false => ReportedRole::Replica,
+        true if node.stranded_at().is_some() => ReportedRole::PromotedByHand,
+        true if matches!(data, Data::Live(_)) && is_manual_only() => ReportedRole::PromotedByHand,
+        true => ReportedRole::Master,
     }
 }

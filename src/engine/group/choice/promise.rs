@@ -7,7 +7,7 @@ use crate::engine::group::view::View;
 use crate::engine::in_sync::{Alone, InSyncRecord};
 use crate::engine::node::Node;
 use crate::engine::report::Report;
-use crate::engine::selection::{Promise, Record, WithoutProof};
+use crate::engine::selection::{MemberRows, Promise, WithoutProof};
 
 /// A leader counts only the voters that have voted in its epoch, since any other may yet grant more.
 /// Before an election, the records at hand tell what one would come to.
@@ -40,13 +40,13 @@ pub(super) fn gather(context: &Context, view: &View, is_leading: bool) -> Option
     })
 }
 
-fn by_row(view: &View, record: &InSyncRecord) -> Record {
+fn by_row(view: &View, record: &InSyncRecord) -> MemberRows {
     let standing = |node: &Node| {
         let mut members = record.members.iter();
         let member = members.find(|it| node.is_meant_by(&it.address, it.run_id.as_ref()))?;
         Some(member.standing)
     };
-    Record {
+    MemberRows {
         standings: view.nodes().iter().map(standing).collect(),
         was_alone: record.alone != Alone::No,
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::state::{Failover, Outcome};
+use super::state::{Failover, StepEnd};
 use crate::engine::command::Order;
 use crate::engine::context::Context;
 use crate::engine::event::{Abort, Event};
@@ -48,9 +48,9 @@ impl Leader<'_> {
     }
 
     /// A leader that has lost its voters steps down, so that they need not wait for it.
-    pub fn step_down_if_deserted(&mut self) -> Option<Outcome> {
+    pub fn step_down_if_deserted(&mut self) -> Option<StepEnd> {
         let is_deserted = !self.failover.alone && !Quorum::of(self.view).could_win(self.context);
-        is_deserted.then_some(Outcome::Abort(Abort::VotersLost))
+        is_deserted.then_some(StepEnd::Abort(Abort::VotersLost))
     }
 
     /// Gives a node this step's order. Returns whether it has obeyed, and its INFO shows `effect`.

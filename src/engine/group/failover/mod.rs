@@ -10,8 +10,8 @@ mod state;
 mod switchover;
 
 pub(super) use promotion::history_of_named;
-pub(super) use request::{FailoverRequest, Readiness};
-pub(super) use state::{Cause, Failover, Outcome};
+pub(super) use request::{FailoverRequest, RequestState};
+pub(super) use state::{Failover, StepEnd, Trigger};
 
 use super::view::View;
 use crate::engine::context::Context;
@@ -23,7 +23,7 @@ pub(super) fn work(
     failover: &mut Failover,
     context: &mut Context,
     view: &mut View,
-) -> Option<Outcome> {
+) -> Option<StepEnd> {
     let leader = &mut Leader {
         context,
         view,
@@ -39,7 +39,7 @@ pub(super) fn work(
         Step::CatchUp { target, donor } => promotion::catch_up(leader, target, donor),
         Step::Promote { target, held } => promotion::promote(leader, target, *held),
         Step::Reconfigure => {
-            (failover.reconfiguration.review(context, view)).then_some(Outcome::End)
+            (failover.reconfiguration.review(context, view)).then_some(StepEnd::End)
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Makes the chosen node a master, with all the data that it was chosen for.
 
 use super::leader::Leader;
-use super::state::{Failover, Held, Outcome, Step};
+use super::state::{Failover, Held, Step, StepEnd};
 use crate::engine::command::Order;
 use crate::engine::event::Event;
 use crate::engine::group::authority;
@@ -11,11 +11,11 @@ use crate::engine::id::Id;
 use crate::engine::info::Info;
 use crate::engine::node::NodeId;
 
-const CHOOSE_AGAIN: Option<Outcome> = Some(Outcome::Enter(Step::Select));
+const CHOOSE_AGAIN: Option<StepEnd> = Some(StepEnd::Enter(Step::Select));
 
 /// Has the target copy the donor. A replica feeds no other while its own link is down, so the donor
 /// is promoted for this, though never named as the master.
-pub(super) fn catch_up(leader: &mut Leader, target: &Id, donor: &Id) -> Option<Outcome> {
+pub(super) fn catch_up(leader: &mut Leader, target: &Id, donor: &Id) -> Option<StepEnd> {
     // Loading the donor's data may keep the target from answering for a while.
     let copier = leader.view.nodes().running(target);
     let copier = copier.filter(|node| !node.is_down());
@@ -43,15 +43,15 @@ pub(super) fn catch_up(leader: &mut Leader, target: &Id, donor: &Id) -> Option<O
     (follows && has_copied).then(|| begin(leader, copier, target.clone()))
 }
 
-pub(super) fn begin(leader: &mut Leader, id: NodeId, target: Id) -> Outcome {
+pub(super) fn begin(leader: &mut Leader, id: NodeId, target: Id) -> StepEnd {
     for event in [Event::SendingPromotion, Event::AwaitingPromotion] {
         leader.view.emit_for(leader.context, id, event);
     }
     let held = held_by(leader.view, id);
-    Outcome::Enter(Step::Promote { target, held })
+    StepEnd::Enter(Step::Promote { target, held })
 }
 
-pub(super) fn promote(leader: &mut Leader, target: &Id, chosen_with: Held) -> Option<Outcome> {
+pub(super) fn promote(leader: &mut Leader, target: &Id, chosen_with: Held) -> Option<StepEnd> {
     let Some(id) = leader.find_fit(target) else {
         return CHOOSE_AGAIN;
     };
@@ -64,7 +64,7 @@ pub(super) fn promote(leader: &mut Leader, target: &Id, chosen_with: Held) -> Op
     if held.position < chosen_with.position || is_emptied {
         return CHOOSE_AGAIN;
     }
-    Some(Outcome::Name(id))
+    Some(StepEnd::Name(id))
 }
 
 /// The history as it goes on with the node that `failover` names.

@@ -19,12 +19,12 @@ const PAUSE_MAX: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub(super) struct Reconfiguration {
-    stages: BTreeMap<NodeId, Stage>,
+    stages: BTreeMap<NodeId, Repointing>,
     is_pausing: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
+enum Repointing {
     Sent,
     InProgress,
     Done,
@@ -34,9 +34,9 @@ impl Reconfiguration {
     /// Sentinel's flag for how far this node has got.
     pub fn flag_of(&self, node: NodeId) -> Option<&'static str> {
         Some(match self.stages.get(&node)? {
-            Stage::Sent => "reconf_sent",
-            Stage::InProgress => "reconf_inprog",
-            Stage::Done => "reconf_done",
+            Repointing::Sent => "reconf_sent",
+            Repointing::InProgress => "reconf_inprog",
+            Repointing::Done => "reconf_done",
         })
     }
 
@@ -56,7 +56,7 @@ impl Reconfiguration {
     }
 
     pub fn note_sent(&mut self, node: NodeId) {
-        self.stages.insert(node, Stage::Sent);
+        self.stages.insert(node, Repointing::Sent);
     }
 
     /// Announces each node's progress. Returns whether nothing is left to wait for.
@@ -74,12 +74,12 @@ impl Reconfiguration {
             let Some(stage) = self.stages.get_mut(&node.id()) else {
                 continue;
             };
-            if *stage == Stage::Sent && info.is_some() {
-                *stage = Stage::InProgress;
+            if *stage == Repointing::Sent && info.is_some() {
+                *stage = Repointing::InProgress;
                 view.emit_for(context, node.id(), Event::ReconfigurationInProgress);
             }
-            if *stage == Stage::InProgress && follows {
-                *stage = Stage::Done;
+            if *stage == Repointing::InProgress && follows {
+                *stage = Repointing::Done;
                 view.emit_for(context, node.id(), Event::ReconfigurationDone);
             }
         }

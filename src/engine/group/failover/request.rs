@@ -1,6 +1,6 @@
 //! An operator's request for a failover: whether it is accepted, and when its election begins.
 
-use super::state::{Cause, Failover};
+use super::state::{Failover, Trigger};
 use crate::config::{Address, Durability};
 use crate::engine::context::Context;
 use crate::engine::event::Abort;
@@ -24,7 +24,7 @@ pub(in crate::engine::group) struct FailoverRequest {
     delegate: Option<Address>,
 }
 
-pub(in crate::engine::group) enum Readiness {
+pub(in crate::engine::group) enum RequestState {
     NotYet,
     /// `alone` is true if no majority can be reached.
     Now {
@@ -71,9 +71,9 @@ impl FailoverRequest {
         self.is_forced() && now < self.made_at + LEASE + ELECTION_TIMEOUT
     }
 
-    pub fn cause(&self) -> Cause {
+    pub fn trigger(&self) -> Trigger {
         let (to, mode) = (self.to.clone(), self.mode);
-        Cause::Operator { to, mode }
+        Trigger::Operator { to, mode }
     }
 
     pub fn check(
@@ -104,7 +104,7 @@ impl FailoverRequest {
         context: &mut Context,
         view: &mut View,
         is_free: bool,
-    ) -> Readiness {
+    ) -> RequestState {
         let is_unreachable = view.is_master_unreachable(context);
         let is_left_to_others = is_unreachable && self.seek_delegate(context, view);
         // Stray replicas get a moment to be repointed first, since an election suspends repairs.
@@ -115,12 +115,12 @@ impl FailoverRequest {
         let is_turn = !is_left_to_others && (self.is_forced() || is_tidy && is_free);
         let is_under_way = self.delegate.is_some() && view.voters().is_anyone_busy();
         if is_turn && (could_win || self.may_act_alone(context, view)) {
-            Readiness::Now { alone: !could_win }
+            RequestState::Now { alone: !could_win }
         } else if has_expired && !is_under_way {
             let delegate = self.delegate.take();
-            Readiness::Expired(delegate.map_or(Abort::NoElection, Abort::DelegateFailed))
+            RequestState::Expired(delegate.map_or(Abort::NoElection, Abort::DelegateFailed))
         } else {
-            Readiness::NotYet
+            RequestState::NotYet
         }
     }
 

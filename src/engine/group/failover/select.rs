@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::leader::Leader;
-use super::state::{Cause, Outcome, Step};
+use super::state::{Step, StepEnd, Trigger};
 use super::{promotion, switchover};
 use crate::engine::command::Order;
 use crate::engine::event::{Abort, Event};
@@ -23,7 +23,7 @@ use crate::engine::selection::NoMaster;
 const STALL_MAX: Duration = Duration::from_secs(2);
 
 /// Gives up as soon as the election cannot be won, so that the next can begin.
-pub(super) fn count_votes(leader: &mut Leader) -> Option<Outcome> {
+pub(super) fn count_votes(leader: &mut Leader) -> Option<StepEnd> {
     let (context, failover) = (&mut *leader.context, leader.failover);
     let quorum = Quorum::of(leader.view);
     let (won, outstanding) = quorum.votes(context, failover.epoch);
@@ -37,14 +37,14 @@ pub(super) fn count_votes(leader: &mut Leader) -> Option<Outcome> {
             leader.view.emit(context, Event::Elected);
             leader.view.emit(context, Event::Selecting);
         }
-        return Some(Outcome::Enter(Step::Select));
+        return Some(StepEnd::Enter(Step::Select));
     }
     let has_expired = context.reached(failover.started_at + ELECTION_TIMEOUT);
     let is_lost = won + outstanding < needed || has_expired || context.disk_error.is_some();
-    is_lost.then_some(Outcome::Abort(Abort::TooFewVotes { won, needed }))
+    is_lost.then_some(StepEnd::Abort(Abort::TooFewVotes { won, needed }))
 }
 
-pub(super) fn select(leader: &mut Leader) -> Option<Outcome> {
+pub(super) fn select(leader: &mut Leader) -> Option<StepEnd> {
     let failover = leader.failover;
     let (epoch, started_at) = (failover.epoch, failover.started_at);
     // The voters' reports tell of any master that an earlier leader has named.
@@ -65,24 +65,24 @@ pub(super) fn select(leader: &mut Leader) -> Option<Outcome> {
     // other voters that there was a fork.
     let is_renewed = failover.alone && forced == Some(leader.master());
     let keeps_master = Some(match failover.alone {
-        true => Outcome::Abort(Abort::MasterIsBack),
-        false => Outcome::Name(leader.master()),
+        true => StepEnd::Abort(Abort::MasterIsBack),
+        false => StepEnd::Name(leader.master()),
     });
     let rival = dispute::winner(leader.view, failover.survey_at).filter(|_| !failover.alone);
-    match &failover.cause {
+    match &failover.trigger {
         _ if is_renewed || forced.is_some_and(|id| id != leader.master() || !is_sound) => {}
         _ if let Some(rival) = rival => return follow_rival(leader, rival),
-        Cause::Operator { to, .. } if is_sound && !failover.switchover && forced.is_none() => {
+        Trigger::Operator { to, .. } if is_sound && !failover.switchover && forced.is_none() => {
             return switchover::begin(leader, to.as_ref());
         }
         _ if is_sound || is_restarted_without_loss(leader) => return keeps_master,
-        Cause::Operator { mode, .. } if !failover.switchover => {
+        Trigger::Operator { mode, .. } if !failover.switchover => {
             if let Err(outcome) = give_up_on_master(leader, *mode) {
                 return outcome;
             }
         }
-        Cause::Unresolved if !leader.view.is_restarted() => {
-            return Some(Outcome::Abort(Abort::MasterSilent));
+        Trigger::Unresolved if !leader.view.is_restarted() => {
+            return Some(StepEnd::Abort(Abort::MasterSilent));
         }
         _ => {}
     }
@@ -118,7 +118,7 @@ fn is_restarted_without_loss(leader: &Leader) -> bool {
 
 /// The node that an operator insists on, unless the master can hand over to it after all.
 fn forced_target(leader: &Leader, is_master_sound: bool) -> Option<NodeId> {
-    let Cause::Operator { to: Some(to), .. } = &leader.failover.cause else {
+    let Trigger::Operator { to: Some(to), .. } = &leader.failover.trigger else {
         return None;
     };
     let node = leader.view.nodes().at(to)?;
@@ -129,13 +129,13 @@ fn forced_target(leader: &Leader, is_master_sound: bool) -> Option<NodeId> {
 
 /// Decides whether an operator's failover goes on without a master that cannot hand over. The error
 /// is what the step comes to if it does not.
-fn give_up_on_master(leader: &mut Leader, mode: FailoverMode) -> Result<(), Option<Outcome>> {
+fn give_up_on_master(leader: &mut Leader, mode: FailoverMode) -> Result<(), Option<StepEnd>> {
     let (view, started_at) = (&*leader.view, leader.failover.started_at);
     let is_down = leader.view.is_sdown();
     let has_waited = leader.context.reached(started_at + STALL_MAX);
     let since = started_at.max(leader.context.ago(PATIENCE));
     let mut reports = view.voters().reports_since(since);
-    let abort_if = |is_over: bool, abort| Err(is_over.then_some(Outcome::Abort(abort)));
+    let abort_if = |is_over: bool, abort| Err(is_over.then_some(StepEnd::Abort(abort)));
     if mode == FailoverMode::Coordinated {
         abort_if(has_waited || is_down, Abort::MasterSilent)
     } else if reports.any(|it| view.is_master_reached_by(it)) && !view.is_demoted() {
@@ -169,11 +169,11 @@ fn detach_all(leader: &mut Leader) -> bool {
     is_done
 }
 
-fn follow_choice(leader: &mut Leader) -> Option<Outcome> {
+fn follow_choice(leader: &mut Leader) -> Option<StepEnd> {
     let (survey, failover) = (leader.survey(), leader.failover);
-    let choice = match &failover.cause {
+    let choice = match &failover.trigger {
         // A switchover that has come back here has lost its target.
-        Cause::Operator { to, .. } => {
+        Trigger::Operator { to, .. } => {
             survey.choose_for_operator(to.as_ref().filter(|_| !failover.switchover))
         }
         _ => survey.choose(),
@@ -184,7 +184,7 @@ fn follow_choice(leader: &mut Leader) -> Option<Outcome> {
             let abort = Abort::NoMaster(survey.explain(refusal));
             // Left alone, the replicas would copy whatever comes up at the master's address.
             let is_safe = refusal == NoMaster::NoCandidate || detach_all(leader);
-            return (is_safe && !awaits_records(leader)).then_some(Outcome::Abort(abort));
+            return (is_safe && !awaits_records(leader)).then_some(StepEnd::Abort(abort));
         }
     };
     let node = &leader.view[plan.target];
@@ -196,7 +196,7 @@ fn follow_choice(leader: &mut Leader) -> Option<Outcome> {
         return Some(promotion::begin(leader, plan.target, target));
     };
     let donor = leader.view[donor].run_id()?.clone();
-    Some(Outcome::Enter(Step::CatchUp { target, donor }))
+    Some(StepEnd::Enter(Step::CatchUp { target, donor }))
 }
 
 /// Whether a refusal should wait for another voter's report. Its in-sync set may be newer than
@@ -213,21 +213,21 @@ fn awaits_records(leader: &mut Leader) -> bool {
         && !context.reached(leader.failover.started_at + PATIENCE)
 }
 
-fn follow_rival(leader: &mut Leader, id: NodeId) -> Option<Outcome> {
+fn follow_rival(leader: &mut Leader, id: NodeId) -> Option<StepEnd> {
     let detail = "it took writes while the voters were split".to_owned();
     let target = leader.announce_choice(id, Some(detail))?;
     Some(promotion::begin(leader, id, target))
 }
 
 /// Promotes the node that an operator insists on, whatever it lacks.
-fn follow_operator(leader: &mut Leader, id: NodeId) -> Option<Outcome> {
+fn follow_operator(leader: &mut Leader, id: NodeId) -> Option<StepEnd> {
     let node = &mut leader.view[id];
     let answers =
         node.info_since(leader.failover.survey_at).is_some() && !node.observed.is_loading();
     let obstacle = node.orders.obstacle(leader.context.now);
     if let Some(reason) = obstacle.or((!answers).then_some("it does not answer")) {
         let abort = Abort::UnfitTarget(node.address().clone(), reason.to_owned());
-        return Some(Outcome::Abort(abort));
+        return Some(StepEnd::Abort(abort));
     }
     node.set_foreign(false);
     node.mark_member();

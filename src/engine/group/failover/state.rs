@@ -19,7 +19,7 @@ use crate::status::FailoverStatus;
 
 pub(in crate::engine::group) struct Failover {
     pub(super) epoch: u64,
-    pub(super) cause: Cause,
+    pub(super) trigger: Trigger,
     /// An operator forced it while no majority could be reached.
     pub(super) alone: bool,
     /// The master has been asked to pause its writes.
@@ -33,7 +33,7 @@ pub(in crate::engine::group) struct Failover {
 }
 
 #[derive(Clone, PartialEq)]
-pub(in crate::engine::group) enum Cause {
+pub(in crate::engine::group) enum Trigger {
     Down,
     Operator {
         to: Option<Address>,
@@ -77,7 +77,7 @@ pub(in crate::engine::group) struct Held {
 }
 
 /// How a step ends.
-pub(in crate::engine::group) enum Outcome {
+pub(in crate::engine::group) enum StepEnd {
     Enter(Step),
     /// This node is our epoch's master.
     Name(NodeId),
@@ -86,10 +86,10 @@ pub(in crate::engine::group) enum Outcome {
 }
 
 impl Failover {
-    pub fn new(now: Time, epoch: u64, cause: Cause, alone: bool) -> Self {
+    pub fn new(now: Time, epoch: u64, trigger: Trigger, alone: bool) -> Self {
         Self {
             epoch,
-            cause,
+            trigger,
             alone,
             switchover: false,
             started_at: now,
@@ -119,7 +119,7 @@ impl Failover {
     /// An election that only reaffirms the master stays out of Sentinel's events, which would make
     /// clients look for a new master.
     pub fn is_announced(&self) -> bool {
-        self.cause != Cause::Unresolved
+        self.trigger != Trigger::Unresolved
     }
 
     pub fn has_named_master(&self) -> bool {
@@ -180,7 +180,7 @@ impl Failover {
         FailoverStatus {
             state: state.to_owned(),
             epoch: self.epoch,
-            forced: matches!(self.cause, Cause::Operator { .. }),
+            forced: matches!(self.trigger, Trigger::Operator { .. }),
             switchover: self.switchover,
             target: target.map(|node| node.address().clone()),
             elapsed_ms: now.saturating_sub(self.started_at).as_millis() as u64,
@@ -209,6 +209,6 @@ impl Failover {
     }
 
     pub(super) fn is_forced(&self) -> bool {
-        matches!(self.cause, Cause::Operator { mode, .. } if mode == FailoverMode::Forced)
+        matches!(self.trigger, Trigger::Operator { mode, .. } if mode == FailoverMode::Forced)
     }
 }

@@ -11,7 +11,7 @@ use crate::engine::time::Time;
 const LEASE_WAIT: Duration = GRANT_LEASE.saturating_add(Duration::from_millis(250));
 
 pub(in crate::engine::group) struct InSyncSet {
-    seats: Vec<Seat>,
+    seats: Vec<MemberSeat>,
     alone: Alone,
     /// Once "alone" has been withdrawn, a proxy may act on it until then.
     alone_leased_until: Time,
@@ -19,7 +19,7 @@ pub(in crate::engine::group) struct InSyncSet {
     emptied_at: Option<Time>,
 }
 
-struct Seat {
+struct MemberSeat {
     member: Member,
     /// Once its grant has ended, a proxy may count it until then.
     leased_until: Time,
@@ -36,7 +36,7 @@ impl InSyncSet {
             members: enrolled.map(|it| member(it, Standing::Uncounted)).collect(),
             alone: Alone::No,
         });
-        let seat = |member| Seat::new(member, now + LEASE_WAIT);
+        let seat = |member| MemberSeat::new(member, now + LEASE_WAIT);
         Self {
             seats: record.members.into_iter().map(seat).collect(),
             alone: record.alone,
@@ -90,7 +90,8 @@ impl InSyncSet {
     /// Drops the members whose nodes are no longer known. One that has turned out to be another
     /// node under a second address starts over as that node.
     pub(super) fn follow_nodes(&mut self, now: Time, nodes: &Nodes) {
-        let is_current = |seat: &Seat| nodes.iter().any(|it| *it.address() == seat.member.address);
+        let is_current =
+            |seat: &MemberSeat| nodes.iter().any(|it| *it.address() == seat.member.address);
         while let Some(index) = self.seats.iter().position(|seat| !is_current(seat)) {
             if let Some(node) = nodes.at(&self.seats.remove(index).member.address) {
                 self.seat_anew(node, Standing::Uncounted, now + LEASE_WAIT);
@@ -166,19 +167,19 @@ impl InSyncSet {
 
     fn seat_anew(&mut self, node: &Node, standing: Standing, leased_until: Time) {
         self.remove(node);
-        (self.seats).push(Seat::new(member(node, standing), leased_until));
+        (self.seats).push(MemberSeat::new(member(node, standing), leased_until));
     }
 
-    fn seat(&self, node: &Node) -> Option<&Seat> {
+    fn seat(&self, node: &Node) -> Option<&MemberSeat> {
         self.seats.iter().find(|it| node.is_at(&it.member.address))
     }
 
-    fn seat_mut(&mut self, node: &Node) -> Option<&mut Seat> {
+    fn seat_mut(&mut self, node: &Node) -> Option<&mut MemberSeat> {
         (self.seats.iter_mut()).find(|it| node.is_at(&it.member.address))
     }
 }
 
-impl Seat {
+impl MemberSeat {
     fn new(member: Member, leased_until: Time) -> Self {
         Self {
             member,

@@ -4,7 +4,7 @@ mod acknowledgers;
 mod admission;
 mod fence;
 mod replicas;
-mod stopwatch;
+mod wait_timer;
 
 use super::dispute;
 use super::view::View;
@@ -18,7 +18,7 @@ use crate::findings::Complaint;
 use crate::route::{self, Hold, Route, Target};
 use acknowledgers::Acknowledgers;
 pub(super) use admission::Admission;
-use stopwatch::Stopwatch;
+use wait_timer::WaitTimer;
 
 pub(super) struct Router {
     admission: Admission,
@@ -27,7 +27,7 @@ pub(super) struct Router {
     previous_answers: bool,
     /// Since when a rival has waited for an election.
     disputed_since: Option<Time>,
-    stopwatch: Stopwatch,
+    wait_timer: WaitTimer,
     /// As last published.
     route: Route,
 }
@@ -39,7 +39,7 @@ impl Router {
             acknowledgers: Acknowledgers::default(),
             previous_answers: false,
             disputed_since: None,
-            stopwatch: Stopwatch::default(),
+            wait_timer: WaitTimer::default(),
             route: Route::new(Target::Hold(Hold::Unconfirmed)),
         }
     }
@@ -94,7 +94,7 @@ impl Router {
     /// Decides whether the replies that the present master still owes will count.
     pub fn handle_deposed(&mut self, context: &mut Context, view: &View) {
         if self.hold().is_none() {
-            self.stopwatch.handle_deposed(context.now, view);
+            self.wait_timer.handle_deposed(context.now, view);
         }
         let master = view.master();
         let was_served = matches!(self.hold(), None | Some(Hold::Unconfirmed));
@@ -124,7 +124,7 @@ impl Router {
         }
         self.previous_answers &= matches!(hold, None | Some(Hold::Unconfirmed));
         let targets = [&self.route.target, &target];
-        let waited = (self.stopwatch).advance(context.now, view, targets, is_electing);
+        let waited = (self.wait_timer).advance(context.now, view, targets, is_electing);
         let readers = match hold {
             None => replicas::readers(context.now, view),
             Some(_) => Vec::new(),

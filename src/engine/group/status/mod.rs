@@ -12,7 +12,7 @@ use super::router::Router;
 use super::view::View;
 use crate::config::Durability;
 use crate::engine::context::Context;
-use crate::engine::health::Health;
+use crate::engine::health::Liveness;
 use crate::engine::info::Info;
 use crate::engine::limits::SETTLING_TIME;
 use crate::engine::link::Link;
@@ -196,7 +196,7 @@ impl Overview<'_> {
     }
 }
 
-fn link_status(now: Time, link: &Link, health: &Health, down_since: Option<Time>) -> LinkStatus {
+fn link_status(now: Time, link: &Link, health: &Liveness, down_since: Option<Time>) -> LinkStatus {
     LinkStatus {
         connected: link.is_open(),
         pending_commands: link.pending(),

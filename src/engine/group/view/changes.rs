@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::View;
 use crate::config::Address;
 use crate::engine::command::Input;
-use crate::engine::context::{Context, LinkId, Remote};
+use crate::engine::context::{Context, FarEnd, LinkId};
 use crate::engine::event::{Event, Instance};
 use crate::engine::group::dispute;
 use crate::engine::group::in_sync::InSyncSet;
@@ -34,7 +34,7 @@ use crate::engine::time::Time;
 use crate::status::Vote;
 
 /// An answer that concerns more than its sender, with when it was asked for.
-pub(in crate::engine::group) enum News {
+pub(in crate::engine::group) enum Heard {
     Info(NodeId, Box<Info>, Time),
     Report(Box<Report>, Time),
 }
@@ -85,7 +85,7 @@ impl View {
         context: &mut Context,
         link: LinkId,
         input: Input,
-    ) -> Option<News> {
+    ) -> Option<Heard> {
         // The power may fail here next, and the offsets in memory are the last exact ones.
         let to_master = self.master().connection.link();
         if matches!(input, Input::Closed(_)) && to_master.is(link) && to_master.is_open() {
@@ -94,7 +94,7 @@ impl View {
         let has_link = |node: &&mut Node| node.connection.link().is(link);
         if let Some(node) = self.each_node_mut().find(has_link) {
             let (info, asked_at) = node.handle_input(context, input)?;
-            return Some(News::Info(node.id(), info, asked_at));
+            return Some(Heard::Info(node.id(), info, asked_at));
         }
         if let Some(node) = self.nodes.iter_mut().find(|node| node.hellos.is(link)) {
             if matches!(input, Input::Opened { .. }) {
@@ -102,16 +102,16 @@ impl View {
             }
             let hello = node.hellos.handle_input(context, input)?;
             if hello.master == *self.nodes.name() {
-                self.handle_hello(context, hello, Remote::Applicant);
+                self.handle_hello(context, hello, FarEnd::Applicant);
             }
             return None;
         }
         let is_newcomer = self.is_newcomer();
         let answer = (self.voters).handle_input(context, &self.nodes, is_newcomer, link, input);
-        answer.map(|(report, asked_at)| News::Report(report, asked_at))
+        answer.map(|(report, asked_at)| Heard::Report(report, asked_at))
     }
 
-    pub fn handle_hello(&mut self, context: &mut Context, hello: Hello, remote: Remote) {
+    pub fn handle_hello(&mut self, context: &mut Context, hello: Hello, remote: FarEnd) {
         self.voters.handle_hello(context, hello, remote);
     }
 

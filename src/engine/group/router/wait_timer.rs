@@ -3,20 +3,20 @@
 
 use std::time::Duration;
 
-use crate::engine::group::clean_stop::Stop;
+use crate::engine::group::clean_stop::CleanStop;
 use crate::engine::group::view::View;
 use crate::engine::time::Time;
 use crate::route::Target;
 
 #[derive(Default)]
-pub(super) struct Stopwatch {
+pub(super) struct WaitTimer {
     /// Since when the master that was last served may have kept apps waiting.
     since: Option<Time>,
     /// Since when an election has been under way, which may be a switchover's.
     electing_since: Option<Time>,
 }
 
-impl Stopwatch {
+impl WaitTimer {
     /// Takes the route's last target and its next. Returns how long apps have waited, if this ends
     /// a wait. The first route after start-up ends none.
     pub fn advance(
@@ -53,7 +53,7 @@ impl Stopwatch {
         // One that answers with errors keeps nobody waiting.
         let health = view.master().health();
         let owed_since = health.owed_since().filter(|_| !health.is_erring());
-        let stopping_since = Stop::of_master(view).map(|stop| stop.seen_at());
+        let stopping_since = CleanStop::of_master(view).map(|stop| stop.seen_at());
         [owed_since, stopping_since, self.electing_since]
             .into_iter()
             .flatten()
