@@ -149,3 +149,107 @@ fn has_drifted(current: &SavedMaster, saved: &SavedMaster) -> bool {
         seen.has_drifted_from(saved) || several_lag && seen.behind && seen.held != saved.held
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::context::Membership;
+
+    /// A master with one replica, which is level and holds 1,000 keys.
+    struct Voter {
+        context: Context,
+        state: SavedMaster,
+        last_saved: LastSaved,
+    }
+
+    impl Voter {
+        fn new() -> Self {
+            let address = |port| Address::new("10.0.0.1", port);
+            let held = Segment {
+                id: "stream".into(),
+                end: 0,
+            };
+            let (mut state, mut replica) = (
+                SavedMaster::new(address(1)),
+                SavedNode::new(address(2), true),
+            );
+            replica.sighting = Some(Sighting {
+                run_id: "run".into(),
+                judged_at: held.clone(),
+                held,
+                keys: 1000,
+                volatile_hashes: 0,
+                behind: false,
+            });
+            (state.replicas, state.in_sync) = (vec![replica], Some(InSyncRecord::default()));
+            let membership = Membership::voter_at(&address(3));
+            let mut context = Context::new("own".into(), membership, 0, Time::ZERO, 1);
+            context.saved_revision = context.revision;
+            Self {
+                context,
+                last_saved: LastSaved::new(Some(&state)),
+                state,
+            }
+        }
+
+        /// Whether this change asks for a write.
+        fn saves(&mut self, change: impl FnOnce(&mut SavedMaster)) -> bool {
+            let before = self.context.revision;
+            change(&mut self.state);
+            (self.last_saved).review(&mut self.context, self.state.clone(), std::iter::empty());
+            self.context.revision > before
+        }
+
+        fn has_saved(&self, fact: &Fact) -> bool {
+            self.last_saved.is_on_disk(&self.context, fact)
+        }
+    }
+
+    fn sighting(state: &mut SavedMaster) -> &mut Sighting {
+        state.replicas[0].sighting.as_mut().unwrap()
+    }
+
+    #[test]
+    fn offsets_are_never_a_reason_to_save_and_a_verdict_always_is() {
+        let mut voter = Voter::new();
+        voter.context.now += 60 * DRIFT_SAVE_PERIOD;
+        assert!(!voter.saves(|state| sighting(state).held.end += 500));
+        assert!(!voter.saves(|state| sighting(state).judged_at.end += 500));
+        assert!(voter.saves(|state| sighting(state).behind = true));
+        assert!(voter.saves(|state| sighting(state).behind = false));
+    }
+
+    #[test]
+    fn a_key_count_that_drifts_is_saved_once_a_period() {
+        let mut voter = Voter::new();
+        voter.context.now += DRIFT_SAVE_PERIOD;
+        assert!(!voter.saves(|state| sighting(state).keys += 10));
+        assert!(voter.saves(|state| sighting(state).keys *= 2));
+        assert!(!voter.saves(|state| sighting(state).keys *= 2));
+        voter.context.now += DRIFT_SAVE_PERIOD;
+        assert!(voter.saves(|_| {}));
+    }
+
+    #[test]
+    fn a_vote_counts_once_it_is_written_whatever_else_has_changed_since() {
+        let mut voter = Voter::new();
+        voter.saves(|state| (state.hard_state.voting, state.hard_state.vote.epoch) = (true, 1));
+        assert!(!voter.has_saved(&Fact::commitments(&voter.state)));
+        voter.context.saved_revision = voter.context.revision;
+        voter.saves(|state| sighting(state).behind = true);
+        assert!(voter.has_saved(&Fact::commitments(&voter.state)));
+    }
+
+    #[test]
+    fn a_grant_that_ended_and_came_back_must_be_written_again() {
+        let mut voter = Voter::new();
+        let grant = Fact::Grant(voter.state.master.address.clone(), None);
+        let alone = |to| move |state: &mut SavedMaster| state.in_sync.as_mut().unwrap().alone = to;
+        voter.saves(alone(Alone::Granted));
+        voter.context.saved_revision = voter.context.revision;
+        assert!(voter.has_saved(&grant));
+        voter.saves(alone(Alone::Withdrawn));
+        voter.saves(alone(Alone::Granted));
+        assert!(!voter.has_saved(&grant));
+    }
+}

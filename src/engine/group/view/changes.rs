@@ -246,7 +246,8 @@ impl View {
             master.mark_listed();
             master.mark_member();
         }
-        if self.is_sdown() && self.history().is_unknown() {
+        let answers = (master.info_since(self.config.changed_at)).is_some_and(Info::is_master);
+        if !answers && self.is_sdown() && self.history().is_unknown() {
             let infos = self.nodes.replicas().filter_map(Node::info);
             let followers = infos.filter(|it| self.aims_at_master(it) && it.has_been_linked());
             if let Some(best) = followers.max_by_key(|info| info.offset()) {
