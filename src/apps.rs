@@ -2,10 +2,12 @@
 //! wants to know, so that no request pays for the list.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
+
+use crate::threads::lock;
 
 /// Above any id that Redis will give out, and still exact as a double.
 const ID_MIN: u64 = 1 << 52;
@@ -119,10 +121,7 @@ impl Apps {
     /// Each worker calls this once, and answers what it then receives.
     pub fn enlist(&self) -> mpsc::Receiver<Question> {
         let (worker, questions) = mpsc::channel(QUEUED_MAX);
-        self.workers
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .push(worker);
+        lock(&self.workers).push(worker);
         questions
     }
 
@@ -132,11 +131,7 @@ impl Apps {
 
     /// Oldest first.
     pub async fn find(&self, query: Query) -> Vec<App> {
-        let workers = self
-            .workers
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone();
+        let workers = lock(&self.workers).clone();
         let (query, mut apps) = (Arc::new(query), Vec::new());
         for worker in workers {
             let (responder, answer) = oneshot::channel();

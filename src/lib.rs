@@ -19,5 +19,6 @@ mod sentinel;
 #[cfg(test)]
 mod simulator;
 mod status;
+mod threads;
 
 pub use cli::main;

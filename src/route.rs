@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
@@ -12,6 +12,7 @@ use tokio::sync::{Notify, watch};
 
 use crate::config::Address;
 use crate::findings::Finding;
+use crate::threads::lock;
 
 /// Workers repeat their complaints every second, for as long as they have them.
 const COMPLAINT_LIFETIME: Duration = Duration::from_secs(3);
@@ -148,26 +149,19 @@ impl Routes {
 
     /// Asks the control plane to look at a master now. A hint is never a verdict.
     pub fn hint(&self, master: &str, hint: Hint) {
-        let mut hinted = self.hinted.lock().unwrap_or_else(PoisonError::into_inner);
-        hinted.insert((master.to_owned(), hint));
+        lock(&self.hinted).insert((master.to_owned(), hint));
         self.hint_arrived.notify_one();
     }
 
     /// Has the status show what only a worker can see.
     pub fn complain(&self, master: &str, finding: Finding) {
-        let mut all = self
-            .complaints
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut all = lock(&self.complaints);
         all.retain(|(name, known, _)| name != master || !known.is_same_as(&finding));
         all.push((master.to_owned(), finding, Instant::now()));
     }
 
     pub fn complaints(&self, master: &str) -> Vec<Finding> {
-        let mut all = self
-            .complaints
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut all = lock(&self.complaints);
         all.retain(|(_, _, at)| at.elapsed() < COMPLAINT_LIFETIME);
         let own = all.iter().filter(|(name, ..)| name == master);
         own.map(|(_, finding, _)| finding.clone()).collect()
@@ -176,6 +170,6 @@ impl Routes {
     /// Waits for hints, and returns each with its master. Cancel safe.
     pub async fn hints(&self) -> BTreeSet<(String, Hint)> {
         self.hint_arrived.notified().await;
-        std::mem::take(&mut self.hinted.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut lock(&self.hinted))
     }
 }

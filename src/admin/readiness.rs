@@ -4,11 +4,12 @@
 //! whole app out of service, so a hold counts only once it has outlasted `hold_timeout`.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::config::MasterConfig;
 use crate::route::{Hold, Routes, Target};
+use crate::threads::lock;
 
 pub(crate) struct Readiness {
     routes: Arc<Routes>,
@@ -38,21 +39,21 @@ impl Readiness {
     }
 
     pub fn reload(&self, masters: &[MasterConfig]) {
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         state.masters = tracked(masters, |name| state.masters.get(name)?.unready_from);
     }
 
     pub fn stop(&self) {
-        self.state().stopping = true;
+        lock(&self.state).stopping = true;
     }
 
     pub(super) fn has_master(&self, name: &str) -> bool {
-        self.state().masters.contains_key(name)
+        lock(&self.state).masters.contains_key(name)
     }
 
     /// Why we are not ready for the masters that count, if we are not.
     pub(super) fn obstacle(&self, counts: impl Fn(&str) -> bool) -> Option<String> {
-        if self.state().stopping {
+        if lock(&self.state).stopping {
             return Some("shutting down".into());
         }
         self.observe(Instant::now(), counts)
@@ -71,7 +72,7 @@ impl Readiness {
 
     fn observe(&self, now: Instant, counts: impl Fn(&str) -> bool) -> Option<String> {
         let mut obstacle = None;
-        for (name, master) in &mut self.state().masters {
+        for (name, master) in &mut lock(&self.state).masters {
             if let Some(hold) = master.observe(&self.routes.get(name).target, now)
                 && counts(name)
             {
@@ -79,10 +80,6 @@ impl Readiness {
             }
         }
         obstacle
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

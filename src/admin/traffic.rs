@@ -1,11 +1,13 @@
 //! The last two minutes of traffic, sampled from the metrics for the status page.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use prometheus::Registry;
 use prometheus::proto::Metric;
+
+use crate::threads::lock;
 
 pub(super) const SECONDS_KEPT: usize = 120;
 
@@ -34,7 +36,7 @@ pub(super) struct Totals {
 
 impl Traffic {
     pub fn history(&self, master: &str) -> History {
-        self.masters().get(master).cloned().unwrap_or_default()
+        lock(&self.masters).get(master).cloned().unwrap_or_default()
     }
 
     pub async fn follow(&self, registry: &Registry) {
@@ -46,7 +48,7 @@ impl Traffic {
     }
 
     fn record(&self, totals: HashMap<String, Totals>, elapsed: Duration) {
-        let mut masters = self.masters();
+        let mut masters = lock(&self.masters);
         for (name, latest) in totals {
             let history = masters.entry(name).or_default();
             if history.rates.len() == SECONDS_KEPT {
@@ -56,10 +58,6 @@ impl Traffic {
             history.rates.push_back(requests / elapsed.as_secs_f64());
             history.latest = latest;
         }
-    }
-
-    fn masters(&self) -> MutexGuard<'_, HashMap<String, History>> {
-        self.masters.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

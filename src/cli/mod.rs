@@ -3,11 +3,10 @@
 mod check;
 mod connection;
 mod demo;
-mod failure;
+mod error;
 mod logging;
 mod remote;
 mod run;
-mod runtime;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -15,7 +14,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use failure::Failure;
+use crate::threads::runtime;
+use error::CliError;
 
 const VERSION: &str = concat!(
     env!("CARGO_PKG_VERSION"),
@@ -41,21 +41,21 @@ enum Command {
     /// Try the configuration, each node's permissions and the quorum
     Check(check::CheckArgs),
     /// Show the masters, their replicas and the voters
-    Status(remote::status::Args),
+    Status(remote::status::StatusArgs),
     /// Print recent events, then follow new ones
-    Events(remote::events::Args),
+    Events(remote::events::EventsArgs),
     /// Move a master to one of its replicas, without losing a write
-    Switchover(remote::switchover::Args),
+    Switchover(remote::switchover::SwitchoverArgs),
     /// List the apps that are connected to this proxy, or close one
-    Clients(remote::clients::Args),
+    Clients(remote::clients::ClientsArgs),
     /// Stop automatic failovers and repairs on every voter, for a while
     Pause(remote::pause::PauseArgs),
     /// End a pause early
     Resume(remote::pause::ResumeArgs),
     /// Have the proxy read its configuration again, and say whether it took it
-    Reload(remote::reload::Args),
+    Reload(remote::reload::ReloadArgs),
     /// Remove a retired voter from every peer
-    Forget(remote::forget::Args),
+    Forget(remote::forget::ForgetArgs),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Write a man page for each command into a directory
@@ -69,28 +69,33 @@ pub fn main() -> ExitCode {
         Command::Run(args) => args.run(),
         Command::Demo(args) => args.run(),
         Command::Check(args) => args.run(),
-        Command::Status(args) => Ok(args.run()),
-        Command::Events(args) => Ok(args.run()),
-        Command::Switchover(args) => Ok(args.run()),
-        Command::Clients(args) => Ok(args.run()),
-        Command::Pause(args) => Ok(args.run()),
-        Command::Resume(args) => Ok(args.run()),
-        Command::Reload(args) => Ok(args.run()),
-        Command::Forget(args) => Ok(args.run()),
+        Command::Status(args) => ask(args.run()),
+        Command::Events(args) => ask(args.run()),
+        Command::Switchover(args) => ask(args.run()),
+        Command::Clients(args) => ask(args.run()),
+        Command::Pause(args) => ask(args.run()),
+        Command::Resume(args) => ask(args.run()),
+        Command::Reload(args) => ask(args.run()),
+        Command::Forget(args) => ask(args.run()),
         Command::Completions { shell } => completions(shell),
         Command::Manual { directory } => manual(&directory),
     };
-    outcome.unwrap_or_else(Failure::report)
+    outcome.unwrap_or_else(CliError::report)
 }
 
-fn completions(shell: clap_complete::Shell) -> Result<ExitCode, Failure> {
+/// Runs a command that talks to a running proxy.
+fn ask(command: impl Future<Output = Result<(), CliError>>) -> Result<ExitCode, CliError> {
+    runtime()?.block_on(command).map(|()| ExitCode::SUCCESS)
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<ExitCode, CliError> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "standfast", &mut script);
     io::stdout().write_all(&script)?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn manual(directory: &Path) -> Result<ExitCode, Failure> {
+fn manual(directory: &Path) -> Result<ExitCode, CliError> {
     std::fs::create_dir_all(directory)?;
     clap_mangen::generate_to(Cli::command(), directory)?;
     Ok(ExitCode::SUCCESS)

@@ -31,6 +31,10 @@ pub(crate) struct Config {
 }
 
 impl Config {
+    pub fn master(&self, name: &str) -> Option<&MasterConfig> {
+        self.masters.iter().find(|master| master.name == name)
+    }
+
     /// The certificates that this process shows for the sake of `master`.
     pub fn certificate_files<'a>(&'a self, master: &'a MasterConfig) -> BTreeSet<&'a Path> {
         let peers = self.sentinel.tls.as_ref();

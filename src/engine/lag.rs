@@ -14,13 +14,13 @@ pub(super) const ACK_PERIOD: Duration = Duration::from_secs(1);
 
 /// The master's offset, and when it was asked for that.
 #[derive(Clone, Copy)]
-pub(super) struct Goal {
+pub(crate) struct Goal {
     pub offset: u64,
     pub at: Time,
 }
 
 #[derive(Default)]
-pub(super) struct Lag {
+pub(crate) struct Lag {
     goal: Option<Goal>,
     /// How long it is known to have lacked the previous goal. Without this, a replica that is
     /// always a minute behind would seem to have caught up at each new one.

@@ -5,6 +5,7 @@
 
 mod command;
 mod context;
+mod diagnosis;
 mod event;
 mod group;
 mod health;
@@ -41,11 +42,13 @@ use std::time::Duration;
 
 pub(crate) use command::{Audit, Command, Input, Loss, Order, Reply, Sections};
 pub(crate) use context::{Action, FarEnd, LinkId, Membership};
+pub(crate) use diagnosis::ReplicaFacts;
 pub(crate) use event::Notice;
 pub(crate) use hello::Hello;
 pub(crate) use id::parse_id;
 pub(crate) use info::{Info, Pulse};
 pub(crate) use introduction::GlobalSetting;
+pub(crate) use lag::{Goal, Lag};
 pub(crate) use password::PlainPassword;
 pub(crate) use report::Report;
 pub(crate) use request::{Answer, FailoverMode, Refusal, Request, Setting};

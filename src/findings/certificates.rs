@@ -1,6 +1,7 @@
 //! When a certificate runs out.
 
 use std::fmt::Display;
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use rustls::pki_types::CertificateDer;
@@ -8,20 +9,31 @@ use x509_cert::Certificate;
 use x509_cert::der::Decode;
 
 use super::finding::{Finding, Kind};
+use crate::net::{Exchange, read_certificates};
 
-/// A short-lived certificate gets the last fifth of its life instead, since it is always this near its end.
+/// How long before its expiry a certificate is reported. A short-lived one would always be, so it
+/// is reported only in the last fifth of its life.
 const NOTICE: Duration = Duration::from_secs(14 * 24 * 60 * 60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Validity {
-    pub expires_at: SystemTime,
+    expires_at: SystemTime,
     lifetime: Duration,
 }
 
 impl Validity {
-    /// That of the first certificate, which names its holder. One of an authority behind it may
-    /// have expired and be of no use to anybody.
-    pub fn of(chain: &[CertificateDer]) -> Option<Self> {
+    pub fn of_file(path: &Path) -> Option<Self> {
+        Self::of(&read_certificates(path).ok()?)
+    }
+
+    /// Of the certificate that the far end has shown.
+    pub fn of_peer(exchange: &Exchange) -> Option<Self> {
+        Self::of(exchange.stream().peer_certificates())
+    }
+
+    /// Only the first certificate counts, which names its holder. A chain can still be valid when
+    /// one of the authorities' certificates in it has expired.
+    fn of(chain: &[CertificateDer]) -> Option<Self> {
         let certificate = Certificate::from_der(chain.first()?).ok()?;
         let validity = certificate.tbs_certificate().validity();
         let (start, end) = (
@@ -32,6 +44,10 @@ impl Validity {
             expires_at: SystemTime::UNIX_EPOCH + end,
             lifetime: end.saturating_sub(start),
         })
+    }
+
+    pub fn expires_at(self) -> SystemTime {
+        self.expires_at
     }
 
     /// `subject` is the certificate's file, or the node that has shown it.

@@ -1,6 +1,6 @@
 //! Why a node or a voter that is alive cannot be used.
 
-use std::io;
+use std::io::{self, ErrorKind};
 
 use rustls::{AlertDescription, CertificateError};
 
@@ -32,16 +32,23 @@ enum Cause {
 }
 
 impl Complaint {
-    /// From an error of connecting and logging in.
-    pub fn of(error: &io::Error) -> Self {
+    /// From an error of connecting and logging in. `None` unless the far end has turned us away,
+    /// or TLS has failed.
+    pub fn of_refusal(error: &io::Error) -> Option<Self> {
+        if !matches!(
+            error.kind(),
+            ErrorKind::PermissionDenied | ErrorKind::InvalidData
+        ) {
+            return None;
+        }
         let inner = error.get_ref().and_then(|inner| inner.downcast_ref());
         let (cause, what) = match inner {
             Some(rustls::Error::InvalidCertificate(fault)) => of_certificate(fault),
             Some(rustls::Error::AlertReceived(alert)) => of_alert(*alert),
-            _ => return error.to_string().into(),
+            _ => return Some(error.to_string().into()),
         };
         let text = format!("{what} ({error})");
-        Self { cause, text }
+        Some(Self { cause, text })
     }
 
     /// Whether the proxy's own password or certificates are at fault.

@@ -5,6 +5,7 @@ mod certificates;
 mod complaint;
 mod finding;
 pub(crate) mod nodes;
+pub(crate) mod rights;
 pub(crate) mod writes;
 
 pub(crate) use certificates::Validity;

@@ -1,4 +1,4 @@
-//! The findings about a node that a running proxy and `standfast check` can both make.
+//! The words of the findings about one node.
 
 use std::time::Duration;
 

@@ -3,16 +3,14 @@
 use std::time::Duration;
 
 use super::finding::{Finding, Kind, shell_word};
-
-/// What an app's user needs for its writes to have marks.
-pub(crate) const MARK_RULES: &str = "+publish &__standfast__:*";
+use super::rights::PUBLISH_MARKS;
 
 pub(crate) fn marks_forbidden(user: &str) -> Finding {
     let user = shell_word(user.replace(char::is_control, " "));
     let message = format!(
         "user {user} may not publish marks, so its writes get no receipts and wait longer for replicas"
     );
-    let remedy = format!("Run on every node: `ACL SETUSER {user} {MARK_RULES}`.");
+    let remedy = format!("Run on every node: `ACL SETUSER {user} {PUBLISH_MARKS}`.");
     Finding::new(Kind::MarksForbidden, message, remedy).about(user)
 }
 

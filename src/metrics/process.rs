@@ -1,7 +1,9 @@
 //! Series about the process as a whole, and the text of a scrape.
 
 use prometheus::proto::MetricFamily;
-use prometheus::{IntCounter, IntGauge, Opts, Registry, TextEncoder};
+use prometheus::{IntCounter, IntGauge, Registry, TextEncoder};
+
+use super::family::{opts, register};
 
 #[derive(Clone)]
 pub(crate) struct ProcessMetrics {
@@ -11,27 +13,18 @@ pub(crate) struct ProcessMetrics {
 
 impl ProcessMetrics {
     pub fn register(registry: &Registry) -> prometheus::Result<Self> {
-        let build = Opts::new(
-            "standfast_build_info",
-            "Always 1, labelled with the version.",
-        );
+        let build = opts("build_info", "Always 1, labelled with the version.");
         let build = IntGauge::with_opts(build.const_label("version", env!("CARGO_PKG_VERSION")))?;
-        let metrics = Self {
-            last_reload_successful: IntGauge::new(
-                "standfast_config_last_reload_successful",
-                "0 if the last reload was refused, so that the running configuration is older than the file.",
-            )?,
-            admin_refused: IntCounter::new(
-                "standfast_admin_connections_refused_total",
-                "Connections to the admin port that were refused because too many were open.",
-            )?,
-        };
-        build.set(1);
-        metrics.last_reload_successful.set(1);
-        registry.register(Box::new(build))?;
-        registry.register(Box::new(metrics.last_reload_successful.clone()))?;
-        registry.register(Box::new(metrics.admin_refused.clone()))?;
-        Ok(metrics)
+        register(registry, build)?.set(1);
+        let help = "0 if the last reload was refused, so that the running configuration is older than the file.";
+        let reload = IntGauge::with_opts(opts("config_last_reload_successful", help))?;
+        reload.set(1);
+        let help = "Connections to the admin port that were refused because too many were open.";
+        let refused = IntCounter::with_opts(opts("admin_connections_refused_total", help))?;
+        Ok(Self {
+            last_reload_successful: register(registry, reload)?,
+            admin_refused: register(registry, refused)?,
+        })
     }
 }
 

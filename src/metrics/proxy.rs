@@ -1,28 +1,41 @@
 //! The data plane's series. Handles are resolved once for each master, never for a request.
 
-use prometheus::core::Collector;
+use std::collections::HashMap;
+
 use prometheus::{
-    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec,
     Registry,
 };
+
+use super::family::{Family, by_name, label, opts, register};
 
 const LATENCY_BUCKETS: [f64; 16] = [
     0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5,
     5.0, 10.0,
 ];
 
-/// Declares an enum whose variants are the values of one label, and index an array of handles.
-macro_rules! label {
-    ($(#[$doc:meta])* $name:ident { $($variant:ident = $value:literal,)+ }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub(crate) enum $name { $($variant,)+ }
+#[rustfmt::skip]
+const COUNTERS: &[Family] = &[
+    ("requests_total", &["class"], "Requests answered."),
+    ("request_errors_total", &["class"], "Requests answered with an error."),
+    ("clients_accepted_total", &[], "Clients accepted."),
+    ("clients_closed_total", &["reason"], "Clients that the proxy closed."),
+    ("backend_connections_opened_total", &[], "Data-plane connections opened."),
+    ("requests_held_total", &[], "Requests that had to wait for a master."),
+    ("requests_resent_total", &[], "Requests sent again because that was safe."),
+    ("requests_in_doubt_total", &[], "Requests whose outcome is unknown."),
+    ("receipts_total", &["outcome"], "Times that a client's unsettled writes were looked up by their receipt."),
+    ("marks_refused_total", &[], "Times that Redis refused a mark, so that writes got no receipt."),
+    ("requests_expired_total", &[], "Held requests answered MASTERDOWN."),
+    ("limits_reached_total", &["limit"], "Times that a bound was reached."),
+];
 
-        impl $name {
-            const VALUES: [&str; [$($value),+].len()] = [$($value),+];
-        }
-    };
-}
+#[rustfmt::skip]
+const GAUGES: &[Family] = &[
+    ("clients", &[], "Connected clients."),
+    ("backend_connections", &["use"], "Open connections that carry clients' requests."),
+    ("held_requests", &[], "Requests that wait for a master now."),
+];
 
 label! {
     /// What a command is for.
@@ -84,137 +97,47 @@ label! {
 
 /// The registered families, from which each master takes its series.
 pub(crate) struct ProxyFamilies {
-    requests: IntCounterVec,
-    errors: IntCounterVec,
+    counters: HashMap<&'static str, IntCounterVec>,
+    gauges: HashMap<&'static str, IntGaugeVec>,
     latency: HistogramVec,
-    clients: IntGaugeVec,
-    accepted: IntCounterVec,
-    closed: IntCounterVec,
-    connections: IntGaugeVec,
-    opened: IntCounterVec,
-    held_now: IntGaugeVec,
-    held: IntCounterVec,
-    resent: IntCounterVec,
-    in_doubt: IntCounterVec,
-    resolved: IntCounterVec,
-    marks_refused: IntCounterVec,
-    expired: IntCounterVec,
-    limits: IntCounterVec,
-}
-
-fn register<C: Collector + Clone + 'static>(
-    registry: &Registry,
-    family: C,
-) -> prometheus::Result<C> {
-    registry.register(Box::new(family.clone()))?;
-    Ok(family)
 }
 
 impl ProxyFamilies {
     pub fn register(registry: &Registry) -> prometheus::Result<Self> {
-        let opts = |name: &str, help: &str| Opts::new(format!("standfast_{name}"), help);
-        let labels = |extra: &[&'static str]| [&["master"], extra].concat();
-        let counter = |name, extra, help| {
-            register(
-                registry,
-                IntCounterVec::new(opts(name, help), &labels(extra))?,
-            )
-        };
-        let gauge = |name, extra, help| {
-            register(
-                registry,
-                IntGaugeVec::new(opts(name, help), &labels(extra))?,
-            )
-        };
-        let latency = opts(
-            "request_duration_seconds",
-            "Time from reading a request to its reply, on a sample.",
-        );
-        let latency = HistogramOpts::from(latency).buckets(LATENCY_BUCKETS.to_vec());
+        let help = "Time from reading a request to its reply, on a sample.";
+        let latency = HistogramOpts::from(opts("request_duration_seconds", help));
+        let latency = latency.buckets(LATENCY_BUCKETS.into());
         Ok(Self {
-            requests: counter("requests_total", &["class"], "Requests answered.")?,
-            errors: counter(
-                "request_errors_total",
-                &["class"],
-                "Requests answered with an error.",
-            )?,
-            latency: register(registry, HistogramVec::new(latency, &labels(&["class"]))?)?,
-            clients: gauge("clients", &[], "Connected clients.")?,
-            accepted: counter("clients_accepted_total", &[], "Clients accepted.")?,
-            closed: counter(
-                "clients_closed_total",
-                &["reason"],
-                "Clients that the proxy closed.",
-            )?,
-            connections: gauge(
-                "backend_connections",
-                &["use"],
-                "Open connections that carry clients' requests.",
-            )?,
-            opened: counter(
-                "backend_connections_opened_total",
-                &[],
-                "Data-plane connections opened.",
-            )?,
-            held_now: gauge("held_requests", &[], "Requests that wait for a master now.")?,
-            held: counter(
-                "requests_held_total",
-                &[],
-                "Requests that had to wait for a master.",
-            )?,
-            resent: counter(
-                "requests_resent_total",
-                &[],
-                "Requests sent again because that was safe.",
-            )?,
-            in_doubt: counter(
-                "requests_in_doubt_total",
-                &[],
-                "Requests whose outcome is unknown.",
-            )?,
-            resolved: counter(
-                "receipts_total",
-                &["outcome"],
-                "Times that a client's unsettled writes were looked up by their receipt.",
-            )?,
-            marks_refused: counter(
-                "marks_refused_total",
-                &[],
-                "Times that Redis refused a mark, so that writes got no receipt.",
-            )?,
-            expired: counter(
-                "requests_expired_total",
-                &[],
-                "Held requests answered MASTERDOWN.",
-            )?,
-            limits: counter(
-                "limits_reached_total",
-                &["limit"],
-                "Times that a bound was reached.",
-            )?,
+            counters: by_name(COUNTERS, |opts, labels| {
+                register(registry, IntCounterVec::new(opts, labels)?)
+            })?,
+            gauges: by_name(GAUGES, |opts, labels| {
+                register(registry, IntGaugeVec::new(opts, labels)?)
+            })?,
+            latency: register(registry, HistogramVec::new(latency, &["master", "class"])?)?,
         })
     }
 
     pub fn master(&self, name: &str) -> ProxyMetrics {
+        let counter = |family, labels: &[&str]| self.counters[family].with_label_values(labels);
+        let gauge = |family, labels: &[&str]| self.gauges[family].with_label_values(labels);
         ProxyMetrics {
-            requests: Class::VALUES.map(|class| self.requests.with_label_values(&[name, class])),
-            errors: Class::VALUES.map(|class| self.errors.with_label_values(&[name, class])),
-            latency: Class::VALUES.map(|class| self.latency.with_label_values(&[name, class])),
-            closed: Closure::VALUES.map(|reason| self.closed.with_label_values(&[name, reason])),
-            connections: Use::VALUES
-                .map(|usage| self.connections.with_label_values(&[name, usage])),
-            limits: Limit::VALUES.map(|limit| self.limits.with_label_values(&[name, limit])),
-            clients: self.clients.with_label_values(&[name]),
-            accepted: self.accepted.with_label_values(&[name]),
-            opened: self.opened.with_label_values(&[name]),
-            held_now: self.held_now.with_label_values(&[name]),
-            held: self.held.with_label_values(&[name]),
-            resent: self.resent.with_label_values(&[name]),
-            in_doubt: self.in_doubt.with_label_values(&[name]),
-            resolved: Resolution::VALUES
-                .map(|outcome| self.resolved.with_label_values(&[name, outcome])),
-            marks_refused: self.marks_refused.with_label_values(&[name]),
-            expired: self.expired.with_label_values(&[name]),
+            requests: Class::VALUES.map(|it| counter("requests_total", &[name, it])),
+            errors: Class::VALUES.map(|it| counter("request_errors_total", &[name, it])),
+            latency: Class::VALUES.map(|it| self.latency.with_label_values(&[name, it])),
+            closed: Closure::VALUES.map(|it| counter("clients_closed_total", &[name, it])),
+            connections: Use::VALUES.map(|it| gauge("backend_connections", &[name, it])),
+            limits: Limit::VALUES.map(|it| counter("limits_reached_total", &[name, it])),
+            resolved: Resolution::VALUES.map(|it| counter("receipts_total", &[name, it])),
+            clients: gauge("clients", &[name]),
+            accepted: counter("clients_accepted_total", &[name]),
+            opened: counter("backend_connections_opened_total", &[name]),
+            held_now: gauge("held_requests", &[name]),
+            held: counter("requests_held_total", &[name]),
+            resent: counter("requests_resent_total", &[name]),
+            in_doubt: counter("requests_in_doubt_total", &[name]),
+            marks_refused: counter("marks_refused_total", &[name]),
+            expired: counter("requests_expired_total", &[name]),
         }
     }
 }

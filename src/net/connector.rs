@@ -12,7 +12,7 @@ use tokio_rustls::TlsConnector;
 
 use super::tls::Certificates;
 use super::{Exchange, Stream, flow, netlink};
-use crate::config::{Address, ClientTls, MasterConfig, RenamedCommands};
+use crate::config::{Address, ClientTls, MasterConfig, RenamedCommands, SentinelConfig};
 
 /// How long one of a name's several addresses may keep the next from being tried.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_millis(250);
@@ -34,6 +34,10 @@ impl Connector {
             server_name: name.map(server_name).transpose()?,
             renamed: RenamedCommands::default(),
         })
+    }
+
+    pub fn for_voters(config: &SentinelConfig) -> io::Result<Self> {
+        Self::new(config.tls.as_ref().map(|tls| &tls.client))
     }
 
     pub fn for_nodes(master: &MasterConfig) -> io::Result<Self> {

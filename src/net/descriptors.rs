@@ -9,7 +9,7 @@ use crate::config::Config;
 
 const SENTINEL_PORT_MAX: usize = 10_000;
 const ADMIN_PORT_MAX: usize = 128;
-/// Beyond its clients, the Sentinel port keeps this many open that it is refusing or unseating.
+/// Beyond its clients, the Sentinel port keeps this many open that it is refusing or evicting.
 const SENTINEL_PORT_LEAVING: usize = 4;
 
 /// For logs, files, scripts, name look-ups and the control plane's threads.
@@ -32,6 +32,7 @@ impl OpenFiles {
         (self.0 / 8).min(SENTINEL_PORT_MAX)
     }
 
+    /// Also those that have no slot, and are about to be closed.
     pub fn sentinel_connections(self) -> usize {
         self.sentinel_clients() + SENTINEL_PORT_LEAVING
     }

@@ -6,7 +6,7 @@ use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{Descriptor, Stream};
-use crate::config::RenamedCommands;
+use crate::config::{Credentials, RenamedCommands, Secret};
 use crate::resp::codec::{self, Decoder, Frame};
 use crate::resp::{ReplyScanner, view};
 
@@ -14,7 +14,7 @@ use crate::resp::{ReplyScanner, view};
 const REPLY_BYTES_MAX: usize = 16 * 1024 * 1024;
 const READ_BYTES: usize = 4096;
 
-/// Drop it if `call` or `ask` is cancelled: a late reply would answer the next question.
+/// Drop it if a question is cancelled before its reply: a late reply would answer the next question.
 pub(crate) struct Exchange {
     stream: Stream,
     input: BytesMut,
@@ -61,6 +61,33 @@ impl Exchange {
     pub async fn ask(&mut self, command: Bytes) -> io::Result<Bytes> {
         self.send(&[command]).await?;
         self.reply().await
+    }
+
+    /// Sends one command, and decodes its reply. An error reply is a frame like any other.
+    pub async fn request(&mut self, words: &[&str]) -> io::Result<Frame> {
+        self.send(&[codec::command(words)]).await?;
+        self.frame().await
+    }
+
+    /// Tries each login until one works. If none does, that is a `PermissionDenied` error.
+    /// `explain` turns an error reply into a reason that is safe to show, or `None` to go on anyway.
+    pub async fn log_in(
+        &mut self,
+        logins: &[Credentials],
+        explain: fn(&str, &Secret) -> Option<String>,
+    ) -> io::Result<()> {
+        let mut outcome = Ok(());
+        for Credentials { username, password } in logins {
+            let words = [Some("AUTH"), username.as_deref(), Some(password.expose())];
+            let words: Vec<&str> = words.into_iter().flatten().collect();
+            match self.request(&words).await? {
+                Frame::Error(error) if let Some(reason) = explain(&error, password) => {
+                    outcome = Err(io::Error::new(io::ErrorKind::PermissionDenied, reason));
+                }
+                _ => return Ok(()),
+            }
+        }
+        outcome
     }
 
     pub async fn send(&mut self, commands: &[Bytes]) -> io::Result<()> {

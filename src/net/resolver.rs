@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use crate::config::Address;
+use crate::threads::lock;
 
 /// How long a look-up may take before the last good answer is used instead.
 const PATIENCE: Duration = Duration::from_millis(25);
@@ -80,7 +81,7 @@ impl Resolver {
 
     /// Starts a look-up or joins the one under way, and says when it began.
     fn refresh(&self, host: &str) -> io::Result<(watch::Receiver<Name>, Instant)> {
-        let mut names = self.names.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut names = lock(&self.names);
         if names.len() >= NAMES_MAX && !names.contains_key(host) {
             names.retain(|_, name| name.borrow().pending_since.is_some());
             if names.len() >= NAMES_MAX {

@@ -7,7 +7,7 @@ use std::fmt::Display;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use rustls::crypto::CryptoProvider;
@@ -17,6 +17,7 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 use crate::config::{ClientTls, Identity, ServerTls};
+use crate::threads::lock;
 
 pub(crate) type ServerCertificates = Certificates<ServerTls>;
 
@@ -44,7 +45,7 @@ impl<S: Source> Certificates<S> {
 
     /// Files that are broken, as they are halfway through a renewal, leave the last good ones in use.
     pub(super) fn current(&self) -> Arc<S::Built> {
-        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut loaded = lock(&self.loaded);
         let stamps = stamps(&self.source);
         if stamps != loaded.0 {
             loaded.0 = stamps;

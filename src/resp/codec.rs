@@ -30,6 +30,34 @@ fn encode(frame: &BorrowedFrame<'_>) -> Bytes {
     encoded.freeze()
 }
 
+/// The items of an array, and otherwise none.
+pub(crate) fn items(frame: &Frame) -> &[Frame] {
+    match frame {
+        Frame::Array(items) => items,
+        _ => &[],
+    }
+}
+
+/// The content of a string.
+pub(crate) fn bytes(frame: &Frame) -> Option<&[u8]> {
+    match frame {
+        Frame::BulkString(bytes) | Frame::SimpleString(bytes) => Some(bytes),
+        _ => None,
+    }
+}
+
+/// The text of a string, and otherwise nothing.
+pub(crate) fn text(frame: &Frame) -> String {
+    String::from_utf8_lossy(bytes(frame).unwrap_or_default()).into_owned()
+}
+
+/// The value of `name` in a flat array of names and values.
+pub(crate) fn field(frame: &Frame, name: &str) -> Option<String> {
+    let (pairs, _) = items(frame).as_chunks();
+    let [_, value] = pairs.iter().find(|[key, _]| text(key) == name)?;
+    Some(text(value))
+}
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum DecodeError {
     #[error(transparent)]

@@ -36,9 +36,22 @@ impl<'a> InfoFields<'a> {
     pub fn numbered(&self, prefix: &str) -> impl Iterator<Item = Self> {
         self.0.iter().filter_map(move |(key, value)| {
             key.strip_prefix(prefix)?.parse::<u32>().ok()?;
-            let pairs = value.split(',').filter_map(|pair| pair.split_once('='));
-            Some(Self(pairs.collect()))
+            Some(Self::of_line(value))
         })
+    }
+
+    /// The pairs of the line `name`.
+    pub fn pairs(&self, name: &str) -> Option<Self> {
+        self.text(name).map(Self::of_line)
+    }
+
+    fn of_line(value: &'a str) -> Self {
+        Self(
+            value
+                .split(',')
+                .filter_map(|it| it.split_once('='))
+                .collect(),
+        )
     }
 }
 

@@ -4,27 +4,26 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use tokio::sync::mpsc;
+use tokio::sync::mpsc::{self, error::TrySendError};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{self, Instant};
 
-use super::clock::unix_ms;
 use super::control::Responder;
-use super::inspector::{self, Inspector, Reception, Visit};
+use super::inspector::{Inspector, NodeKey};
 use super::link::{self, Endpoint};
-use super::permissions;
+use super::probe::{LoginOutcome, probe};
 use super::setup::Setup;
 use super::state::StateFile;
 use super::telemetry::Telemetry;
-use crate::config::Address;
+use crate::config::{Address, Role};
 use crate::engine::{
     Action, Audit, Command, Engine, FarEnd, Input, LinkId, Loss, Request, SavedState,
 };
 use crate::route::{Hint, Routes};
+use crate::status::unix_ms;
 
 /// Ages and offsets in the status are at most about this old, while anything is being polled.
 const STATUS_PERIOD: Duration = Duration::from_millis(200);
-const AUDIT_TIMEOUT: Duration = Duration::from_secs(5);
 const INPUTS_MAX: usize = 1024;
 /// The engine keeps only a few commands in flight on a link.
 const COMMANDS_MAX: usize = 64;
@@ -70,12 +69,12 @@ impl Drop for LinkTask {
 /// The outcome of work that ran beside the engine.
 enum Chore {
     Saved(Result<(), String>),
-    Audited {
-        master: Arc<str>,
-        address: Address,
-        audit: Option<Audit>,
+    Probed {
+        node: NodeKey,
+        login: LoginOutcome,
+        /// Present if the engine has asked for an audit, which may have failed.
+        audit: Option<Option<Audit>>,
     },
-    Visited(Visit, Reception),
 }
 
 impl Driver {
@@ -90,8 +89,8 @@ impl Driver {
         let client_name = format!("sentinel-{:.8}-standfast", state.id);
         let engine = Engine::new(
             state,
-            setup.membership.clone(),
-            setup.definitions.clone(),
+            setup.membership(),
+            setup.definitions(),
             Duration::from_millis(unix_ms(SystemTime::now())),
             fastrand::u64(..),
         );
@@ -172,10 +171,8 @@ impl Driver {
         for master in &mut status.masters {
             master.findings.extend(self.routes.complaints(&master.name));
         }
-        for visit in self.inspector.review(&mut status, &self.setup) {
-            let endpoint = self.endpoint(&visit.0, visit.1.clone(), FarEnd::Node);
-            self.chores
-                .spawn(async move { Chore::Visited(visit, inspector::visit(endpoint).await) });
+        for node in self.inspector.review(&mut status, self.setup.config()) {
+            self.probe(node, None);
         }
         self.telemetry.publish(status);
     }
@@ -189,36 +186,32 @@ impl Driver {
                 remote,
             } => self.connect(link, &master, address, remote),
             Action::Send(link, command) => {
-                let sent = self
-                    .links
-                    .get(&link)
-                    .map(|task| task.commands.try_send(command));
-                if let Some(Err(mpsc::error::TrySendError::Full(_))) = sent {
+                if let Some(task) = self.links.get(&link)
+                    && let Err(TrySendError::Full(_)) = task.commands.try_send(command)
+                {
                     self.handle_input(link, Input::Closed(Loss::Broken));
                 }
             }
             Action::Close(link) => drop(self.links.remove(&link)),
-            Action::Audit { master, address } => self.audit(master, address),
-            Action::Route { master, route } => {
-                self.telemetry.note_route(&master, &route);
-                self.routes.publish(&master, route);
+            Action::Audit { master, address } => {
+                let role = self.setup.config().sentinel.role;
+                self.probe((master.to_string(), address), Some(role));
             }
+            Action::Route { master, route } => self.routes.publish(&master, route),
             Action::Event(notice) => self.telemetry.announce(notice, unix_ms(SystemTime::now())),
         }
     }
 
     fn endpoint(&self, master: &str, address: Address, remote: FarEnd) -> Endpoint {
+        let previous = &self.setup.config().sentinel.previous_credentials;
         let (connector, logins) = match remote {
             FarEnd::Node => (
                 self.setup.node_connector(master),
                 [self.engine.credentials(master), None],
             ),
             FarEnd::Peer | FarEnd::Applicant => (
-                self.setup.peer_connector.clone(),
-                [
-                    self.engine.peer_credentials(),
-                    self.setup.previous_peer_credentials.clone(),
-                ],
+                self.setup.peer_connector(),
+                [self.engine.peer_credentials(), previous.clone()],
             ),
         };
         Endpoint {
@@ -232,13 +225,8 @@ impl Driver {
     fn connect(&mut self, link: LinkId, master: &str, address: Address, remote: FarEnd) {
         let endpoint = self.endpoint(master, address, remote);
         let (commands, queue) = mpsc::channel(COMMANDS_MAX);
-        let run = link::run(
-            link,
-            endpoint,
-            self.client_name.clone(),
-            queue,
-            self.input_sender.clone(),
-        );
+        let (name, inputs) = (self.client_name.clone(), self.input_sender.clone());
+        let run = link::run(link, endpoint, name, queue, inputs);
         let task = tokio::spawn(run).abort_handle();
         self.links.insert(link, LinkTask { commands, task });
     }
@@ -252,23 +240,12 @@ impl Driver {
         }
     }
 
-    fn audit(&mut self, master: Arc<str>, address: Address) {
-        let (connector, credentials) = (
-            self.setup.node_connector(&master),
-            self.engine.credentials(&master),
-        );
-        let voter = !self.setup.membership.observer;
+    fn probe(&mut self, node: NodeKey, audit_as: Option<Role>) {
+        let endpoint = self.endpoint(&node.0, node.1.clone(), FarEnd::Node);
         self.chores.spawn(async move {
-            let audit = permissions::audit(&connector, &address, credentials.as_ref(), voter);
-            let audit = time::timeout(AUDIT_TIMEOUT, audit)
-                .await
-                .ok()
-                .and_then(Result::ok);
-            Chore::Audited {
-                master,
-                address,
-                audit,
-            }
+            let (login, audit) = probe(endpoint, audit_as).await;
+            let audit = audit_as.map(|_| audit);
+            Chore::Probed { node, login, audit }
         });
     }
 
@@ -298,14 +275,11 @@ impl Driver {
                 }
                 self.engine.handle_saved(self.started_at.elapsed(), outcome);
             }
-            Chore::Audited {
-                master,
-                address,
-                audit,
-            } => self.engine.handle_audit(&master, &address, audit),
-            Chore::Visited(visit, reception) => {
-                self.inspector
-                    .handle_reception(&visit, reception, &self.setup);
+            Chore::Probed { node, login, audit } => {
+                if let Some(audit) = audit {
+                    self.engine.handle_audit(&node.0, &node.1, audit);
+                }
+                (self.inspector).handle_login(&node, login, self.setup.config());
                 self.status_at = Instant::now();
             }
         }
@@ -315,7 +289,7 @@ impl Driver {
         self.inspector.handle_reload(reload.as_ref().err().cloned());
         self.status_at = Instant::now();
         let Ok(setup) = reload else { return };
-        let (membership, definitions) = (setup.membership.clone(), setup.definitions.clone());
+        let (membership, definitions) = (setup.membership(), setup.definitions());
         self.engine
             .handle_reload(self.started_at.elapsed(), membership, definitions);
         self.setup = setup;

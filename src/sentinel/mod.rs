@@ -1,12 +1,11 @@
 //! The control plane's I/O: links to nodes and peers, the state file and the Sentinel port.
 
-mod clock;
 mod control;
 mod driver;
 mod inspector;
 mod link;
-mod permissions;
 mod port;
+mod probe;
 mod process;
 mod proof;
 mod scripts;
@@ -21,23 +20,25 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use prometheus::Registry;
-use tokio::runtime::{self, Runtime};
+use tokio::runtime::Runtime;
 use tokio::sync::{mpsc, watch};
 
 pub(crate) use control::Control;
-pub(crate) use permissions::audit;
 pub(crate) use port::EVENTS_CHANNEL;
 #[cfg(any(test, fuzzing))]
 pub(crate) use port::offline::converse;
+pub(crate) use probe::{denied, denied_to_control_plane};
 pub(crate) use process::{Process, ReloadRequest};
 pub(crate) use proof::demand as demand_proof;
 
 use crate::config::{Config, Listen, Role};
 use crate::engine::SavedState;
 use crate::metrics::control::ControlMetrics;
+use crate::metrics::port::PortMetrics;
 use crate::net::Listener;
 use crate::route::Routes;
 use crate::status::StatusBoard;
+use crate::threads::runtime;
 use driver::{Driver, Inboxes, Reload};
 use setup::Setup;
 use state::StateFile;
@@ -69,17 +70,13 @@ impl ControlPlane {
             Listen::Unix(_) => config.sentinel.listen,
         };
         let (state, state_file) = load_state(config)?;
-        let metrics = ControlMetrics::register(registry).map_err(io::Error::other)?;
-        let telemetry = Telemetry::new(Arc::clone(&board), metrics);
-        let driver = Driver::new(
-            state,
-            state_file,
-            Setup::new(config, bound)?,
-            routes,
-            telemetry,
-        );
+        let metrics = ControlMetrics::register(registry, Arc::clone(&board), Arc::clone(&routes));
+        let telemetry = Telemetry::new(Arc::clone(&board), metrics.map_err(io::Error::other)?);
+        let config = Arc::new(config.clone());
+        let setup = Setup::new(Arc::clone(&config), bound)?;
+        let driver = Driver::new(state, state_file, setup, routes, telemetry);
         let (control, requests) = Control::new();
-        let config = watch::Sender::new(Arc::new(config.clone()));
+        let config = watch::Sender::new(config);
         let (reloads, reload_inbox) = mpsc::channel(RELOADS_MAX);
         let inboxes = Inboxes {
             requests,
@@ -94,7 +91,7 @@ impl ControlPlane {
             config.subscribe(),
             registry,
         )?;
-        let engine = spawn("engine", new_runtime()?, driver.run(inboxes))?;
+        let engine = spawn("engine", runtime()?, driver.run(inboxes))?;
         Ok(Self {
             bound,
             config,
@@ -107,10 +104,11 @@ impl ControlPlane {
     pub fn reload(&self, config: &Config) -> io::Result<()> {
         let mut config = config.clone();
         config.sentinel.role = self.config.borrow().sentinel.role;
-        let setup = Setup::new(&config, self.bound)?;
+        let config = Arc::new(config);
+        let setup = Setup::new(Arc::clone(&config), self.bound)?;
         let sent = self.reloads.try_send(Ok(setup));
         sent.map_err(|_| io::Error::other("earlier reloads are still being applied"))?;
-        self.config.send_replace(Arc::new(config));
+        self.config.send_replace(config);
         Ok(())
     }
 
@@ -164,10 +162,11 @@ fn start_port(
     mut config: watch::Receiver<Arc<Config>>,
     registry: &Registry,
 ) -> io::Result<JoinHandle<()>> {
-    let runtime = new_runtime()?;
+    let runtime = runtime()?;
     let scripts = scripts::Scripts::default();
     runtime.spawn(scripts.clone().run(&board, control.clone(), config.clone()));
-    let port = port::Port::new(board, control, scripts, process, config.clone(), registry);
+    let metrics = PortMetrics::register(registry).map_err(io::Error::other)?;
+    let port = port::Port::new(board, control, scripts, process, config.clone(), metrics);
     let acceptor = {
         let _inside = runtime.enter();
         listener.acceptor()?
@@ -175,10 +174,6 @@ fn start_port(
     runtime.spawn(port::serve(port, acceptor));
     let until_shutdown = async move { while config.changed().await.is_ok() {} };
     spawn("sentinel-port", runtime, until_shutdown)
-}
-
-fn new_runtime() -> io::Result<Runtime> {
-    runtime::Builder::new_current_thread().enable_all().build()
 }
 
 fn spawn(

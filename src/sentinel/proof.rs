@@ -11,7 +11,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 use crate::config::{Address, Credentials, Secret};
 use crate::findings::UNPROVEN;
 use crate::net::Exchange;
-use crate::resp::codec::{self, Frame};
+use crate::resp::codec::{bytes, items};
 
 /// The voter at `address` answers `challenge` with this, for each password of the user in question.
 pub(super) fn give(password_hash: &Secret, challenge: &str, address: &Address) -> Vec<u8> {
@@ -31,14 +31,11 @@ pub(crate) async fn demand(
         let mut random = [0; 16];
         (SystemRandom::new().fill(&mut random)).map_err(|_| io::Error::other("no randomness"))?;
         let challenge = hex::encode(random);
-        let question = codec::command(&["STANDFAST", "PROVE", login.user(), &challenge]);
-        exchange.send(&[question]).await?;
+        let question = ["STANDFAST", "PROVE", login.user(), &challenge];
+        let proofs = exchange.request(&question).await?;
         let (key, message) = (key(&login.password_hash()), message(&challenge, address));
-        let is_valid = |proof: &Frame| match proof {
-            Frame::BulkString(signature) => hmac::verify(&key, &message, signature).is_ok(),
-            _ => false,
-        };
-        if matches!(exchange.frame().await?, Frame::Array(proofs) if proofs.iter().any(is_valid)) {
+        let is_valid = |proof: &[u8]| hmac::verify(&key, &message, proof).is_ok();
+        if items(&proofs).iter().filter_map(bytes).any(is_valid) {
             proven.push(login.clone());
         }
     }

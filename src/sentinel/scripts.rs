@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -20,6 +20,7 @@ use super::Control;
 use crate::config::Config;
 use crate::engine::Request;
 use crate::status::{Event, StatusBoard};
+use crate::threads::lock;
 
 const QUEUED_MAX: usize = 256;
 const RUNNING_MAX: usize = 16;
@@ -138,19 +139,15 @@ impl Scripts {
 
     /// The jobs that are running or waiting, oldest first.
     pub fn pending(&self) -> Vec<Job> {
-        self.queue().jobs.values().cloned().collect()
+        lock(&self.0).jobs.values().cloned().collect()
     }
 
     pub fn timers(&self) -> Timers {
-        self.queue().timers
+        lock(&self.0).timers
     }
 
     pub fn set_timers(&self, timers: Timers) {
-        self.queue().timers = timers;
-    }
-
-    fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0).timers = timers;
     }
 }
 
@@ -163,8 +160,7 @@ struct Triggers {
 
 impl Triggers {
     fn jobs_for(&mut self, event: &Event, config: &Config) -> Vec<Job> {
-        let mut masters = config.masters.iter();
-        let Some(master) = masters.find(|it| event.master.as_ref() == Some(&it.name)) else {
+        let Some(master) = event.master.as_ref().and_then(|name| config.master(name)) else {
             return Vec::new();
         };
         let notification = master.notification_script.clone().filter(|_| event.warning);
@@ -205,7 +201,7 @@ struct Runner {
 
 impl Runner {
     fn start(&self, job: Job, tasks: &mut JoinSet<()>) {
-        let mut queue = self.scripts.queue();
+        let mut queue = lock(&self.scripts.0);
         queue.make_room();
         queue.last_id += 1;
         let id = queue.last_id;
@@ -229,7 +225,7 @@ impl Runner {
             self.announce("-script-error", &job, format!("{signal} {code}"))
                 .await;
         }
-        self.scripts.queue().remove(id);
+        lock(&self.scripts.0).remove(id);
     }
 
     /// Returns the signal that ended the script and its exit code, each 0 if there is none.
@@ -267,7 +263,7 @@ impl Runner {
 
     fn record(&self, id: u64, job: &mut Job, progress: Progress) {
         job.progress = progress;
-        if let Some(listed) = self.scripts.queue().jobs.get_mut(&id) {
+        if let Some(listed) = lock(&self.scripts.0).jobs.get_mut(&id) {
             listed.clone_from(job);
         }
     }

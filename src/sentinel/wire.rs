@@ -3,10 +3,9 @@
 use bytes::Bytes;
 
 use crate::engine::{Command, Hello, Info, Input, Order, Pulse, Reply, Report, Sections, parse_id};
-use crate::resp::codec::{self, Frame};
+use crate::findings::rights::HELLO_CHANNEL;
+use crate::resp::codec::{self, Frame, bytes, items};
 use crate::status::Vote;
-
-pub(super) const HELLO_CHANNEL: &str = "__sentinel__:hello";
 
 /// Appends the commands, and returns how many replies they get.
 pub(super) fn encode(command: &Command, output: &mut Vec<Bytes>) -> usize {
@@ -147,58 +146,29 @@ fn decode_opinion(parts: &[Frame]) -> Option<Reply> {
     })
 }
 
-/// A published message, as opposed to a reply.
-pub(super) struct Message<'a> {
-    channel: &'a [u8],
-    payload: &'a [u8],
-}
-
-impl<'a> Message<'a> {
-    pub fn from_frame(frame: &'a Frame) -> Option<Self> {
-        match items(frame) {
-            [kind, channel, payload] if text(kind) == Some("message") => Some(Self {
-                channel: bytes(channel)?,
-                payload: bytes(payload)?,
-            }),
-            _ => None,
-        }
-    }
-
-    pub fn into_input(self) -> Option<Input> {
-        if self.channel == HELLO_CHANNEL.as_bytes() {
-            Hello::parse(self.payload).map(Input::Hello)
-        } else {
-            Some(Input::Switch)
-        }
-    }
-}
-
-/// The text goes into logs and the status, so it is kept short and free of control characters.
-pub(super) fn error(frame: &Frame) -> Option<String> {
-    let Frame::Error(message) = frame else {
+/// What a published message means to the engine, which may be nothing. `None` for a reply.
+pub(super) fn decode_message(frame: &Frame) -> Option<Option<Input>> {
+    let [kind, channel, payload] = items(frame) else {
         return None;
     };
-    Some(
-        message
-            .chars()
-            .filter(|letter| !letter.is_control())
-            .take(200)
-            .collect(),
-    )
+    let (channel, payload) = (bytes(channel)?, bytes(payload)?);
+    (text(kind)? == "message").then(|| match channel == HELLO_CHANNEL.as_bytes() {
+        true => Hello::parse(payload).map(Input::Hello),
+        false => Some(Input::Switch),
+    })
 }
 
-fn items(frame: &Frame) -> &[Frame] {
+pub(super) fn error(frame: &Frame) -> Option<String> {
     match frame {
-        Frame::Array(items) => items,
-        _ => &[],
-    }
-}
-
-fn bytes(frame: &Frame) -> Option<&[u8]> {
-    match frame {
-        Frame::BulkString(bytes) | Frame::SimpleString(bytes) => Some(bytes),
+        Frame::Error(message) => Some(printable(message)),
         _ => None,
     }
+}
+
+/// An error's text goes into logs and the status, so it is kept short and free of control characters.
+pub(super) fn printable(message: &str) -> String {
+    let letters = message.chars().filter(|letter| !letter.is_control());
+    letters.take(200).collect()
 }
 
 fn text(frame: &Frame) -> Option<&str> {

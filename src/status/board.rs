@@ -1,13 +1,14 @@
 //! Where the control plane posts its status and its events, for any thread to read.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use arc_swap::ArcSwap;
 use tokio::sync::broadcast;
 
 use super::event::Event;
 use super::snapshot::Status;
+use crate::threads::lock;
 
 /// How many events are kept for newcomers, and how far a subscriber may lag.
 const EVENTS_MAX: usize = 1024;
@@ -35,8 +36,7 @@ impl StatusBoard {
 
     /// The latest events, oldest first.
     pub fn recent_events(&self) -> Vec<Arc<Event>> {
-        let recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
-        recent.iter().cloned().collect()
+        lock(&self.recent).iter().cloned().collect()
     }
 
     /// Events from now on. A subscriber that falls far behind is told how many it missed.
@@ -50,7 +50,7 @@ impl StatusBoard {
 
     pub fn announce(&self, event: Event) {
         let event = Arc::new(event);
-        let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut recent = lock(&self.recent);
         if recent.len() == EVENTS_MAX {
             recent.pop_front();
         }

@@ -3,8 +3,8 @@
 use super::snapshot::MasterStatus;
 use crate::findings::{Finding, Kind};
 
-/// All that an operator is shown, the gravest first. It adds to `findings` what every start
-/// and failover passes through, and what is therefore not logged.
+/// All that an operator is shown, the gravest first. Besides `findings`, that includes the states
+/// that every start and failover passes through. Those are no findings, or each would be logged.
 pub(crate) fn concerns(master: &MasterStatus) -> Vec<Finding> {
     let mut concerns = passing(master);
     concerns.retain(|it| {
@@ -22,6 +22,10 @@ pub(crate) fn concerns(master: &MasterStatus) -> Vec<Finding> {
     concerns
 }
 
+pub(crate) fn first_problem(master: &MasterStatus) -> Option<Finding> {
+    concerns(master).into_iter().find(Finding::is_problem)
+}
+
 fn passing(master: &MasterStatus) -> Vec<Finding> {
     let mut concerns = Vec::new();
     let outage = match &master.hold {
@@ -33,11 +37,8 @@ fn passing(master: &MasterStatus) -> Vec<Finding> {
     let (usable, needed) = (master.voters_usable, master.votes_needed);
     if usable < needed {
         let message = format!("a failover needs {needed} voters, and {usable} can be reached");
-        concerns.push(Finding::new(
-            Kind::NoQuorum,
-            message,
-            "Start the other voters.",
-        ));
+        let remedy = "Start the other voters.";
+        concerns.push(Finding::new(Kind::NoQuorum, message, remedy));
     }
     let mut replicas = master.replicas.iter();
     if !master.replicas.is_empty() && replicas.all(|node| node.ineligible.is_some()) {

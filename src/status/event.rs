@@ -1,5 +1,7 @@
 //! One entry of the stream of events.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use serde::{Deserialize, Serialize};
 
 /// Something that happened, in Sentinel's words.
@@ -18,4 +20,12 @@ pub(crate) struct Event {
     pub master: Option<String>,
     /// Sentinel logs it as a warning, and so passes it to the notification script.
     pub warning: bool,
+}
+
+impl Event {
+    /// In RFC 3339, with milliseconds.
+    pub fn timestamp(&self) -> String {
+        let time = UNIX_EPOCH + Duration::from_millis(self.unix_ms);
+        humantime::format_rfc3339_millis(time).to_string()
+    }
 }

@@ -9,9 +9,9 @@ mod event;
 mod snapshot;
 
 pub(crate) use board::StatusBoard;
-pub(crate) use concerns::concerns;
+pub(crate) use concerns::{concerns, first_problem};
 pub(crate) use event::Event;
 pub(crate) use snapshot::{
     CertificateStatus, FailoverStatus, Holding, IntroductionStatus, LinkStatus, MasterStatus,
-    NodeRole, NodeStatus, OutageStatus, PeerStatus, SettingsStatus, Status, Vote,
+    NodeRole, NodeStatus, OutageStatus, PeerStatus, SettingsStatus, Status, Vote, unix_ms,
 };

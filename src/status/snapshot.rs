@@ -1,12 +1,19 @@
 //! What one process knows at one moment.
 
 use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Address, Durability};
 use crate::findings::Finding;
 use crate::findings::nodes::LAG_MAX;
+
+/// The time of day, as the status and the events give it.
+pub(crate) fn unix_ms(time: SystemTime) -> u64 {
+    let since_epoch = time.duration_since(UNIX_EPOCH).unwrap_or_default();
+    since_epoch.as_millis().try_into().unwrap_or(u64::MAX)
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Status {
@@ -33,6 +40,11 @@ pub(crate) struct IntroductionStatus {
 }
 
 impl Status {
+    /// How long ago the snapshot was taken. Every age in it has grown by as much.
+    pub fn age_ms(&self) -> u64 {
+        unix_ms(SystemTime::now()).saturating_sub(self.unix_ms)
+    }
+
     pub fn master(&self, name: &str) -> Option<&MasterStatus> {
         self.masters.iter().find(|master| master.name == name)
     }
@@ -130,6 +142,12 @@ pub(crate) struct LinkStatus {
     pub last_ok_ping_reply_ms: u64,
     pub last_ping_reply_ms: u64,
     pub sdown_ms: Option<u64>,
+}
+
+impl LinkStatus {
+    pub fn is_up(&self) -> bool {
+        self.connected && self.sdown_ms.is_none()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

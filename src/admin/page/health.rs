@@ -105,7 +105,7 @@ pub(super) fn of_master_node(master: &MasterStatus) -> Health {
 pub(super) fn of_replica(replica: &NodeStatus) -> Health {
     if replica.disk_fails {
         Tone::Bad.saying("disk fails")
-    } else if replica.link.sdown_ms.is_some() || !replica.link.connected {
+    } else if !replica.link.is_up() {
         Tone::Bad.saying("down")
     } else if replica.failover_flag.as_deref() == Some("promoted") {
         Tone::Warn.saying("being promoted")
@@ -121,7 +121,7 @@ pub(super) fn of_replica(replica: &NodeStatus) -> Health {
 }
 
 pub(super) fn of_peer(peer: &PeerStatus) -> Health {
-    if peer.link.sdown_ms.is_some() || !peer.link.connected {
+    if !peer.link.is_up() {
         Tone::Bad.saying("unreachable")
     } else if peer.master_down {
         Tone::Warn.saying("sees the master down")

@@ -1,7 +1,6 @@
 //! Recent events, newest first.
 
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
 
 use maud::{Markup, html};
 
@@ -60,8 +59,7 @@ fn time(event: &Event) -> Markup {
 }
 
 fn timestamp(event: &Event) -> String {
-    let time = humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(event.unix_ms));
-    time.to_string().replace('T', " ").replace('Z', "")
+    event.timestamp().replace('T', " ").replace('Z', "")
 }
 
 /// Sentinel's payloads repeat each address, and a voter's id would fill a line.

@@ -10,7 +10,7 @@ use rustix::fs::{Access, access};
 use super::report::Report;
 use crate::config::{Config, Listen, MasterConfig, Role, SocketMode};
 use crate::findings::Validity;
-use crate::net::{Connector, Listener, ServerCertificates, read_certificates};
+use crate::net::{Connector, Listener, ServerCertificates};
 
 pub(super) fn check_files(config: &Config, warnings: &[String], report: &mut Report) {
     for master in &config.masters {
@@ -20,45 +20,32 @@ pub(super) fn check_files(config: &Config, warnings: &[String], report: &mut Rep
         report.warning("config", warning, "Make sure that you can do without it.");
     }
     if let Err(error) = load_certificates(config) {
-        report.error(
-            "certificates",
-            error,
-            "Give PEM files that this user can read.",
-        );
+        let remedy = "Give PEM files that this user can read.";
+        report.error("certificates", error, remedy);
     }
     for master in &config.masters {
-        let expiry = |path: &Path| {
-            let validity = Validity::of(&read_certificates(path).ok()?)?;
-            validity.finding(path.display(), SystemTime::now())
-        };
-        for finding in config
-            .certificate_files(master)
-            .into_iter()
-            .filter_map(expiry)
-        {
-            report.finding(&master.name, finding);
+        for path in config.certificate_files(master) {
+            if let Some(validity) = Validity::of_file(path)
+                && let Some(expiry) = validity.finding(path.display(), SystemTime::now())
+            {
+                report.finding(&master.name, expiry);
+            }
         }
     }
     if config.sentinel.role == Role::Voter
         && let Err(error) = can_write_in(&config.state_dir)
     {
         let message = format!("cannot write in {}: {error}", config.state_dir.display());
-        report.error(
-            "state_dir",
-            message,
-            "A voter must save its votes: give it a directory of its own.",
-        );
+        let remedy = "A voter must save its votes: give it a directory of its own.";
+        report.error("state_dir", message, remedy);
     }
     let masters = config.masters.iter();
     let scripts = masters.flat_map(|master| [&master.notification_script, &master.reconfig_script]);
     for script in scripts.flatten() {
         if let Err(error) = access(script, Access::EXEC_OK) {
             let message = format!("cannot run {}: {error}", script.display());
-            report.error(
-                "script",
-                message,
-                "Correct the path, or make the file executable.",
-            );
+            let remedy = "Correct the path, or make the file executable.";
+            report.error("script", message, remedy);
         }
     }
 }
@@ -82,11 +69,9 @@ fn load_certificates(config: &Config) -> io::Result<()> {
     }
     for master in &config.masters {
         Connector::new(master.tls.as_ref())?;
-        master
-            .listen_tls
-            .as_ref()
-            .map(ServerCertificates::load)
-            .transpose()?;
+        if let Some(tls) = &master.listen_tls {
+            ServerCertificates::load(tls)?;
+        }
     }
     Ok(())
 }
@@ -106,11 +91,8 @@ pub(super) fn check_listeners(config: &Config, report: &mut Report) {
     let apps = config.masters.iter().flat_map(MasterConfig::listeners);
     for listen in own.into_iter().chain(apps) {
         if let Err(error) = Listener::bind(listen, SocketMode::OWNER_AND_GROUP) {
-            report.error(
-                "listen",
-                error,
-                "Choose another address, or stop what is using this one.",
-            );
+            let remedy = "Choose another address, or stop what is using this one.";
+            report.error("listen", error, remedy);
         }
     }
 }

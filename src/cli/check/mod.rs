@@ -1,21 +1,23 @@
 //! `standfast check`: tries now, without changing anything, what a failover will need later.
+//!
+//! It reads and judges replies with the engine's types, but runs no engine. An engine is slow to
+//! complain, and says nothing of replication until voters have confirmed its master. A check must
+//! answer at once, also before the first voter has been started.
 
 mod host;
-mod node;
 mod nodes;
-mod permissions;
-mod receipts;
 mod replication;
 mod report;
+mod rights;
 mod voters;
 
 use std::process::ExitCode;
 
 use clap::Args;
 
-use super::failure::Failure;
-use crate::cli::runtime::runtime;
+use super::error::CliError;
 use crate::config::{Config, Flags};
+use crate::threads::runtime;
 use report::Report;
 
 #[derive(Args)]
@@ -34,7 +36,7 @@ pub(super) struct CheckArgs {
 }
 
 impl CheckArgs {
-    pub fn run(self) -> Result<ExitCode, Failure> {
+    pub fn run(self) -> Result<ExitCode, CliError> {
         let mut report = Report::default();
         let code = match self.flags.load() {
             Ok((config, warnings)) => {
@@ -46,7 +48,7 @@ impl CheckArgs {
             }
             Err(error) => {
                 report.error("config", &error, "Correct it, and check again.");
-                Failure::from(error).exit_code()
+                CliError::from(error).exit_code()
             }
         };
         report.print(self.json)?;

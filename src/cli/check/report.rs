@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::findings::{Finding, Kind};
 
+/// These stop apps from being served, and so are errors. Other findings are warnings.
 const GRAVE: [Kind; 5] = [
     Kind::CertificateInvalid,
     Kind::LoginRefused,
@@ -55,19 +56,15 @@ impl Report {
         self.add(Level::Error, subject, message, Some(remedy.to_string()));
     }
 
-    /// One that `standfast status` would list too. It is about `master` if it names nothing else.
-    /// It is an error if it stops apps from being served.
+    /// A finding that `standfast status` would list too. It is about `master` if it names nothing else.
     pub fn finding(&mut self, master: &str, finding: Finding) {
         let is_grave = GRAVE.iter().any(|kind| finding.is(*kind));
-        self.add_finding(
-            if is_grave {
-                Level::Error
-            } else {
-                Level::Warning
-            },
-            master,
-            finding,
-        );
+        let level = if is_grave {
+            Level::Error
+        } else {
+            Level::Warning
+        };
+        self.add_finding(level, master, finding);
     }
 
     /// A node or a voter has turned us away.
@@ -76,9 +73,10 @@ impl Report {
     }
 
     fn add_finding(&mut self, level: Level, master: &str, finding: Finding) {
-        let subject = Some(finding.subject.as_str())
-            .filter(|it| !it.is_empty())
-            .unwrap_or(master);
+        let subject = match finding.subject.as_str() {
+            "" => master,
+            subject => subject,
+        };
         let is_known =
             |row: &Row| row.kind.as_ref() == Some(&finding.kind) && row.subject == subject;
         if self.findings.iter().any(is_known) {
@@ -110,9 +108,7 @@ impl Report {
     }
 
     pub fn has_error(&self) -> bool {
-        self.findings
-            .iter()
-            .any(|finding| finding.level == Level::Error)
+        self.findings.iter().any(|row| row.level == Level::Error)
     }
 
     pub fn print(&self, json: bool) -> io::Result<()> {
@@ -120,10 +116,7 @@ impl Report {
         if json {
             return writeln!(output, "{}", serde_json::to_string(self)?);
         }
-        let subjects = self
-            .findings
-            .iter()
-            .map(|finding| finding.subject.chars().count());
+        let subjects = self.findings.iter().map(|row| row.subject.chars().count());
         let width = subjects.max().unwrap_or_default();
         let mut row = |level: &str, subject: &str, text: &str| {
             // Some of the text came from nodes and peers, and must not steer the terminal.

@@ -4,11 +4,16 @@ use std::collections::BTreeSet;
 use std::io;
 use std::time::Duration;
 
+use tokio::time::{Instant, timeout_at};
+
 use super::report::Report;
-use crate::cli::connection::{Connection, in_time, items, record, text};
+use crate::cli::connection::{Connection, in_time};
 use crate::config::{Address, MasterConfig, Role, SentinelConfig};
+use crate::engine::Hello;
+use crate::findings::rights::HELLO_CHANNEL;
 use crate::findings::{Complaint, Finding, Kind};
 use crate::net::{Connector, is_on_this_host};
+use crate::resp::codec::{Frame, bytes, field, items, text};
 use crate::sentinel::demand_proof;
 use crate::status::Status;
 
@@ -17,40 +22,34 @@ const HELLO_WAIT: Duration = Duration::from_millis(2500);
 
 /// Whether the proxy that this configuration describes is running already.
 pub(super) async fn is_running(config: &SentinelConfig) -> bool {
-    let answer = async {
-        open(config, &config.own_address())
-            .await?
-            .query(&["SENTINEL", "MYID"])
-            .await
-    };
-    answer.await.is_ok()
+    ask_own_port(config, &["SENTINEL", "MYID"]).await.is_ok()
+}
+
+async fn ask_own_port(config: &SentinelConfig, words: &[&str]) -> io::Result<Frame> {
+    let mut proxy = open(config, &config.own_address()).await?;
+    proxy.query(words).await
 }
 
 async fn open(config: &SentinelConfig, address: &Address) -> io::Result<Connection> {
-    let connector = Connector::new(config.tls.as_ref().map(|tls| &tls.client))?;
-    let login = if *address == config.own_address() {
-        config.own_login()
-    } else {
-        config.credentials.clone()
+    let login = match *address == config.own_address() {
+        true => config.own_login(),
+        false => config.credentials.clone(),
     };
-    let logins = login.iter().chain(&config.previous_credentials);
-    Connection::open(&connector, address, logins).await
+    let logins = Vec::from_iter(login.into_iter().chain(config.previous_credentials.clone()));
+    Connection::open(&Connector::for_voters(config)?, address, &logins).await
 }
 
 /// Any app can publish a hello, so the address in one must show that it has our password already.
 async fn demand_proof_of(config: &SentinelConfig, address: &Address) -> io::Result<()> {
-    let connector = Connector::new(config.tls.as_ref().map(|tls| &tls.client))?;
-    let logins = config.credentials.as_slice();
-    let proof =
-        async { demand_proof(&mut connector.connect(address).await?, address, logins).await };
+    let mut sender = Connection::open(&Connector::for_voters(config)?, address, &[]).await?;
+    let proof = demand_proof(sender.exchange(), address, config.credentials.as_slice());
     in_time(proof).await.map(drop)
 }
 
 /// What the running proxy has found, some of which takes time or a failover to see. Which voters
 /// answer is left out, since that is tried afresh.
 pub(super) async fn known_findings(config: &SentinelConfig, name: &str) -> Option<Vec<Finding>> {
-    let mut proxy = open(config, &config.own_address()).await.ok()?;
-    let status = proxy.query(&["STANDFAST", "STATUS"]).await.ok()?;
+    let status = ask_own_port(config, &["STANDFAST", "STATUS"]).await.ok()?;
     let status: Status = serde_json::from_str(&text(&status)).ok()?;
     let mut findings = status.master(name)?.findings.clone();
     findings.retain(|it| !it.is(Kind::VoterDown) && !it.is(Kind::NoQuorum));
@@ -69,30 +68,30 @@ pub(super) async fn check(
     let mut usable = BTreeSet::new();
     let (mut unusable, mut is_tally_open) = (0, false);
     if is_voter {
-        usable.insert(
-            ask(config, &config.own_address(), &master.name)
-                .await
-                .unwrap_or_default(),
-        );
+        let own = ask(config, &config.own_address(), &master.name).await;
+        usable.insert(own.unwrap_or_default());
     }
     let is_hearsay = config.peers.is_empty() && !running;
     for address in find(config, &master.name, running, node).await {
         if is_voter && is_own(config, &address).await {
             continue;
         }
-        if is_hearsay && let Err(error) = demand_proof_of(config, &address).await {
+        let proof = match is_hearsay {
+            true => demand_proof_of(config, &address).await,
+            false => Ok(()),
+        };
+        let answer = match proof {
+            Ok(()) => ask(config, &address, &master.name).await,
             // A stock Sentinel proves itself to a voter that runs, by logging in to it.
-            if is_voter && error.kind() == io::ErrorKind::PermissionDenied {
-                let finding = Complaint::of(&error).about_voter(&address);
+            Err(error) if is_voter && error.kind() == io::ErrorKind::PermissionDenied => {
+                let finding = Complaint::from(error.to_string()).about_voter(&address);
                 report.warning(&address, finding.message, finding.remedy);
                 is_tally_open = true;
-            } else {
-                report_unusable(&address, &error, report);
-                unusable += 1;
+                continue;
             }
-            continue;
-        }
-        match ask(config, &address, &master.name).await {
+            Err(error) => Err(error),
+        };
+        match answer {
             Ok(id) => {
                 report.ok(&address, format!("voter, watches {}", master.name));
                 usable.insert(id);
@@ -138,31 +137,25 @@ async fn find(
 
 /// Includes the dead, who count towards the majority until they are forgotten.
 async fn known_to_the_proxy(config: &SentinelConfig, name: &str) -> io::Result<BTreeSet<Address>> {
-    let mut proxy = open(config, &config.own_address()).await?;
-    let peers = proxy.query(&["SENTINEL", "SENTINELS", name]).await?;
-    let peers = items(&peers).iter().map(record);
-    Ok(peers
-        .filter_map(|peer| address(peer.get("ip")?, peer.get("port")?))
-        .collect())
+    let peers = ask_own_port(config, &["SENTINEL", "SENTINELS", name]).await?;
+    let address = |peer| {
+        let port = field(peer, "port")?.parse().ok()?;
+        Address::checked(&field(peer, "ip")?, port).ok()
+    };
+    Ok(items(&peers).iter().filter_map(address).collect())
 }
 
 async fn heard_on(mut node: Connection, name: &str) -> io::Result<BTreeSet<Address>> {
-    node.query(&["SUBSCRIBE", "__sentinel__:hello"]).await?;
-    let deadline = tokio::time::Instant::now() + HELLO_WAIT;
-    let mut heard = BTreeSet::new();
-    while let Ok(message) = tokio::time::timeout_at(deadline, node.read()).await {
-        let hello = items(&message?).last().map(text).unwrap_or_default();
-        if let [host, port, _, _, master, _, _, _] = hello.split(',').collect::<Vec<_>>()[..]
-            && master == name
-        {
-            heard.extend(address(host, port));
-        }
+    node.query(&["SUBSCRIBE", HELLO_CHANNEL]).await?;
+    let (deadline, mut heard) = (Instant::now() + HELLO_WAIT, BTreeSet::new());
+    while let Ok(message) = timeout_at(deadline, node.exchange().frame()).await {
+        let hello = items(&message?)
+            .last()
+            .and_then(bytes)
+            .and_then(Hello::parse);
+        heard.extend(hello.filter(|it| *it.master == *name).map(|it| it.address));
     }
     Ok(heard)
-}
-
-fn address(host: &str, port: &str) -> Option<Address> {
-    Address::checked(host, port.parse().ok()?).ok()
 }
 
 /// The id of a voter that watches the master.
@@ -173,17 +166,13 @@ async fn ask(config: &SentinelConfig, address: &Address, name: &str) -> io::Resu
 }
 
 fn report_unusable(address: &Address, error: &io::Error, report: &mut Report) {
-    match error.kind() {
-        io::ErrorKind::PermissionDenied | io::ErrorKind::InvalidData => {
-            report.unusable(Complaint::of(error).about_voter(address));
-        }
-        _ => {
-            let remedy = format!(
-                "Start it with the same master name or, if it is retired: standfast forget {address}"
-            );
-            report.warning(address, format!("voter: {error}"), remedy);
-        }
+    if let Some(refusal) = Complaint::of_refusal(error) {
+        return report.unusable(refusal.about_voter(address));
     }
+    let remedy = format!(
+        "Start it with the same master name or, if it is retired: standfast forget {address}"
+    );
+    report.warning(address, format!("voter: {error}"), remedy);
 }
 
 fn judge(master: &MasterConfig, usable: usize, known: usize, report: &mut Report) {
@@ -197,20 +186,14 @@ fn judge(master: &MasterConfig, usable: usize, known: usize, report: &mut Report
     } else if usable < needed {
         report.error(name, tally, "Mend or forget the voters above.");
     } else if usable == needed && known > 1 {
-        report.warning(
-            name,
-            tally,
-            "Losing one more stops failovers: mend or add voters.",
-        );
+        let remedy = "Losing one more stops failovers: mend or add voters.";
+        report.warning(name, tally, remedy);
     } else {
         report.ok(name, tally);
     }
     if known > 0 && known.is_multiple_of(2) {
         let message = format!("{known} voters survive no more failures than {}", known - 1);
-        report.warning(
-            name,
-            message,
-            "Run an odd number of voters, and the rest as observers.",
-        );
+        let remedy = "Run an odd number of voters, and the rest as observers.";
+        report.warning(name, message, remedy);
     }
 }

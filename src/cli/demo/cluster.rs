@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
-use crate::cli::connection::{Connection, items, record, text};
+use crate::cli::connection::Connection;
 use crate::config::{Address, MasterConfig};
 use crate::net::Connector;
-use crate::resp::codec::Frame;
+use crate::resp::codec::{Frame, field, items, text};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -249,7 +249,7 @@ impl Drop for Cluster {
 }
 
 pub(super) async fn connect(address: &Address) -> io::Result<Connection> {
-    Connection::open(&Connector::default(), address, None).await
+    Connection::open(&Connector::default(), address, &[]).await
 }
 
 async fn ask(address: &Address, words: &[&str]) -> Option<Frame> {
@@ -257,6 +257,10 @@ async fn ask(address: &Address, words: &[&str]) -> Option<Frame> {
 }
 
 async fn knows_everyone(sentinel_port: &Address) -> Option<()> {
-    let master = record(&ask(sentinel_port, &["SENTINEL", "MASTER", MasterConfig::NAME]).await?);
-    (master.get("num-other-sentinels")? == "2" && master.get("num-slaves")? == "2").then_some(())
+    let master = ask(sentinel_port, &["SENTINEL", "MASTER", MasterConfig::NAME]).await?;
+    let counts = [
+        field(&master, "num-other-sentinels")?,
+        field(&master, "num-slaves")?,
+    ];
+    (counts == ["2", "2"]).then_some(())
 }

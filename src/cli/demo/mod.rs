@@ -12,9 +12,9 @@ use std::time::Duration;
 use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::failure::Failure;
+use super::error::CliError;
 use super::run::StopSignals;
-use super::runtime::runtime;
+use crate::threads::runtime;
 use cluster::Cluster;
 use timeline::Timeline;
 use writer::{Report, Writer};
@@ -40,7 +40,7 @@ pub(super) struct DemoArgs {
 }
 
 impl DemoArgs {
-    pub fn run(self) -> Result<ExitCode, Failure> {
+    pub fn run(self) -> Result<ExitCode, CliError> {
         Ok(runtime()?.block_on(self.until_signal())?)
     }
 

@@ -7,7 +7,8 @@ use std::time::Instant;
 use tokio::task::JoinSet;
 
 use super::cluster::{Cluster, connect};
-use crate::cli::connection::{Connection, items, text};
+use crate::cli::connection::Connection;
+use crate::resp::codec::{items, text};
 
 /// Stops printing when dropped.
 pub(super) struct Timeline {
@@ -51,7 +52,7 @@ impl Timeline {
 impl Printer {
     async fn relay(self: Arc<Self>, proxy: String, mut connection: Connection) -> io::Result<()> {
         loop {
-            if let [_, _, event, payload] = items(&connection.read().await?)
+            if let [_, _, event, payload] = items(&connection.exchange().frame().await?)
                 && let Some(meaning) = self.explain(&text(event), &text(payload))
             {
                 self.print(&format!("  {proxy}  {:<18}  {meaning}", text(event)))?;

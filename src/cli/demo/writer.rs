@@ -8,9 +8,9 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use super::cluster::connect;
-use crate::cli::connection::{Connection, items, text};
+use crate::cli::connection::Connection;
 use crate::config::Address;
-use crate::resp::codec::Frame;
+use crate::resp::codec::{Frame, items, text};
 
 const KEY: &str = "demo:writes";
 
@@ -59,8 +59,8 @@ async fn write(mut connection: Connection, progress: watch::Sender<()>) -> io::R
     let mut last_acknowledged = Instant::now();
     for number in (0_u64..).take_while(|_| !progress.is_closed()) {
         let number = number.to_string();
-        connection.send(&["RPUSH", KEY, &number]).await?;
-        if let Frame::Error(error) = connection.read().await? {
+        let write = ["RPUSH", KEY, &number];
+        if let Frame::Error(error) = connection.exchange().request(&write).await? {
             report.errors.push(error.to_string());
             continue;
         }

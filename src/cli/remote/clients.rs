@@ -1,16 +1,15 @@
 //! `standfast clients`: the apps that are connected to one proxy.
 
-use std::process::ExitCode;
 use std::time::Duration;
 
 use humantime::format_duration;
 
 use super::target::{Remote, Target};
-use super::{Failure, execute, keep_master, say, say_json, table};
+use super::{CliError, say, say_json, table};
 use crate::apps::{APPS_PER_REPLY, App, Connection, Wait};
 
 #[derive(clap::Args)]
-pub(crate) struct Args {
+pub(in crate::cli) struct ClientsArgs {
     /// Only this master's
     #[arg(long, value_name = "NAME", conflicts_with = "kill")]
     master: Option<String>,
@@ -24,12 +23,8 @@ pub(crate) struct Args {
     target: Target,
 }
 
-impl Args {
-    pub fn run(self) -> ExitCode {
-        execute(self.report())
-    }
-
-    async fn report(&self) -> Result<(), Failure> {
+impl ClientsArgs {
+    pub async fn run(&self) -> Result<(), CliError> {
         let mut remote = self.target.connect().await?;
         let apps = match &self.kill {
             Some(address) => kill(&mut remote, address).await?,
@@ -42,9 +37,9 @@ impl Args {
         }
     }
 
-    async fn list(&self, remote: &mut Remote) -> Result<Vec<App>, Failure> {
+    async fn list(&self, remote: &mut Remote) -> Result<Vec<App>, CliError> {
         if self.master.is_some() {
-            keep_master(&mut remote.status().await?, self.master.as_deref())?;
+            remote.status_of(self.master.as_deref()).await?;
         }
         let (mut apps, mut after) = (Vec::new(), 0);
         loop {
@@ -61,10 +56,10 @@ impl Args {
     }
 }
 
-async fn kill(remote: &mut Remote, address: &str) -> Result<Vec<App>, Failure> {
+async fn kill(remote: &mut Remote, address: &str) -> Result<Vec<App>, CliError> {
     let closed: Vec<App> = remote.fetch(&["KILL", address]).await?;
     match closed[..] {
-        [] => Err(Failure::Failed(format!(
+        [] => Err(CliError::Failed(format!(
             "no client of this proxy has the address {address}"
         ))),
         _ => Ok(closed),

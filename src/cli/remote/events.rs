@@ -1,14 +1,11 @@
 //! `standfast events`: what has happened lately, and then each event as it happens.
 
-use std::process::ExitCode;
-use std::time::{Duration, UNIX_EPOCH};
-
 use super::target::Target;
-use super::{Failure, execute, say, say_json};
+use super::{CliError, say, say_json};
 use crate::status::Event;
 
 #[derive(clap::Args)]
-pub(crate) struct Args {
+pub(in crate::cli) struct EventsArgs {
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
@@ -19,16 +16,12 @@ pub(crate) struct Args {
     target: Target,
 }
 
-impl Args {
-    pub fn run(self) -> ExitCode {
-        execute(self.stream())
-    }
-
-    async fn stream(&self) -> Result<(), Failure> {
+impl EventsArgs {
+    pub async fn run(&self) -> Result<(), CliError> {
         let mut remote = self.target.connect().await?;
         // First, so that no event falls between the recent ones and the live ones.
         let mut live = remote.subscribe().await?;
-        let recent = remote.recent_events().await?;
+        let recent: Vec<Event> = remote.fetch(&["EVENTS"]).await?;
         recent.iter().try_for_each(|event| self.print(event))?;
         if self.no_follow {
             return Ok(());
@@ -42,7 +35,7 @@ impl Args {
         }
     }
 
-    fn print(&self, event: &Event) -> Result<(), Failure> {
+    fn print(&self, event: &Event) -> Result<(), CliError> {
         if self.json {
             say_json(event)
         } else {
@@ -52,13 +45,7 @@ impl Args {
 }
 
 pub(super) fn line(event: &Event) -> String {
-    let time = UNIX_EPOCH + Duration::from_millis(event.unix_ms);
-    let time = humantime::format_rfc3339_millis(time);
     let detail = event.detail.as_ref().map(|detail| format!(" ({detail})"));
-    format!(
-        "{time} {} {}{}",
-        event.name,
-        event.payload,
-        detail.unwrap_or_default()
-    )
+    let (time, detail) = (event.timestamp(), detail.unwrap_or_default());
+    format!("{time} {} {}{detail}", event.name, event.payload)
 }

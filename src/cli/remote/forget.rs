@@ -2,13 +2,12 @@
 //! toward the majority.
 
 use std::collections::BTreeMap;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
 use super::target::{Remote, Target};
-use super::{Failure, execute, say};
+use super::{CliError, say};
 use crate::config::{Address, SENTINEL_PORT};
 use crate::engine::Refusal;
 use crate::status::{PeerStatus, Status};
@@ -18,19 +17,15 @@ const STOP_PATIENCE: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
-pub(crate) struct Args {
+pub(in crate::cli) struct ForgetArgs {
     /// The voter's address, or its id as `standfast status` shows it
     voter: String,
     #[command(flatten)]
     target: Target,
 }
 
-impl Args {
-    pub fn run(self) -> ExitCode {
-        execute(self.forget())
-    }
-
-    async fn forget(&self) -> Result<(), Failure> {
+impl ForgetArgs {
+    pub async fn run(&self) -> Result<(), CliError> {
         let mut remote = self.target.connect().await?;
         let status = self.status_after_stop(&mut remote).await?;
         let peers = status.masters.iter().flat_map(|master| &master.peers);
@@ -54,20 +49,20 @@ impl Args {
             }
         }
         match (forgot, missed) {
-            (0, 0) => Err(Failure::Failed(format!("no voter knows {retired}"))),
+            (0, 0) => Err(CliError::Failed(format!("no voter knows {retired}"))),
             (_, 0) => Ok(()),
-            _ => Err(Failure::Failed(format!(
+            _ => Err(CliError::Failed(format!(
                 "{missed} of the voters may still count {retired}"
             ))),
         }
     }
 
-    async fn status_after_stop(&self, remote: &mut Remote) -> Result<Status, Failure> {
+    async fn status_after_stop(&self, remote: &mut Remote) -> Result<Status, CliError> {
         let deadline = Instant::now() + STOP_PATIENCE;
         loop {
             let status = remote.status().await?;
             let is_running = (status.masters.iter().flat_map(|master| &master.peers))
-                .any(|peer| self.names(peer) && answers(peer));
+                .any(|peer| self.names(peer) && peer.link.is_up());
             if !is_running || Instant::now() >= deadline {
                 return Ok(status);
             }
@@ -82,27 +77,23 @@ impl Args {
     }
 
     /// How to name the voter to the others. They may know one that this proxy has forgotten.
-    fn retired(&self, named: &[&PeerStatus]) -> Result<String, Failure> {
+    fn retired(&self, named: &[&PeerStatus]) -> Result<String, CliError> {
         let voter = &self.voter;
         match named {
             [] => Ok(voter.clone()),
-            [peer] if answers(peer) => Err(Failure::Failed(format!(
+            [peer] if peer.link.is_up() => Err(CliError::Failed(format!(
                 "{voter} still answers, and would rejoin at once: stop it first"
             ))),
             [peer] => Ok(peer.id.clone()),
-            _ => Err(Failure::Usage(format!(
+            _ => Err(CliError::Usage(format!(
                 "several ids begin with {voter}: give more of it"
             ))),
         }
     }
 }
 
-fn answers(peer: &PeerStatus) -> bool {
-    peer.link.connected && peer.link.sdown_ms.is_none()
-}
-
 /// Returns whether the voter at `address` knew the retired one.
-async fn tell(remote: &Remote, address: &Address, retired: &str) -> Result<bool, Failure> {
+async fn tell(remote: &Remote, address: &Address, retired: &str) -> Result<bool, CliError> {
     let mut voter = remote.open(address).await?;
     let cause = match voter.call(&["STANDFAST", "FORGET", retired]).await? {
         Ok(_) => return Ok(true),
@@ -112,5 +103,5 @@ async fn tell(remote: &Remote, address: &Address, retired: &str) -> Result<bool,
         }
         Err(refusal) => refusal,
     };
-    Err(Failure::Failed(format!("{address}: {cause}")))
+    Err(CliError::Failed(format!("{address}: {cause}")))
 }

@@ -1,17 +1,16 @@
 //! `standfast pause` and `resume`: tell every voter, and say which of them obey.
 
-use std::process::ExitCode;
 use std::time::Duration;
 
 use serde::Serialize;
 
 use super::target::{Remote, Target};
-use super::{Failure, execute, keep_master, say, say_json};
+use super::{CliError, say, say_json};
 use crate::config::{Address, parse_duration};
 use crate::status::MasterStatus;
 
 #[derive(clap::Args)]
-pub(crate) struct PauseArgs {
+pub(in crate::cli) struct PauseArgs {
     /// When the pause ends by itself, up to 24h
     #[arg(long = "for", value_name = "DURATION", default_value = "10m", value_parser = length)]
     length: Duration,
@@ -20,7 +19,7 @@ pub(crate) struct PauseArgs {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct ResumeArgs {
+pub(in crate::cli) struct ResumeArgs {
     /// Only this master
     #[arg(long, value_name = "NAME")]
     master: Option<String>,
@@ -53,29 +52,26 @@ fn length(text: &str) -> Result<Duration, String> {
 }
 
 impl PauseArgs {
-    pub fn run(self) -> ExitCode {
-        execute(self.scope.tell_all(Some(self.length)))
+    pub async fn run(&self) -> Result<(), CliError> {
+        self.scope.tell_all(Some(self.length)).await
     }
 }
 
 impl ResumeArgs {
-    pub fn run(self) -> ExitCode {
-        execute(self.tell_all(None))
+    pub async fn run(&self) -> Result<(), CliError> {
+        self.tell_all(None).await
     }
 
     /// `pause` is `None` to resume.
-    async fn tell_all(&self, pause: Option<Duration>) -> Result<(), Failure> {
+    async fn tell_all(&self, pause: Option<Duration>) -> Result<(), CliError> {
         let mut remote = self.target.connect().await?;
-        let mut status = remote.status().await?;
-        keep_master(&mut status, self.master.as_deref())?;
+        let status = remote.status_of(self.master.as_deref()).await?;
         let own = (!status.observer).then_some(&remote.address);
         let (mut all, mut shortfall) = (Vec::new(), None);
         for master in &status.masters {
             let mut told = Vec::new();
-            for voter in own
-                .into_iter()
-                .chain(master.peers.iter().map(|peer| &peer.address))
-            {
+            let peers = master.peers.iter().map(|peer| &peer.address);
+            for voter in own.into_iter().chain(peers) {
                 told.push(tell(&remote, voter, &master.name, pause).await);
             }
             shortfall = shortfall.or(judge(master, &told, pause.is_some()));
@@ -87,7 +83,7 @@ impl ResumeArgs {
             let line = |it: &Told| say(format!("{}: {}: {}", it.master, it.voter, it.detail));
             all.iter().try_for_each(line)?;
         }
-        shortfall.map_or(Ok(()), |cause| Err(Failure::Failed(cause)))
+        shortfall.map_or(Ok(()), |cause| Err(CliError::Failed(cause)))
     }
 }
 

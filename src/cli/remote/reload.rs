@@ -1,25 +1,19 @@
 //! `standfast reload`: SIGHUP, with an answer.
 
-use std::process::ExitCode;
-
 use super::target::Target;
-use super::{Failure, execute, say};
+use super::{CliError, say};
 
 #[derive(clap::Args)]
-pub(crate) struct Args {
+pub(in crate::cli) struct ReloadArgs {
     #[command(flatten)]
     target: Target,
 }
 
-impl Args {
-    pub fn run(self) -> ExitCode {
-        execute(self.reload())
-    }
-
-    async fn reload(&self) -> Result<(), Failure> {
+impl ReloadArgs {
+    pub async fn run(&self) -> Result<(), CliError> {
         match self.target.connect().await?.command(&["RELOAD"]).await {
             Ok(_) => say("configuration reloaded"),
-            Err(Failure::Failed(cause)) => Err(Failure::Failed(format!(
+            Err(CliError::Failed(cause)) => Err(CliError::Failed(format!(
                 "reload refused, the old configuration stays: {cause}"
             ))),
             Err(failure) => Err(failure),

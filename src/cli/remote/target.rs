@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
-use super::Failure;
-use crate::cli::connection::{Connection, items, text};
-use crate::config::{self, Address, Credentials, SENTINEL_PORT, Secret, SentinelConfig};
+use crate::cli::connection::Connection;
+use crate::cli::error::CliError;
+use crate::config::{self, Address, Credentials, LoadError, SENTINEL_PORT, Secret, SentinelConfig};
 use crate::net::Connector;
-use crate::resp::codec::Frame;
+use crate::resp::codec::{Frame, items, text};
 use crate::sentinel::EVENTS_CHANNEL;
 use crate::status::{Event, MasterStatus, Status};
 
@@ -39,46 +39,41 @@ fn port_address(text: &str) -> Result<Address, String> {
 }
 
 impl Target {
-    pub async fn connect(&self) -> Result<Remote, Failure> {
+    pub async fn connect(&self) -> Result<Remote, CliError> {
         let config = self.load()?;
         let from_environment = std::env::var(PASSWORD_VARIABLE).map(|password| Credentials {
             username: self.user.clone(),
             password: Secret::new(password),
         });
-        let connector = Connector::new(config.tls.as_ref().map(|tls| &tls.client));
+        let connector = Connector::for_voters(&config);
         // A file may have several users, so one that is asked for by name comes first.
         let logins = match from_environment {
             Ok(named) if self.user.is_some() => vec![named],
             unnamed => {
                 let first = config.own_login().or(unnamed.ok());
-                first
-                    .into_iter()
-                    .chain(config.previous_credentials.clone())
-                    .collect()
+                Vec::from_iter(first.into_iter().chain(config.previous_credentials.clone()))
             }
         };
         let access = Access {
-            connector: connector.map_err(|error| Failure::Usage(error.to_string()))?,
+            connector: connector.map_err(|error| CliError::Usage(error.to_string()))?,
             logins,
         };
-        access.open(self.address(config)).await
+        access.open(self.address_in(config)).await
     }
 
-    /// The failure of a proxy that has not answered in time.
-    pub fn silence(&self) -> Result<Failure, Failure> {
-        let address = self.address(self.load()?);
-        Ok(unreachable(&address, &io::ErrorKind::TimedOut.into()))
+    pub fn address(&self) -> Result<Address, CliError> {
+        Ok(self.address_in(self.load()?))
     }
 
-    fn load(&self) -> Result<SentinelConfig, Failure> {
+    fn load(&self) -> Result<SentinelConfig, CliError> {
         let default = Some(Path::new(DEFAULT_FILE)).filter(|path| path.exists());
         Ok(match self.config.as_deref().or(default) {
-            Some(path) => config::load(path)?.0.sentinel,
+            Some(path) => config::load(path).map_err(LoadError::from)?.0.sentinel,
             None => SentinelConfig::default(),
         })
     }
 
-    fn address(&self, mut config: SentinelConfig) -> Address {
+    fn address_in(&self, mut config: SentinelConfig) -> Address {
         let Some(given) = &self.sentinel else {
             return config.own_address();
         };
@@ -91,7 +86,7 @@ impl Target {
     }
 }
 
-/// All voters share these.
+/// How to connect and log in, which is the same for all voters.
 #[derive(Clone)]
 struct Access {
     connector: Connector,
@@ -99,7 +94,7 @@ struct Access {
 }
 
 impl Access {
-    async fn open(self, address: Address) -> Result<Remote, Failure> {
+    async fn open(self, address: Address) -> Result<Remote, CliError> {
         let opened = Connection::open(&self.connector, &address, &self.logins).await;
         Ok(Remote {
             connection: opened.map_err(|error| unreachable(&address, &error))?,
@@ -109,7 +104,12 @@ impl Access {
     }
 }
 
-fn unreachable(address: &Address, error: &io::Error) -> Failure {
+pub(super) fn which_master(status: &Status) -> CliError {
+    let names: Vec<&str> = status.masters.iter().map(|it| it.name.as_str()).collect();
+    CliError::Usage(format!("give --master, one of: {}", names.join(", ")))
+}
+
+pub(super) fn unreachable(address: &Address, error: &io::Error) -> CliError {
     let cause = match error.kind() {
         io::ErrorKind::PermissionDenied => {
             format!("{error} Give the proxy's file with --config, or set {PASSWORD_VARIABLE}")
@@ -117,7 +117,7 @@ fn unreachable(address: &Address, error: &io::Error) -> Failure {
         _ => error.to_string(),
     };
     let address = address.clone();
-    Failure::Unreachable { address, cause }
+    CliError::Unreachable { address, cause }
 }
 
 /// An open connection to a Sentinel port.
@@ -129,12 +129,12 @@ pub(super) struct Remote {
 
 impl Remote {
     /// Connects to another Sentinel port in the same way.
-    pub async fn open(&self, address: &Address) -> Result<Self, Failure> {
+    pub async fn open(&self, address: &Address) -> Result<Self, CliError> {
         self.access.clone().open(address.clone()).await
     }
 
     /// The inner error is the text of a refusal.
-    pub async fn call(&mut self, words: &[&str]) -> Result<Result<Frame, String>, Failure> {
+    pub async fn call(&mut self, words: &[&str]) -> Result<Result<Frame, String>, CliError> {
         let error = match self.connection.call(words).await {
             Ok(Frame::Error(refusal)) if refusal.starts_with("NOAUTH") => {
                 io::Error::new(io::ErrorKind::PermissionDenied, &*refusal)
@@ -146,53 +146,57 @@ impl Remote {
         Err(unreachable(&self.address, &error))
     }
 
-    pub async fn status(&mut self) -> Result<Status, Failure> {
+    pub async fn status(&mut self) -> Result<Status, CliError> {
         self.fetch(&["STATUS"]).await
     }
 
-    pub async fn master(&mut self, name: &str) -> Result<MasterStatus, Failure> {
+    /// With only the master that `--master` names, if it was given.
+    pub async fn status_of(&mut self, name: Option<&str>) -> Result<Status, CliError> {
+        let mut status = self.status().await?;
+        if name.is_some_and(|name| status.master(name).is_none()) {
+            return Err(which_master(&status));
+        }
+        (status.masters).retain(|master| name.is_none_or(|name| master.name == name));
+        Ok(status)
+    }
+
+    pub async fn master(&mut self, name: &str) -> Result<MasterStatus, CliError> {
         let mut masters = self.status().await?.masters.into_iter();
-        let gone = || Failure::Failed(format!("{} does not watch {name}", self.address));
+        let gone = || CliError::Failed(format!("{} does not watch {name}", self.address));
         masters.find(|master| master.name == name).ok_or_else(gone)
     }
 
-    pub async fn recent_events(&mut self) -> Result<Vec<Event>, Failure> {
-        self.fetch(&["EVENTS"]).await
-    }
-
     /// A `STANDFAST` subcommand that answers with JSON.
-    pub async fn fetch<T: DeserializeOwned>(&mut self, words: &[&str]) -> Result<T, Failure> {
+    pub async fn fetch<T: DeserializeOwned>(&mut self, words: &[&str]) -> Result<T, CliError> {
         let frame = self.command(words).await?;
         self.decode(&frame)
     }
 
     /// A `STANDFAST` subcommand.
-    pub async fn command(&mut self, words: &[&str]) -> Result<Frame, Failure> {
+    pub async fn command(&mut self, words: &[&str]) -> Result<Frame, CliError> {
         let reply = self.call(&[&["STANDFAST"], words].concat()).await?;
         reply.map_err(|refusal| {
             if refusal.starts_with("ERR unknown command") {
                 self.unusable("this is not the Sentinel port of a standfast")
-            } else if refusal.starts_with("ERR unknown subcommand") {
-                self.unusable("it runs an older version, which lacks this command")
             } else if refusal.starts_with("NOPERM") {
                 self.unusable(&refusal)
             } else {
-                Failure::Failed(refusal.trim_start_matches("ERR ").to_owned())
+                CliError::Failed(refusal.trim_start_matches("ERR ").to_owned())
             }
         })
     }
 
-    fn decode<T: DeserializeOwned>(&self, frame: &Frame) -> Result<T, Failure> {
+    fn decode<T: DeserializeOwned>(&self, frame: &Frame) -> Result<T, CliError> {
         let decoded = serde_json::from_str(&text(frame));
         decoded.map_err(|error| self.unusable(&format!("it runs another version: {error}")))
     }
 
-    fn unusable(&self, cause: &str) -> Failure {
+    fn unusable(&self, cause: &str) -> CliError {
         unreachable(&self.address, &io::Error::other(cause))
     }
 
     /// Every event from now on, over a connection of its own.
-    pub async fn subscribe(&self) -> Result<Subscription, Failure> {
+    pub async fn subscribe(&self) -> Result<Subscription, CliError> {
         let mut remote = self.open(&self.address).await?;
         let subscribed = remote.call(&["SUBSCRIBE", EVENTS_CHANNEL]).await?;
         subscribed.map_err(|refusal| self.unusable(&refusal))?;
@@ -204,9 +208,9 @@ pub(super) struct Subscription(Remote);
 
 impl Subscription {
     /// Cancel safe.
-    pub async fn next(&mut self) -> Result<Event, Failure> {
+    pub async fn next(&mut self) -> Result<Event, CliError> {
         let Self(remote) = self;
-        let message = remote.connection.read().await;
+        let message = remote.connection.exchange().frame().await;
         let message = message.map_err(|error| unreachable(&remote.address, &error))?;
         remote.decode(items(&message).last().unwrap_or(&message))
     }

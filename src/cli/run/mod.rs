@@ -11,11 +11,11 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::failure::Failure;
+use super::error::CliError;
 use super::logging::LogArgs;
-use crate::cli::runtime::runtime;
 use crate::config::{Config, Flags, LoadError};
 use crate::net::Listener;
+use crate::threads::runtime;
 use server::Server;
 
 #[derive(Args)]
@@ -27,7 +27,7 @@ pub(super) struct RunArgs {
 }
 
 impl RunArgs {
-    pub fn run(self) -> Result<ExitCode, Failure> {
+    pub fn run(self) -> Result<ExitCode, CliError> {
         let inherited = Listener::inherited()?;
         let _log = self.log.install();
         raise_descriptor_limit();
@@ -41,7 +41,7 @@ impl RunArgs {
         }))
     }
 
-    async fn serve(&self, inherited: Vec<Listener>) -> Result<ExitCode, Failure> {
+    async fn serve(&self, inherited: Vec<Listener>) -> Result<ExitCode, CliError> {
         let mut reloads = signal(SignalKind::hangup())?;
         let mut stops = StopSignals::install()?;
         let mut server = Server::start(self.load()?, inherited)?;

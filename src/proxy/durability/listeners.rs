@@ -7,6 +7,7 @@
 use super::complaints::{Complaints, SWEEPS_AFTER_REFUSAL};
 use super::exchanges::{ExchangeId, Exchanges, run_id_in};
 use crate::config::Address;
+use crate::findings::rights;
 use crate::proxy::backend::Backend;
 use crate::proxy::command::heading;
 use crate::proxy::receipts::{Heard, Mark, MarkChannel};
@@ -297,7 +298,7 @@ impl Listener {
                 self.sees_copies &= is_accepted;
                 self.phase = Phase::Subscribing;
                 if is_forbidden {
-                    complaints.note_own_rule("+client|tracking");
+                    complaints.note_own_rule(rights::TRACKING);
                     self.reopens_in = Some(SWEEPS_AFTER_REFUSAL);
                 }
             }
@@ -307,7 +308,7 @@ impl Listener {
             }
             _ => {
                 if is_forbidden {
-                    complaints.note_own_rule("+subscribe &__standfast__:*");
+                    complaints.note_own_rule(rights::HEAR_MARKS);
                 }
                 self.close(SWEEPS_AFTER_REFUSAL, exchanges);
             }

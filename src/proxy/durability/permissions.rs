@@ -10,6 +10,7 @@ use bytes::Bytes;
 use super::complaints::{Complaints, SWEEPS_AFTER_REFUSAL};
 use super::exchanges::{ExchangeId, Exchanges};
 use crate::config::Address;
+use crate::findings::rights;
 use crate::proxy::receipts::MarkChannel;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,7 +80,7 @@ impl Permissions {
             [b'$', ..] => (Permission::Refused, Some(SWEEPS_AFTER_REFUSAL)),
             _ if reply.starts_with(b"-ERR") => (Permission::Presumed, None),
             _ if reply.starts_with(b"-NOPERM") => {
-                complaints.note_own_rule("+acl|dryrun");
+                complaints.note_own_rule(rights::DRY_RUN);
                 (Permission::Unknown, Some(SWEEPS_AFTER_REFUSAL))
             }
             _ => (Permission::Unknown, Some(0)),

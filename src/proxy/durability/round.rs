@@ -14,6 +14,7 @@ use super::history::Continuity;
 use super::outcome::{Event, TICK};
 use super::proof::Proof;
 use super::replication::{is_read_only, took_no_writes};
+use crate::findings::rights;
 use crate::proxy::backend::{Backend, BackendId, Nodes};
 use crate::proxy::command::Marker;
 use crate::proxy::receipts::Mark;
@@ -250,8 +251,8 @@ impl Round {
             }
             Awaited::Mark | Awaited::Wait => {
                 let (rule, next) = match this {
-                    Awaited::Mark => ("+publish &__standfast__:*", Awaited::Wait),
-                    _ => ("+wait", Awaited::LastReport),
+                    Awaited::Mark => (rights::PUBLISH_MARKS, Awaited::Wait),
+                    _ => (rights::WAIT, Awaited::LastReport),
                 };
                 if reply.starts_with(b"-NOPERM") {
                     cx.complaints.note_own_rule(rule);

@@ -2,16 +2,14 @@
 
 use std::time::Duration;
 
-use super::reply::Outcome;
-use super::reply::{Error, Reply};
+use super::reply::{Error, Outcome, Reply};
 use super::shared::Port;
 use super::words::{integer, is};
-use crate::config::glob;
-use crate::config::{Address, User};
+use crate::config::{Address, User, glob};
 use crate::engine::{Answer, FailoverMode, PlainPassword, Refusal, Request, Setting};
+use crate::findings::rights::HELLO_CHANNEL;
 use crate::status::Vote;
 
-const HELLO_CHANNEL: &str = "__sentinel__:hello";
 const TIMER_MS_MAX: u64 = 24 * 60 * 60 * 1000;
 
 impl From<Refusal> for Error {

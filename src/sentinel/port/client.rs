@@ -5,8 +5,7 @@ use std::slice;
 
 use super::clients::Profile;
 use super::limits::NAME_BYTES_MAX;
-use super::reply::Outcome;
-use super::reply::{Error, Reply};
+use super::reply::{Error, Outcome, Reply};
 use super::session::Session;
 use super::words::{integer, is};
 

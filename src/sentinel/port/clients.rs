@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use prometheus::{IntGauge, Registry};
+use prometheus::IntGauge;
 use tokio::sync::Notify;
 
 use super::reply::Protocol;
 use crate::config::{DEFAULT_USER, User, Users};
+use crate::threads::lock;
 
 /// What `CLIENT LIST` shows of one client.
 #[derive(Clone, Debug)]
@@ -79,12 +80,7 @@ pub(super) struct Clients {
 }
 
 impl Clients {
-    pub fn new(clients_max: usize, registry: &Registry) -> Self {
-        let help = "Clients of the Sentinel port, peers and observers included.";
-        let connected = IntGauge::new("standfast_sentinel_port_clients", help);
-        let connected = connected.expect("the name is valid");
-        let registered = registry.register(Box::new(connected.clone()));
-        registered.expect("there is one Sentinel port");
+    pub fn new(clients_max: usize, connected: IntGauge) -> Self {
         Self {
             seats: Mutex::default(),
             clients_max,
@@ -95,7 +91,7 @@ impl Clients {
     /// When all seats are taken, the oldest client that has not authenticated loses its own, so
     /// that strangers cannot lock the other voters out.
     pub fn admit(self: &Arc<Self>, user: Option<Arc<User>>) -> Option<Seat> {
-        let mut seats = self.seats();
+        let mut seats = lock(&self.seats);
         if seats.taken.len() >= self.clients_max {
             let stranger = seats.taken.values().find(|other| other.user.is_none())?.id;
             seats.taken.remove(&stranger)?.dismissal.notify_one();
@@ -117,21 +113,13 @@ impl Clients {
     }
 
     pub fn list(&self, wanted: impl Fn(&Profile) -> bool) -> Vec<Profile> {
-        let seats = self.seats();
+        let seats = lock(&self.seats);
         let found = seats.taken.values().filter(|profile| wanted(profile));
         found.cloned().collect()
     }
 
-    pub fn connected(&self) -> i64 {
-        self.connected.get()
-    }
-
     pub fn admitted(&self) -> u64 {
-        self.seats().last_id
-    }
-
-    fn seats(&self) -> MutexGuard<'_, Seats> {
-        self.seats.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.seats).last_id
     }
 }
 
@@ -144,7 +132,7 @@ pub(super) struct Seat {
 
 impl Seat {
     pub fn share(&self) {
-        if let Some(listed) = self.clients.seats().taken.get_mut(&self.profile.id) {
+        if let Some(listed) = lock(&self.clients.seats).taken.get_mut(&self.profile.id) {
             listed.clone_from(&self.profile);
         }
     }
@@ -152,7 +140,7 @@ impl Seat {
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        self.clients.seats().taken.remove(&self.profile.id);
+        lock(&self.clients.seats).taken.remove(&self.profile.id);
         self.clients.connected.dec();
     }
 }
@@ -163,7 +151,10 @@ mod tests {
 
     #[tokio::test]
     async fn a_full_port_unseats_strangers_and_nobody_else() {
-        let clients = Arc::new(Clients::new(2, &Registry::new()));
+        let clients = Arc::new(Clients::new(
+            2,
+            IntGauge::new("clients", "Clients.").unwrap(),
+        ));
         let user = Users::only(None).anonymous().cloned();
         let peer = clients.admit(user.clone()).unwrap();
         let stranger = clients.admit(None).unwrap();

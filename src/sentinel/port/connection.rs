@@ -9,10 +9,11 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::authorization;
 use super::dispatch;
-use super::limits::{self, Limit};
+use super::limits;
 use super::reply::{Error, Protocol, Reply};
 use super::session::Session;
 use super::shared::Port;
+use crate::metrics::port::PortLimit;
 use crate::net::{Incoming, Stream};
 use crate::resp::{RequestLimits, RequestScanner};
 
@@ -20,7 +21,7 @@ const READ_BYTES: usize = 512;
 
 pub(super) async fn serve(port: Arc<Port>, incoming: Incoming) {
     let Some(mut session) = Session::open(Arc::clone(&port)) else {
-        port.refusals.count(Limit::Clients);
+        port.metrics.count_refusal(PortLimit::Clients);
         return drop(turn_away(incoming).await);
     };
     let dismissal = session.seat.profile.dismissal();
@@ -68,7 +69,7 @@ pub(super) async fn converse(session: Session, stream: impl AsyncRead + AsyncWri
         authentication_deadline: Instant::now() + limits::AUTHENTICATION_TIMEOUT,
     };
     if let Err(End::Refused(limit, error)) = connection.run().await {
-        connection.session.port.refusals.count(limit);
+        connection.session.port.metrics.count_refusal(limit);
         if let Some(error) = error {
             connection.push(&Reply::Error(error));
             connection.flush().await.ok();
@@ -79,7 +80,7 @@ pub(super) async fn converse(session: Session, stream: impl AsyncRead + AsyncWri
 enum End {
     Left,
     /// With the last words to the client, if it is still reading.
-    Refused(Limit, Option<Error>),
+    Refused(PortLimit, Option<Error>),
 }
 
 impl From<io::Error> for End {
@@ -121,7 +122,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             let bytes_max = limits::UNAUTHENTICATED_BYTES_MAX;
             (RequestLimits::Unauthenticated, bytes_max)
         };
-        let refuse = |error| End::Refused(Limit::Request, Some(error));
+        let refuse = |error| End::Refused(PortLimit::Request, Some(error));
         let request = self.scanner.next(&mut self.input, shape);
         let request = request.map_err(|error| refuse(Error::new(error)))?;
         let unfinished = self.input.len() + self.scanner.awaited();
@@ -139,10 +140,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         tokio::select! {
             read = self.stream.read_buf(&mut self.input) => self.session.closing = read? == 0,
             messages = self.session.subscriptions.next_messages() => {
-                self.push(&messages.ok_or(End::Refused(Limit::Output, None))?);
+                self.push(&messages.ok_or(End::Refused(PortLimit::Output, None))?);
             }
             () = sleep_until(self.authentication_deadline), if stranger => {
-                return Err(End::Refused(Limit::Authentication, None));
+                return Err(End::Refused(PortLimit::Authentication, None));
             }
         }
         Ok(())
@@ -159,6 +160,6 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             self.stream.flush().await
         };
         let sent = timeout(limits::OUTPUT_TIMEOUT, send).await;
-        Ok(sent.map_err(|_| End::Refused(Limit::Output, None))??)
+        Ok(sent.map_err(|_| End::Refused(PortLimit::Output, None))??)
     }
 }

@@ -4,8 +4,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use tokio::sync::broadcast::error::RecvError;
 
-use super::reply::Outcome;
-use super::reply::{Error, Reply};
+use super::reply::{Error, Outcome, Reply};
 use super::words::is;
 use crate::status::StatusBoard;
 

@@ -3,12 +3,10 @@
 use tracing::level_filters::LevelFilter;
 
 use super::changes::order;
-use super::reply::Outcome;
-use super::reply::{Error, Reply};
+use super::reply::{Error, Outcome, Reply};
 use super::shared::Port;
 use super::words::is;
-use crate::config::glob;
-use crate::config::{Address, SENTINEL_PORT};
+use crate::config::{Address, SENTINEL_PORT, glob};
 use crate::engine::{GlobalSetting, PlainPassword, Request};
 use crate::log_level;
 

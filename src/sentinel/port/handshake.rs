@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::client;
 use super::info::REDIS_VERSION;
-use super::reply::Outcome;
-use super::reply::{Error, Protocol, Reply};
+use super::reply::{Error, Outcome, Protocol, Reply};
 use super::session::Session;
 use super::words::is;
 use crate::config::{Address, DEFAULT_USER};

@@ -2,10 +2,10 @@
 
 use std::fmt::Display;
 
-use super::limits::clients_max;
 use super::reply::Reply;
 use super::shared::Port;
 use super::words::is;
+use crate::net::OpenFiles;
 use crate::status::{MasterStatus, Status};
 
 /// The Sentinel whose replies these are. Clients and exporters choose features by it.
@@ -56,8 +56,8 @@ fn server(port: &Port, status: &Status) -> Vec<String> {
 
 fn clients(port: &Port, _: &Status) -> Vec<String> {
     vec![
-        line("connected_clients", port.clients.connected()),
-        line("maxclients", clients_max()),
+        line("connected_clients", port.metrics.clients.get()),
+        line("maxclients", OpenFiles::allowed().sentinel_clients()),
     ]
 }
 

@@ -33,7 +33,7 @@ use tokio::task::JoinSet;
 pub(crate) use pubsub::EVENTS_CHANNEL;
 pub(super) use shared::Port;
 
-use crate::net::Acceptor;
+use crate::net::{Acceptor, OpenFiles};
 
 /// Runs until it is dropped, which also closes every client.
 pub(super) async fn serve(port: Port, acceptor: Acceptor) {
@@ -41,7 +41,7 @@ pub(super) async fn serve(port: Port, acceptor: Acceptor) {
     let mut tasks = JoinSet::new();
     let watched = Arc::clone(&port);
     tasks.spawn(async move { watched.crash_points.watch(&watched.board).await });
-    let tasks_max = tasks.len() + limits::connections_max();
+    let tasks_max = tasks.len() + OpenFiles::allowed().sentinel_connections();
     let mut reloads = port.config.clone();
     loop {
         tokio::select! {

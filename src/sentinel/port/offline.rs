@@ -10,6 +10,7 @@ use super::session::Session;
 use super::shared::Port;
 use crate::config::{Address, Config, Credentials, MasterConfig, REDIS_PORT, Secret, Users};
 use crate::engine::{Definition, Engine, Membership, Request, SavedState, Time};
+use crate::metrics::port::PortMetrics;
 use crate::sentinel::control::{Control, Responder};
 use crate::sentinel::process::Process;
 use crate::sentinel::scripts::Scripts;
@@ -30,7 +31,7 @@ pub(crate) fn converse(input: &[u8]) -> Vec<u8> {
         Scripts::default(),
         Process::new(Arc::default()).0,
         config,
-        &Registry::new(),
+        PortMetrics::register(&Registry::new()).expect("the registry is empty"),
     );
     let session = Session::open(Arc::new(port)).expect("the port is empty");
 

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use tokio::sync::broadcast;
 
 use super::limits::{NAME_BYTES_MAX, SUBSCRIPTIONS_MAX};
-use super::reply::Outcome;
-use super::reply::{Error, Reply};
+use super::reply::{Error, Outcome, Reply};
 use crate::config::glob;
 use crate::status::{Event, StatusBoard};
 

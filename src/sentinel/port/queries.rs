@@ -1,8 +1,7 @@
 //! The `SENTINEL` subcommands that only read.
 
 use super::records;
-use super::reply::Outcome;
-use super::reply::{Error, Reply};
+use super::reply::{Error, Outcome, Reply};
 use super::shared::Port;
 use crate::engine::Refusal;
 use crate::sentinel::scripts::{Job, Progress};
@@ -44,9 +43,7 @@ pub(super) fn masters(port: &Port) -> Reply {
 }
 
 fn record(port: &Port, status: &Status, master: &MasterStatus) -> Reply {
-    let config = port.config();
-    let configured = config.masters.iter().find(|it| it.name == master.name);
-    records::master(status, master, configured)
+    records::master(status, master, port.config().master(&master.name))
 }
 
 pub(super) fn replicas(port: &Port, name: &str) -> Outcome {
@@ -91,7 +88,7 @@ pub(super) fn check_quorum(port: &Port, name: &str) -> Outcome {
 
 pub(super) fn info_cache(port: &Port, names: &[&str]) -> Reply {
     let status = port.board.status();
-    let staleness = records::staleness(&status);
+    let staleness = status.age_ms();
     let cached = |node: &NodeStatus| {
         let age = node.info_refresh_ms.map_or(0, |age| age + staleness);
         let info = node.info.as_ref().map_or(Reply::Null, Reply::bulk);
@@ -100,8 +97,7 @@ pub(super) fn info_cache(port: &Port, names: &[&str]) -> Reply {
     let masters = status.masters.iter();
     let named = masters.filter(|master| names.contains(&master.name.as_str()));
     let entries = named.flat_map(|master| {
-        let nodes = [&master.node].into_iter().chain(&master.replicas);
-        let infos = Reply::Array(nodes.map(cached).collect());
+        let infos = Reply::Array(master.nodes().map(cached).collect());
         [Reply::bulk(&master.name), infos]
     });
     Reply::Array(entries.collect())

@@ -1,17 +1,10 @@
 //! Masters, replicas and peers as Sentinel describes them: the same fields in the same order.
 
 use std::fmt::Display;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::reply::Reply;
 use crate::config::{Address, MasterConfig};
 use crate::status::{LinkStatus, MasterStatus, NodeRole, NodeStatus, PeerStatus, Status};
-
-/// How many milliseconds ago the snapshot was taken. Every age in it has grown by as much.
-pub(super) fn staleness(status: &Status) -> u64 {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH);
-    (now.unwrap_or_default().as_millis() as u64).saturating_sub(status.unix_ms)
-}
 
 pub(super) fn master(
     status: &Status,
@@ -98,7 +91,7 @@ impl Record {
     fn new(status: &Status, name: impl Display, address: &Address, run_id: &str) -> Self {
         let mut record = Self {
             fields: Vec::new(),
-            staleness: staleness(status),
+            staleness: status.age_ms(),
         };
         record.put("name", name);
         record.put("ip", address.host());

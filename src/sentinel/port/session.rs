@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::authorization;
 use super::clients::Seat;
-use super::limits::Limit;
 use super::pubsub::{Kind, Subscriptions};
 use super::reply::{Error, Outcome, Protocol, Reply};
 use super::shared::Port;
+use crate::metrics::port::PortLimit;
 
 pub(super) struct Session {
     pub port: Arc<Port>,
@@ -65,6 +65,6 @@ impl Session {
 
     pub fn subscribe(&mut self, kind: Kind, names: &[&str]) -> Outcome {
         let added = self.subscriptions.add(kind, names, &self.port.board);
-        added.inspect_err(|_| self.port.refusals.count(Limit::Subscriptions))
+        added.inspect_err(|_| self.port.metrics.count_refusal(PortLimit::Subscriptions))
     }
 }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use prometheus::Registry;
 use tokio::sync::watch;
 
 use super::clients::Clients;
 use super::crash::CrashPoints;
-use super::limits::{self, Refusals};
 use crate::config::Config;
+use crate::metrics::port::PortMetrics;
+use crate::net::OpenFiles;
 use crate::sentinel::control::Control;
 use crate::sentinel::process::Process;
 use crate::sentinel::scripts::Scripts;
@@ -22,7 +22,7 @@ pub(in crate::sentinel) struct Port {
     pub(super) process: Process,
     pub(super) config: watch::Receiver<Arc<Config>>,
     pub(super) clients: Arc<Clients>,
-    pub(super) refusals: Refusals,
+    pub(super) metrics: PortMetrics,
     pub(super) crash_points: CrashPoints,
     pub(super) started: Instant,
 }
@@ -34,16 +34,17 @@ impl Port {
         scripts: Scripts,
         process: Process,
         config: watch::Receiver<Arc<Config>>,
-        registry: &Registry,
+        metrics: PortMetrics,
     ) -> Self {
+        let clients_max = OpenFiles::allowed().sentinel_clients();
         Self {
             board,
             control,
             scripts,
             process,
             config,
-            clients: Arc::new(Clients::new(limits::clients_max(), registry)),
-            refusals: Refusals::new(registry),
+            clients: Arc::new(Clients::new(clients_max, metrics.clients.clone())),
+            metrics,
             crash_points: CrashPoints::default(),
             started: Instant::now(),
         }

@@ -5,8 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::changes::order;
-use super::reply::Outcome;
-use super::reply::{Error, Reply};
+use super::reply::{Error, Outcome, Reply};
 use super::shared::Port;
 use super::words::integer;
 use crate::apps::{APPS_PER_REPLY, Query};

@@ -4,36 +4,36 @@
 //! problem yet, and the next restart must not begin then.
 
 use std::collections::HashMap;
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::look::{Look, first_problem};
-use crate::cli::remote::Failure;
-use crate::cli::remote::target::{Remote, Target};
-use crate::status::{MasterStatus, NodeRole, NodeStatus, PeerStatus, Status};
+use crate::cli::remote::CliError;
+use crate::cli::remote::target::{Remote, Target, unreachable};
+use crate::status::{MasterStatus, NodeRole, NodeStatus, PeerStatus, Status, first_problem};
 
 const PAUSE: Duration = Duration::from_millis(50);
 /// However short the limit, one look at a proxy that is well must fit in.
 const LIMIT_MIN: Duration = Duration::from_millis(500);
 
-/// Returns the last look, and what was still awaited then. A proxy that cannot be reached may be
+/// Returns the last status, and what was still awaited then. A proxy that cannot be reached may be
 /// restarting, so that fails only at the limit.
 pub(super) async fn until_well(
     target: &Target,
     master: Option<&str>,
     limit: Duration,
-) -> Result<(Look, Option<String>), Failure> {
+) -> Result<(Status, Option<String>), CliError> {
     let deadline = Instant::now() + limit.max(LIMIT_MIN);
     let (mut remote, mut goals) = (None, Goals::default());
-    let mut last = Err(target.silence()?);
-    while let Ok(outcome) = timeout_at(deadline, look_afresh(target, master, &mut remote)).await {
+    let mut last = Err(unreachable(&target.address()?, &ErrorKind::TimedOut.into()));
+    while let Ok(outcome) = timeout_at(deadline, fresh_status(target, master, &mut remote)).await {
         last = match outcome {
-            Ok(look) => match goals.awaited(&look.status) {
-                None => return Ok((look, None)),
-                awaited => Ok((look, awaited)),
+            Ok(status) => match goals.awaited(&status) {
+                None => return Ok((status, None)),
+                awaited => Ok((status, awaited)),
             },
-            Err(failure @ Failure::Unreachable { .. }) => Err(failure),
+            Err(failure @ CliError::Unreachable { .. }) => Err(failure),
             Err(failure) => return Err(failure),
         };
         if timeout_at(deadline, sleep(PAUSE)).await.is_err() {
@@ -44,20 +44,20 @@ pub(super) async fn until_well(
 }
 
 /// Keeps the connection only if it has worked.
-async fn look_afresh(
+async fn fresh_status(
     target: &Target,
     master: Option<&str>,
     kept: &mut Option<Remote>,
-) -> Result<Look, Failure> {
+) -> Result<Status, CliError> {
     let mut remote = match kept.take() {
         Some(remote) => remote,
         None => target.connect().await?,
     };
     // Whatever refuses this also refuses the next request, which gives the better message.
     remote.call(&["STANDFAST", "PROBE"]).await?.ok();
-    let look = Look::take(&mut remote, master).await?;
+    let status = remote.status_of(master).await?;
     *kept = Some(remote);
-    Ok(look)
+    Ok(status)
 }
 
 #[derive(Default)]

@@ -2,13 +2,12 @@
 
 mod progress;
 
-use std::process::ExitCode;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::target::{Remote, Target};
-use super::{Failure, execute, keep_master, say, which_master};
+use super::target::{Remote, Target, which_master};
+use super::{CliError, say};
 use crate::config::{Address, REDIS_PORT};
 use crate::engine::Refusal;
 use crate::net;
@@ -19,7 +18,7 @@ use progress::Ending;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
-pub(crate) struct Args {
+pub(in crate::cli) struct SwitchoverArgs {
     /// The replica to promote [default: the one that a failover would choose]
     #[arg(long, value_name = "NODE", value_parser = node_address)]
     to: Option<Address>,
@@ -41,18 +40,13 @@ fn node_address(text: &str) -> Result<Address, String> {
     Address::parse_or_port(text, REDIS_PORT)
 }
 
-impl Args {
-    pub fn run(self) -> ExitCode {
-        execute(self.switch())
-    }
-
-    async fn switch(&self) -> Result<(), Failure> {
+impl SwitchoverArgs {
+    pub async fn run(&self) -> Result<(), CliError> {
         let mut remote = self.target.connect().await?;
-        let mut status = remote.status().await?;
-        keep_master(&mut status, self.master.as_deref())?;
+        let status = remote.status_of(self.master.as_deref()).await?;
         match (&self.from, &status.masters[..]) {
             (Some(from), _) if self.to.as_ref() == Some(from) => {
-                Err(Failure::Usage("--from and --to name the same node".into()))
+                Err(CliError::Usage("--from and --to name the same node".into()))
             }
             (Some(from), masters) => {
                 for master in masters {
@@ -77,7 +71,7 @@ impl Args {
         status: &Status,
         master: &MasterStatus,
         from: &Address,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), CliError> {
         if !net::is_same_node(from, &master.node.address).await {
             return say(elsewhere(master, from).await);
         }
@@ -97,15 +91,15 @@ impl Args {
         }
     }
 
-    async fn attempt(&self, voter: &mut Remote, before: &MasterStatus) -> Result<Ending, Failure> {
+    async fn attempt(&self, voter: &mut Remote, before: &MasterStatus) -> Result<Ending, CliError> {
         let (old, link) = (&before.node.address, &before.node.link);
         let overrules = self.overrules_voters(before);
         if self.to.as_ref() == Some(old) && !overrules && link.sdown_ms.is_none() {
             return Ok(Ending::Needless);
         }
-        if !self.force && (link.sdown_ms.is_some() || !link.connected) {
+        if !self.force && !link.is_up() {
             let cause = format!("{old} does not answer, so writes could be lost: add --force");
-            return Err(Failure::Failed(cause));
+            return Err(CliError::Failed(cause));
         }
         let events = voter.subscribe().await?;
         let to = (self.to.as_ref()).map(|to| (to.host(), to.port().to_string()));
@@ -116,7 +110,7 @@ impl Args {
         match self.request(voter, before, &words).await? {
             Ok(_) => progress::follow(voter, events, before, overrules).await,
             Err(refusal) if refusal == Refusal::InProgress.to_string() => Ok(Ending::InProgress),
-            Err(refusal) => Err(Failure::Failed(refusal)),
+            Err(refusal) => Err(CliError::Failed(refusal)),
         }
     }
 
@@ -126,7 +120,7 @@ impl Args {
         voter: &mut Remote,
         before: &MasterStatus,
         options: &[&str],
-    ) -> Result<Result<(), String>, Failure> {
+    ) -> Result<Result<(), String>, CliError> {
         let (command, old) = (["SENTINEL", "FAILOVER", &before.name], &before.node.address);
         let from = ["FROM", old.host(), &old.port().to_string()];
         let from = if self.from.is_some() { &from[..] } else { &[] };
@@ -135,7 +129,7 @@ impl Args {
     }
 
     /// What to say of a switchover that has succeeded.
-    fn judge(&self, before: &MasterStatus, ending: Ending) -> Result<String, Failure> {
+    fn judge(&self, before: &MasterStatus, ending: Ending) -> Result<String, CliError> {
         let (name, old) = (&before.name, &before.node.address);
         let cause = match ending {
             Ending::Needless => return Ok(format!("{name}: {old} is the master already")),
@@ -157,7 +151,7 @@ impl Args {
                 }
             }
         };
-        Err(Failure::Failed(cause))
+        Err(CliError::Failed(cause))
     }
 
     /// Whether the named node is to be promoted whatever the voters hold against it.
@@ -171,14 +165,18 @@ impl Args {
 }
 
 /// An observer cannot lead, so one of its voters is asked in its place.
-async fn voter(remote: &Remote, status: &Status, master: &MasterStatus) -> Result<Remote, Failure> {
+async fn voter(
+    remote: &Remote,
+    status: &Status,
+    master: &MasterStatus,
+) -> Result<Remote, CliError> {
     if !status.observer {
         return remote.open(&remote.address).await;
     }
     let mut voters = master.peers.iter();
     match voters.find(|voter| voter.link.connected && voter.standfast == Some(true)) {
         Some(voter) => remote.open(&voter.address).await,
-        None => Err(Failure::Failed(
+        None => Err(CliError::Failed(
             "this observer reaches no standfast voter".to_owned(),
         )),
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use crate::cli::remote::target::{Remote, Subscription};
-use crate::cli::remote::{Failure, events, say};
+use crate::cli::remote::{CliError, events, say};
 use crate::status::MasterStatus;
 
 /// After this long without an event, the voter is asked whether it has finished.
@@ -65,7 +65,7 @@ pub(super) async fn follow(
     events: Subscription,
     before: &MasterStatus,
     is_forced: bool,
-) -> Result<Ending, Failure> {
+) -> Result<Ending, CliError> {
     let patience = Duration::from_millis(before.settings.failover_timeout_ms) * PHASES;
     let ending = follow_to_the_end(voter, events, &before.name, is_forced);
     timeout(patience, ending)
@@ -78,7 +78,7 @@ async fn follow_to_the_end(
     mut events: Subscription,
     name: &str,
     is_forced: bool,
-) -> Result<Ending, Failure> {
+) -> Result<Ending, CliError> {
     let mut verdict = None;
     loop {
         // The status must be newer than the event that decided, so it counts a round later.

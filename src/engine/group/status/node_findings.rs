@@ -2,14 +2,13 @@
 
 use super::outage;
 use crate::engine::context::Context;
+use crate::engine::diagnosis::ReplicaFacts;
 use crate::engine::group::view::View;
 use crate::engine::group::view::questions::OnlyCopy;
-use crate::engine::info::Info;
 use crate::engine::limits::NODES_MAX;
 use crate::engine::node::Node;
 use crate::engine::time::Time;
-use crate::findings::nodes::{self, LAG_MAX};
-use crate::findings::{Finding, Kind, shell_word};
+use crate::findings::{Finding, Kind, nodes, shell_word};
 
 pub(super) fn list(context: &Context, view: &View, is_replication_settled: bool) -> Vec<Finding> {
     let mut findings = Vec::new();
@@ -129,8 +128,19 @@ fn replication(view: &View, node: &Node, is_settled: bool) -> Vec<Finding> {
     else {
         return findings;
     };
-    findings.extend(link(view, node, info));
-    findings.extend(info.is_writable_replica().then(|| nodes::writable(address)));
+    let facts = ReplicaFacts {
+        address,
+        info,
+        aims_at_master: view.aims_at_master(info),
+        aims_at_known_node: (info.points_at()).is_some_and(|it| view.nodes().at(it).is_some()),
+        is_copying: view.nodes().is_copying_master(node) && node.following.sync.fault().is_none(),
+        lag: node
+            .following
+            .lag
+            .length()
+            .zip(view.nodes().lag_bytes(node)),
+    };
+    findings.extend(facts.findings(master));
     // The voters know only the replicas that the master lists.
     let unknown = info
         .replicas
@@ -138,26 +148,4 @@ fn replication(view: &View, node: &Node, is_settled: bool) -> Vec<Finding> {
         .filter(|listed| view.nodes().at(&listed.address).is_none());
     findings.extend(unknown.map(|listed| nodes::chained(&listed.address, address, master)));
     findings
-}
-
-fn link(view: &View, node: &Node, info: &Info) -> Option<Finding> {
-    let (address, master) = (node.address(), view.master().address());
-    if !view.aims_at_master(info) {
-        return Some(match info.points_at() {
-            Some(upstream) if view.nodes().at(upstream).is_some() => {
-                nodes::chained(address, upstream, master)
-            }
-            upstream => nodes::strays(address, upstream, master),
-        });
-    }
-    match info.link_up() {
-        true => {
-            let lag = node.following.lag.length().filter(|lag| *lag >= LAG_MAX)?;
-            Some(nodes::lags(address, lag, view.nodes().lag_bytes(node)?))
-        }
-        false if view.nodes().is_copying_master(node) && node.following.sync.fault().is_none() => {
-            Some(nodes::copying(address))
-        }
-        false => Some(nodes::link_down(address)),
-    }
 }
