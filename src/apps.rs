@@ -11,7 +11,7 @@ use crate::threads::lock;
 
 /// Above any id that Redis will give out, and still exact as a double.
 const ID_MIN: u64 = 1 << 52;
-/// So many always fit into a reply that the command line accepts.
+/// This many apps always fit into a reply that the command line accepts.
 pub(crate) const APPS_PER_REPLY: usize = 500;
 /// Past this many, askers wait their turn.
 const QUEUED_MAX: usize = 16;
@@ -30,18 +30,18 @@ pub(crate) struct App {
     pub user: String,
     pub database: i64,
     pub protocol: u8,
-    pub connection: Connection,
+    pub connection: ConnectionKind,
     pub age_seconds: u64,
     pub idle_seconds: u64,
     pub requests: u64,
     /// As Redis names it, such as `client|list`. `None` also for one that the server does not list.
     pub last_command: Option<String>,
-    pub waiting_for: Option<Wait>,
+    pub waiting_for: Option<WaitingFor>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Connection {
+pub(crate) enum ConnectionKind {
     Shared,
     Leased,
     Pinned,
@@ -49,7 +49,7 @@ pub(crate) enum Connection {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Wait {
+pub(crate) enum WaitingFor {
     Master,
     Connection,
     Reply,
@@ -83,7 +83,7 @@ pub(crate) struct Query {
 }
 
 impl Query {
-    /// As far as the id tells, which spares describing the others.
+    /// False if the id alone rules an app out, which spares describing it.
     pub fn may_mean(&self, id: u64) -> bool {
         let is_listed = self.ids.is_empty() || self.ids.contains(&id);
         id > self.after && is_listed && !(self.skips_asker && self.asker == Some(id))
@@ -95,15 +95,15 @@ impl Query {
         allows(&self.address, &app.address)
             && allows(&self.name, &app.name)
             && allows(&self.user, &app.user)
-            && !(self.skips_pinned && app.connection == Connection::Pinned)
+            && !(self.skips_pinned && app.connection == ConnectionKind::Pinned)
     }
 }
 
 /// A query, and where a worker's share of the answer goes.
-pub(crate) type Question = (Arc<Query>, oneshot::Sender<Vec<App>>);
+pub(crate) type WorkerQuery = (Arc<Query>, oneshot::Sender<Vec<App>>);
 
 pub(crate) struct Apps {
-    workers: Mutex<Vec<mpsc::Sender<Question>>>,
+    workers: Mutex<Vec<mpsc::Sender<WorkerQuery>>>,
     next_id: AtomicU64,
 }
 
@@ -119,7 +119,7 @@ impl Default for Apps {
 
 impl Apps {
     /// Each worker calls this once, and answers what it then receives.
-    pub fn enlist(&self) -> mpsc::Receiver<Question> {
+    pub fn enlist(&self) -> mpsc::Receiver<WorkerQuery> {
         let (worker, questions) = mpsc::channel(QUEUED_MAX);
         lock(&self.workers).push(worker);
         questions

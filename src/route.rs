@@ -30,7 +30,7 @@ pub(crate) struct Node {
 pub(crate) enum Hold {
     /// No master has been confirmed yet.
     Unconfirmed,
-    /// The same, because the proxy cannot log in to it.
+    /// No master has been confirmed, because the proxy cannot log in to it.
     Refused,
     /// The master has not answered at all. One that is busy with a script is still served, so
     /// that `SCRIPT KILL` reaches it.
@@ -73,17 +73,17 @@ pub(crate) struct Route {
     pub previous_answers: bool,
     /// Healthy replicas that are fresh enough to serve reads.
     pub readers: Vec<Node>,
-    /// Those of them that are used only while all the others fail.
+    /// Those of `readers` that are used only while all the others fail.
     pub distant_readers: Vec<Address>,
     /// The replicas that follow the master, of which any might succeed it.
     pub replicas: Vec<Address>,
     /// The replicas whose acknowledgement makes a write durable, each with the address at which it is
     /// reached, and then the others under which the master may list it.
     pub acknowledgers: Vec<Vec<Address>>,
-    /// How many of them must have a write before its reply is delivered. It can be 0, or more than
+    /// How many of `acknowledgers` must have a write before its reply is delivered. It can be 0, or more than
     /// there are, and it changes while writes wait.
     pub acks_needed: usize,
-    /// Too few of them follow the master, so a write could not be confirmed.
+    /// Too few of `acknowledgers` follow the master, so a write could not be confirmed.
     pub lacks_replicas: bool,
 }
 

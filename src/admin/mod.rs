@@ -9,68 +9,64 @@ use std::io;
 use std::sync::Arc;
 
 use axum::extract::State;
-use axum::http::{HeaderMap, HeaderName, StatusCode, Uri, header};
+use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{Html, IntoResponse};
 use axum::routing::get;
 use axum::{Json, Router};
-use prometheus::{IntCounter, Registry};
+use prometheus::Registry;
 
 pub(crate) use readiness::Readiness;
 use traffic::Traffic;
 
 use crate::metrics::process::{self, ProcessMetrics};
-use crate::net::{Acceptor, Listener};
+use crate::net::Listener;
 use crate::status::StatusBoard;
 
 /// The page may load nothing from elsewhere, and run nothing that is written into it.
 const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
                            connect-src 'self'; img-src data:";
 
-pub(crate) struct Admin {
+struct Admin {
     board: Arc<StatusBoard>,
     readiness: Arc<Readiness>,
     registry: Registry,
     traffic: Traffic,
 }
 
-impl Admin {
-    pub fn new(board: Arc<StatusBoard>, readiness: Arc<Readiness>, registry: Registry) -> Self {
-        let traffic = Traffic::default();
-        Self {
-            board,
-            readiness,
-            registry,
-            traffic,
-        }
-    }
-
-    /// Serves for as long as the caller's runtime lives.
-    pub fn spawn(self, listener: Listener, metrics: &ProcessMetrics) -> io::Result<()> {
-        let serving = self.serve(listener.acceptor()?, metrics.admin_refused.clone());
-        tokio::spawn(async move {
-            serving.await;
-            drop(listener);
-        });
-        Ok(())
-    }
-
-    async fn serve(self, acceptor: Acceptor, refused: IntCounter) {
-        let admin = Arc::new(self);
-        let router = Router::new()
-            .route("/", get(page))
-            .route("/page.css", get(|| asset("text/css", page::STYLE)))
-            .route("/page.js", get(|| asset("text/javascript", page::SCRIPT)))
-            .route("/metrics", get(scrape))
-            .route("/status", get(status))
-            .route("/healthz", get(async || "ok\n"))
-            .route("/readyz", get(ready))
-            .with_state(Arc::clone(&admin));
+/// Serves for as long as the caller's runtime lives.
+pub(crate) fn spawn(
+    listener: Listener,
+    board: Arc<StatusBoard>,
+    readiness: Arc<Readiness>,
+    registry: Registry,
+    metrics: &ProcessMetrics,
+) -> io::Result<()> {
+    let admin = Arc::new(Admin {
+        board,
+        readiness,
+        registry,
+        traffic: Traffic::default(),
+    });
+    let router = Router::new()
+        .route("/", get(page))
+        .route("/page.css", get(|| asset("text/css", page::STYLE)))
+        .route("/page.js", get(|| asset("text/javascript", page::SCRIPT)))
+        .route("/metrics", get(scrape))
+        .route("/status", get(status))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+        .with_state(Arc::clone(&admin));
+    let serving = server::serve(listener.acceptor()?, router, metrics.admin_refused.clone());
+    tokio::spawn(async move {
         tokio::join!(
-            server::serve(acceptor, router, refused),
+            serving,
             admin.traffic.follow(&admin.registry),
-            admin.readiness.follow(),
+            admin.readiness.follow()
         );
-    }
+        // Dropping it sooner would remove a Unix socket's file.
+        drop(listener);
+    });
+    Ok(())
 }
 
 async fn page(State(admin): State<Arc<Admin>>, headers: HeaderMap) -> impl IntoResponse {
@@ -93,17 +89,13 @@ async fn page(State(admin): State<Arc<Admin>>, headers: HeaderMap) -> impl IntoR
 }
 
 async fn asset(kind: &'static str, body: &'static str) -> impl IntoResponse {
-    (content_type(kind), body)
+    ([(header::CONTENT_TYPE, kind)], body)
 }
 
 async fn scrape(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
+    let kind = "text/plain; version=0.0.4; charset=utf-8";
     process::scrape(&admin.registry)
-        .map(|text| {
-            (
-                content_type("text/plain; version=0.0.4; charset=utf-8"),
-                text,
-            )
-        })
+        .map(|text| ([(header::CONTENT_TYPE, kind)], text))
         .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
 }
 
@@ -111,7 +103,7 @@ async fn status(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
     Json(admin.board.status())
 }
 
-/// Each `master` in the query counts. With none, all do.
+/// Judges the masters that the query names as `master=NAME`, or all if it names none.
 async fn ready(State(admin): State<Arc<Admin>>, uri: Uri) -> impl IntoResponse {
     let pairs = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
     let named = pairs.filter_map(|(key, name)| (key == "master").then_some(name));
@@ -125,8 +117,4 @@ async fn ready(State(admin): State<Arc<Admin>>, uri: Uri) -> impl IntoResponse {
         None => (StatusCode::OK, "ready\n".to_owned()),
         Some(obstacle) => (StatusCode::SERVICE_UNAVAILABLE, obstacle + "\n"),
     }
-}
-
-fn content_type(kind: &'static str) -> [(HeaderName, &'static str); 1] {
-    [(header::CONTENT_TYPE, kind)]
 }

@@ -13,17 +13,17 @@ use crate::threads::lock;
 
 pub(crate) struct Readiness {
     routes: Arc<Routes>,
-    state: Mutex<State>,
+    state: Mutex<HoldTimers>,
 }
 
-struct State {
-    masters: BTreeMap<String, Master>,
+struct HoldTimers {
+    masters: BTreeMap<String, HoldTimer>,
     stopping: bool,
 }
 
-struct Master {
+struct HoldTimer {
     hold_timeout: Duration,
-    /// While it is held, the moment from which that counts against us.
+    /// While requests are held, the moment from which that makes the pod unready.
     unready_from: Option<Instant>,
 }
 
@@ -31,7 +31,7 @@ impl Readiness {
     /// Unready until each of `masters` has been served.
     pub fn new(routes: Arc<Routes>, masters: &[MasterConfig]) -> Self {
         let masters = tracked(masters, |_| Some(Instant::now()));
-        let state = Mutex::new(State {
+        let state = Mutex::new(HoldTimers {
             masters,
             stopping: false,
         });
@@ -51,7 +51,7 @@ impl Readiness {
         lock(&self.state).masters.contains_key(name)
     }
 
-    /// Why we are not ready for the masters that count, if we are not.
+    /// Why this pod is not ready, if it is not. Only the masters that `counts` accepts are judged.
     pub(super) fn obstacle(&self, counts: impl Fn(&str) -> bool) -> Option<String> {
         if lock(&self.state).stopping {
             return Some("shutting down".into());
@@ -83,7 +83,7 @@ impl Readiness {
     }
 }
 
-impl Master {
+impl HoldTimer {
     /// Returns the hold, if it has lasted too long.
     fn observe(&mut self, target: &Target, now: Instant) -> Option<Hold> {
         let Target::Hold(hold) = target else {
@@ -98,9 +98,9 @@ impl Master {
 fn tracked(
     masters: &[MasterConfig],
     unready_from: impl Fn(&str) -> Option<Instant>,
-) -> BTreeMap<String, Master> {
+) -> BTreeMap<String, HoldTimer> {
     let track = |config: &MasterConfig| {
-        let master = Master {
+        let master = HoldTimer {
             hold_timeout: config.hold_timeout,
             unready_from: unready_from(&config.name),
         };

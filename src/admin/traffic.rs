@@ -5,7 +5,6 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use prometheus::Registry;
-use prometheus::proto::Metric;
 
 use crate::threads::lock;
 
@@ -13,11 +12,11 @@ pub(super) const SECONDS_KEPT: usize = 120;
 
 #[derive(Default)]
 pub(super) struct Traffic {
-    masters: Mutex<HashMap<String, History>>,
+    masters: Mutex<HashMap<String, Samples>>,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct History {
+pub(super) struct Samples {
     pub latest: Totals,
     /// Requests a second, oldest first.
     pub rates: VecDeque<f64>,
@@ -35,7 +34,7 @@ pub(super) struct Totals {
 }
 
 impl Traffic {
-    pub fn history(&self, master: &str) -> History {
+    pub fn history(&self, master: &str) -> Samples {
         lock(&self.masters).get(master).cloned().unwrap_or_default()
     }
 
@@ -75,18 +74,12 @@ fn totals(registry: &Registry) -> HashMap<String, Totals> {
             _ => continue,
         };
         for metric in family.get_metric() {
-            // A series is one or the other, and the unset one reads zero.
+            // A series is a counter or a gauge, and the unset one reads zero.
             let value = metric.get_counter().get_value() + metric.get_gauge().get_value();
-            *field(masters.entry(master_label(metric)).or_default()) += value;
+            if let Some(master) = metric.get_label().iter().find(|it| it.name() == "master") {
+                *field(masters.entry(master.value().to_owned()).or_default()) += value;
+            }
         }
     }
     masters
-}
-
-fn master_label(metric: &Metric) -> String {
-    let mut labels = metric.get_label().iter();
-    let label = labels.find(|label| label.name() == "master");
-    label
-        .map(|label| label.value().to_owned())
-        .unwrap_or_default()
 }

@@ -29,11 +29,11 @@ const VERSION: &str = concat!(
 #[command(version = VERSION)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: CliCommand,
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum CliCommand {
     /// Serve apps, watch the Redis nodes, and fail over
     Run(run::RunArgs),
     /// Start three Redis nodes and three proxies on loopback, and show a failover under load
@@ -66,19 +66,19 @@ enum Command {
 /// Runs the `standfast` program with this process's arguments.
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
-        Command::Run(args) => args.run(),
-        Command::Demo(args) => args.run(),
-        Command::Check(args) => args.run(),
-        Command::Status(args) => ask(args.run()),
-        Command::Events(args) => ask(args.run()),
-        Command::Switchover(args) => ask(args.run()),
-        Command::Clients(args) => ask(args.run()),
-        Command::Pause(args) => ask(args.run()),
-        Command::Resume(args) => ask(args.run()),
-        Command::Reload(args) => ask(args.run()),
-        Command::Forget(args) => ask(args.run()),
-        Command::Completions { shell } => completions(shell),
-        Command::Manual { directory } => manual(&directory),
+        CliCommand::Run(args) => args.run(),
+        CliCommand::Demo(args) => args.run(),
+        CliCommand::Check(args) => args.run(),
+        CliCommand::Status(args) => ask(args.run()),
+        CliCommand::Events(args) => ask(args.run()),
+        CliCommand::Switchover(args) => ask(args.run()),
+        CliCommand::Clients(args) => ask(args.run()),
+        CliCommand::Pause(args) => ask(args.run()),
+        CliCommand::Resume(args) => ask(args.run()),
+        CliCommand::Reload(args) => ask(args.run()),
+        CliCommand::Forget(args) => ask(args.run()),
+        CliCommand::Completions { shell } => completions(shell),
+        CliCommand::Manual { directory } => manual(&directory),
     };
     outcome.unwrap_or_else(CliError::report)
 }

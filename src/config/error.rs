@@ -69,11 +69,11 @@ pub(crate) struct Invalid {
     key: &'static str,
     cause: String,
     /// From the top of the file down to the key.
-    path: Vec<Step>,
+    path: Vec<PathStep>,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Step {
+enum PathStep {
     Key(&'static str),
     Index(usize),
 }
@@ -83,42 +83,42 @@ impl Invalid {
         Self {
             key,
             cause: cause.into(),
-            path: vec![Step::Key(key)],
+            path: vec![PathStep::Key(key)],
         }
     }
 
     pub(super) fn in_table(mut self, table: &'static str) -> Self {
-        self.path.insert(0, Step::Key(table));
+        self.path.insert(0, PathStep::Key(table));
         self
     }
 
     /// In one of an array of tables.
     pub(super) fn in_item(mut self, table: &'static str, index: usize) -> Self {
-        self.path.insert(0, Step::Index(index));
+        self.path.insert(0, PathStep::Index(index));
         self.in_table(table)
     }
 }
 
-type Node<'text> = Spanned<DeValue<'text>>;
+type TomlNode<'text> = Spanned<DeValue<'text>>;
 
-fn document(text: &str) -> Option<Node<'_>> {
+fn document(text: &str) -> Option<TomlNode<'_>> {
     let table = DeTable::parse(text).ok()?;
     let span = table.span();
     Some(Spanned::new(span, DeValue::Table(table.into_inner())))
 }
 
 /// Where the key is or, if it was left out, its table.
-fn offset_of(node: &Node<'_>, path: &[Step]) -> Option<usize> {
+fn offset_of(node: &TomlNode<'_>, path: &[PathStep]) -> Option<usize> {
     let (step, rest) = path.split_first()?;
     let child = match *step {
-        Step::Key(key) => node.get_ref().get(key),
-        Step::Index(index) => node.get_ref().get(index),
+        PathStep::Key(key) => node.get_ref().get(key),
+        PathStep::Index(index) => node.get_ref().get(index),
     }?;
     offset_of(child, rest).or(Some(child.span().start))
 }
 
 /// The innermost key whose value covers `offset`.
-fn key_at(node: &Node<'_>, offset: usize) -> Option<String> {
+fn key_at(node: &TomlNode<'_>, offset: usize) -> Option<String> {
     match node.get_ref() {
         DeValue::Table(table) => table.iter().find_map(|(key, value)| {
             let covers = value.span().contains(&offset);

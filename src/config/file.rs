@@ -106,16 +106,12 @@ impl SentinelTable {
     fn resolve(self, directory: &Path) -> Result<SentinelConfig, Invalid> {
         let defaults = SentinelConfig::default();
         let listen = or(self.listen, Listen::Tcp(defaults.listen)).for_peers("listen")?;
-        let password = PasswordKeys {
-            value: self.password,
-            file: self.password_file,
-            variable: self.password_env,
-        };
-        let previous = PasswordKeys {
-            value: self.previous_password,
-            file: self.previous_password_file,
-            variable: self.previous_password_env,
-        };
+        let password = PasswordKeys(self.password, self.password_file, self.password_env);
+        let previous = PasswordKeys(
+            self.previous_password,
+            self.previous_password_file,
+            self.previous_password_env,
+        );
         let credentials = password.with_username(self.username, directory)?;
         let previous_credentials = previous_login(credentials.as_ref(), previous, directory)?;
         let logins: Vec<_> = credentials.iter().chain(&previous_credentials).collect();
@@ -175,11 +171,7 @@ pub(super) struct MasterTable {
 impl MasterTable {
     fn resolve(self, directory: &Path) -> Result<MasterConfig, Invalid> {
         let urls: Vec<NodeUrl> = self.nodes.into_iter().map(|node| node.0).collect();
-        let password = PasswordKeys {
-            value: self.password,
-            file: self.password_file,
-            variable: self.password_env,
-        };
+        let password = PasswordKeys(self.password, self.password_file, self.password_env);
         let tls = self.tls.map(|tls| tls.resolve(directory)).transpose();
         let defaults = MasterConfig::new(
             self.name.as_deref().unwrap_or(MasterConfig::NAME),

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 use super::error::Invalid;
-use super::file::{Document, MasterTable, SentinelTable};
+use super::file::{Document, MasterTable, SentinelTable, load};
 use super::scalar::{FromText, Scalar};
 use super::{Address, Config, InDoubt, Intended, Listen, Role, SocketMode};
 
-const DEFAULT_FILE: &str = "proxy.toml";
+pub(crate) const DEFAULT_FILE: &str = "proxy.toml";
 /// Passwords have no flags, which every user of the host could read.
 const NODE_PASSWORD: &str = "STANDFAST_PASSWORD";
-const SENTINEL_PASSWORD: &str = "STANDFAST_SENTINEL_PASSWORD";
+pub(crate) const SENTINEL_PASSWORD: &str = "STANDFAST_SENTINEL_PASSWORD";
 const PREVIOUS_SENTINEL_PASSWORD: &str = "STANDFAST_SENTINEL_PREVIOUS_PASSWORD";
 
 const OVERRIDES: &str = "With or without a file";
@@ -103,24 +103,15 @@ pub(crate) enum LoadError {
 }
 
 impl Flags {
-    /// `None` if the flags stand alone.
-    fn file(&self) -> Option<&Path> {
-        let default = self
-            .instead
-            .nodes
-            .is_empty()
-            .then_some(Path::new(DEFAULT_FILE));
-        self.config.as_deref().or(default)
-    }
-
     /// Reads everything afresh on each call. Also returns warnings for the operator.
     pub fn load(&self) -> Result<(Config, Vec<String>), LoadError> {
-        let (mut config, warnings) = match self.file() {
-            Some(path) if self.config.is_none() && !path.exists() => {
-                return Err(LoadError::Nothing);
+        let (mut config, warnings) = match (&self.config, Path::new(DEFAULT_FILE)) {
+            (Some(path), _) => load(path)?,
+            _ if !self.instead.nodes.is_empty() => {
+                (self.instead.document()?.resolve(Path::new(""))?, Vec::new())
             }
-            Some(path) => super::load(path)?,
-            None => (self.instead.document()?.resolve(Path::new(""))?, Vec::new()),
+            (None, default) if default.exists() => load(default)?,
+            (None, _) => return Err(LoadError::Nothing),
         };
         self.override_listeners(&mut config)?;
         self.override_process(&mut config)?;

@@ -56,7 +56,10 @@ impl Default for Config {
             clients_max: 50_000,
             shutdown_timeout: Duration::from_secs(10),
             sentinel: SentinelConfig::default(),
-            admin: AdminConfig::default(),
+            admin: AdminConfig {
+                listen: Listen::loopback(ADMIN_PORT),
+                socket_mode: SocketMode::OWNER_AND_GROUP,
+            },
             masters: Vec::new(),
             inherited: None,
         }
@@ -86,8 +89,8 @@ pub(crate) struct SentinelConfig {
 }
 
 impl SentinelConfig {
-    /// How a tool logs in to the Sentinel port: as the peers do, unless only another login whose
-    /// password is in the file would be admitted, or could move the master.
+    /// How a tool logs in to the Sentinel port. It tries the peers' login, then none, and then any
+    /// whose password is in the file. It prefers the first that may move the master.
     pub fn own_login(&self) -> Option<Credentials> {
         let as_peer = self.credentials.clone().map(Some);
         let others = self.users.known_logins().map(Some);
@@ -131,15 +134,6 @@ impl Default for SentinelConfig {
 pub(crate) struct AdminConfig {
     pub listen: Listen,
     pub socket_mode: SocketMode,
-}
-
-impl Default for AdminConfig {
-    fn default() -> Self {
-        Self {
-            listen: Listen::loopback(ADMIN_PORT),
-            socket_mode: SocketMode::OWNER_AND_GROUP,
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::{Address, Listen, SENTINEL_PORT, SocketMode};
 
-/// Catches `5M`, which is five months.
+/// The bound catches slips such as `5M`, which means five months.
 pub(crate) const DURATION_MAX: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// A value that is read from the text of a TOML string, number or boolean.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer, de};
 use subtle::ConstantTimeEq;
 
 use super::error::Invalid;
+use super::text;
 
 pub(crate) const DEFAULT_USER: &str = "default";
 
@@ -30,7 +31,7 @@ impl Secret {
 
     /// The line ending that editors and `echo` add is not part of the password.
     pub fn read(path: &Path) -> Result<Self, String> {
-        let text = super::read(path).map_err(|error| error.to_string())?;
+        let text = text::read(path).map_err(|error| error.to_string())?;
         Ok(Self::new(text.trim_end_matches(['\r', '\n'])))
     }
 
@@ -67,12 +68,8 @@ impl Credentials {
     }
 }
 
-/// The three ways in which a table can give a password.
-pub(super) struct PasswordKeys {
-    pub value: Option<Secret>,
-    pub file: Option<PathBuf>,
-    pub variable: Option<String>,
-}
+/// The three ways in which a table can give a password: itself, its file, or its variable.
+pub(super) struct PasswordKeys(pub Option<Secret>, pub Option<PathBuf>, pub Option<String>);
 
 impl PasswordKeys {
     pub const NAMES: [&str; 3] = ["password", "password_file", "password_env"];
@@ -82,12 +79,12 @@ impl PasswordKeys {
         "previous_password_env",
     ];
 
-    /// As the keys for the second password that is accepted during a change.
-    pub fn resolve_previous(mut self, directory: &Path) -> Result<Option<Secret>, Invalid> {
+    /// Reads the old password, which is accepted too while it is being changed.
+    pub fn resolve_previous(self, directory: &Path) -> Result<Option<Secret>, Invalid> {
         // A deployment sets this variable only while it changes the password.
         let is_set = |name: &String| std::env::var_os(name).is_some_and(|it| !it.is_empty());
-        self.variable = self.variable.filter(is_set);
-        self.resolve(Self::PREVIOUS_NAMES, directory)
+        let Self(value, file, variable) = self;
+        Self(value, file, variable.filter(is_set)).resolve(Self::PREVIOUS_NAMES, directory)
     }
 
     /// `names` are those of the three keys.
@@ -97,11 +94,11 @@ impl PasswordKeys {
         directory: &Path,
     ) -> Result<Option<Secret>, Invalid> {
         let [value, file, variable] = names;
-        let (key, password) = match (self.value, self.file, self.variable) {
-            (None, None, None) => return Ok(None),
-            (Some(password), None, None) => (value, Ok(password)),
-            (None, Some(path), None) => (file, Secret::read(&directory.join(path))),
-            (None, None, Some(name)) => (variable, Secret::from_env(&name)),
+        let (key, password) = match self {
+            Self(None, None, None) => return Ok(None),
+            Self(Some(password), None, None) => (value, Ok(password)),
+            Self(None, Some(path), None) => (file, Secret::read(&directory.join(path))),
+            Self(None, None, Some(name)) => (variable, Secret::from_env(&name)),
             _ => (
                 value,
                 Err(format!("give only one of {value}, {file} and {variable}")),

@@ -31,7 +31,7 @@ fn a_file_saved_on_windows_reads_the_same() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("proxy.toml");
     std::fs::write(&path, format!("\u{feff}{}", SHIPPED.replace('\n', "\r\n"))).unwrap();
-    let saved = parse(&path, &read(&path).unwrap()).unwrap();
+    let saved = parse(&path, &text::read(&path).unwrap()).unwrap();
     assert_eq!(saved, parse(&path, SHIPPED).unwrap());
 }
 

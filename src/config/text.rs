@@ -23,7 +23,7 @@ pub(super) fn read_bytes(path: &Path) -> Result<Vec<u8>, Error> {
     Ok(bytes.split_off(marks * BYTE_ORDER_MARK.len()))
 }
 
-pub(crate) fn read(path: &Path) -> Result<String, Error> {
+pub(super) fn read(path: &Path) -> Result<String, Error> {
     decode(path, read_bytes(path)?)
 }
 

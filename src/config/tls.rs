@@ -9,7 +9,7 @@ use super::scalar::Scalar;
 
 /// A certificate chain and its private key, both PEM.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Identity {
+pub(crate) struct TlsIdentity {
     pub cert_file: PathBuf,
     pub key_file: PathBuf,
 }
@@ -19,7 +19,7 @@ pub(crate) struct Identity {
 pub(crate) struct ClientTls {
     /// `None` trusts the system's roots.
     pub ca_file: Option<PathBuf>,
-    pub identity: Option<Identity>,
+    pub identity: Option<TlsIdentity>,
     /// The name to verify, in place of the host connected to.
     pub server_name: Option<String>,
 }
@@ -27,7 +27,7 @@ pub(crate) struct ClientTls {
 /// For connections that we accept.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ServerTls {
-    pub identity: Identity,
+    pub identity: TlsIdentity,
     /// If set, every client needs a certificate from this authority.
     pub client_ca_file: Option<PathBuf>,
 }
@@ -113,8 +113,8 @@ impl PeerTable {
     }
 }
 
-fn identity(directory: &Path, cert_file: &Path, key_file: &Path) -> Identity {
-    Identity {
+fn identity(directory: &Path, cert_file: &Path, key_file: &Path) -> TlsIdentity {
+    TlsIdentity {
         cert_file: directory.join(cert_file),
         key_file: directory.join(key_file),
     }

@@ -50,18 +50,14 @@ impl UserTable {
                 "another login has this name; that of [sentinel] is its username, or default";
             return Err(Invalid::new("name", cause));
         }
-        let keys = PasswordKeys {
-            value: self.password,
-            file: self.password_file,
-            variable: self.password_env,
-        };
+        let keys = PasswordKeys(self.password, self.password_file, self.password_env);
         let password = keys.resolve(PasswordKeys::NAMES, directory)?;
         let password = password.ok_or_else(|| Invalid::new("password", "a user needs one"))?;
-        let previous = PasswordKeys {
-            value: self.previous_password,
-            file: self.previous_password_file,
-            variable: self.previous_password_env,
-        };
+        let previous = PasswordKeys(
+            self.previous_password,
+            self.previous_password_file,
+            self.previous_password_env,
+        );
         let previous = previous.resolve_previous(directory)?;
         let passwords = std::iter::once(&password).chain(&previous);
         let access = self.access.unwrap_or(Access::ReadOnly);

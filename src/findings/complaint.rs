@@ -12,12 +12,12 @@ pub(crate) const UNPROVEN: &str = "it has not proved that it has the voters' pas
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Complaint {
-    cause: Cause,
+    cause: Defect,
     pub text: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Cause {
+enum Defect {
     Login,
     Unproven,
     Permission,
@@ -53,7 +53,7 @@ impl Complaint {
 
     /// Whether the proxy's own password or certificates are at fault.
     pub fn is_about_credentials(&self) -> bool {
-        !matches!(self.cause, Cause::Full | Cause::Other)
+        !matches!(self.cause, Defect::Full | Defect::Other)
     }
 
     pub fn about_node(&self, node: &Address) -> Finding {
@@ -73,36 +73,36 @@ impl Complaint {
     fn finding(&self, subject: &str, login: &str, table: &str) -> Finding {
         let certificate = |remedy: String| (Kind::CertificateInvalid, remedy);
         let (kind, remedy) = match self.cause {
-            Cause::Login => (Kind::LoginRefused, login.into()),
-            Cause::Unproven => (
+            Defect::Login => (Kind::LoginRefused, login.into()),
+            Defect::Unproven => (
                 Kind::LoginRefused,
                 "If it is a stock Sentinel, list every voter in peers. If it is standfast, give both \
                  the same login in [sentinel]. If it is neither, an app is publishing on \
                  __sentinel__:hello."
                     .into(),
             ),
-            Cause::Permission => (
+            Defect::Permission => (
                 Kind::PermissionMissing,
                 "Run `standfast check`, which names the ACL rules to add.".into(),
             ),
-            Cause::Full => (
+            Defect::Full => (
                 Kind::LimitReached,
                 "Raise its maxclients, or close some of its clients.".into(),
             ),
-            Cause::Expired => certificate("Renew its certificate.".into()),
-            Cause::NotYetValid => {
+            Defect::Expired => certificate("Renew its certificate.".into()),
+            Defect::NotYetValid => {
                 certificate("Correct the clock of this host or of the issuer.".into())
             }
-            Cause::OtherName => certificate(format!(
+            Defect::OtherName => certificate(format!(
                 "Issue it a certificate for this address, or set server_name in {table}."
             )),
-            Cause::UnknownIssuer => {
+            Defect::UnknownIssuer => {
                 certificate(format!("Add its authority to the ca_file of {table}."))
             }
-            Cause::OwnCertificate => certificate(format!(
+            Defect::OwnCertificate => certificate(format!(
                 "Give {table} a cert_file that is valid, from an authority that it trusts."
             )),
-            Cause::Other => (
+            Defect::Other => (
                 Kind::Unusable,
                 "See its log, and run `standfast check`.".into(),
             ),
@@ -119,40 +119,40 @@ impl Complaint {
 impl From<String> for Complaint {
     fn from(text: String) -> Self {
         let cause = match text.split(' ').next() {
-            Some("NOAUTH" | "WRONGPASS" | "AUTH" | "DENIED") => Cause::Login,
-            Some("NOPERM") => Cause::Permission,
-            _ if text == UNPROVEN => Cause::Unproven,
+            Some("NOAUTH" | "WRONGPASS" | "AUTH" | "DENIED") => Defect::Login,
+            Some("NOPERM") => Defect::Permission,
+            _ if text == UNPROVEN => Defect::Unproven,
             _ if text.contains("max number of clients") || text.contains("maxclients") => {
-                Cause::Full
+                Defect::Full
             }
-            _ => Cause::Other,
+            _ => Defect::Other,
         };
         Self { cause, text }
     }
 }
 
-fn of_certificate(fault: &CertificateError) -> (Cause, &'static str) {
+fn of_certificate(fault: &CertificateError) -> (Defect, &'static str) {
     use CertificateError as Fault;
     match fault {
         Fault::Expired | Fault::ExpiredContext { .. } => {
-            (Cause::Expired, "its certificate has expired")
+            (Defect::Expired, "its certificate has expired")
         }
         Fault::NotValidYet | Fault::NotValidYetContext { .. } => {
-            (Cause::NotYetValid, "its certificate is not valid yet")
+            (Defect::NotYetValid, "its certificate is not valid yet")
         }
         Fault::NotValidForName | Fault::NotValidForNameContext { .. } => {
-            (Cause::OtherName, "its certificate is for another name")
+            (Defect::OtherName, "its certificate is for another name")
         }
         // A new authority often has the name of the old one, and then only its signature differs.
         Fault::UnknownIssuer | Fault::BadSignature => (
-            Cause::UnknownIssuer,
+            Defect::UnknownIssuer,
             "its certificate has an unknown issuer",
         ),
-        _ => (Cause::Other, "its certificate is invalid"),
+        _ => (Defect::Other, "its certificate is invalid"),
     }
 }
 
-fn of_alert(alert: AlertDescription) -> (Cause, &'static str) {
+fn of_alert(alert: AlertDescription) -> (Defect, &'static str) {
     let what = match alert {
         AlertDescription::CertificateExpired => "it says that this proxy's certificate has expired",
         AlertDescription::UnknownCA | AlertDescription::DecryptError => {
@@ -163,7 +163,7 @@ fn of_alert(alert: AlertDescription) -> (Cause, &'static str) {
         | AlertDescription::CertificateRevoked
         | AlertDescription::CertificateUnknown
         | AlertDescription::UnsupportedCertificate => "it refuses this proxy's certificate",
-        _ => return (Cause::Other, "it ends the TLS handshake"),
+        _ => return (Defect::Other, "it ends the TLS handshake"),
     };
-    (Cause::OwnCertificate, what)
+    (Defect::OwnCertificate, what)
 }

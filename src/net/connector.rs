@@ -53,7 +53,7 @@ impl Connector {
         self.secure(address, self.dial(address).await?).await
     }
 
-    /// The same, but never from a loopback address, so that the far end does not take the
+    /// Like `connect`, but never from a loopback address, so that the far end does not take the
     /// connection for a local one. `None` if this host has no other address to come from.
     pub async fn connect_as_remote(&self, address: &Address) -> io::Result<Option<Exchange>> {
         let targets = super::resolve(address).await?.into_iter();
@@ -71,15 +71,11 @@ impl Connector {
         connect_to_any(&Vec::from_iter(targets.map(Path::direct))).await
     }
 
-    /// The second half: the TLS handshake, if there is one.
+    /// The second half of [`connect`](Self::connect): the TLS handshake, if there is one.
     pub async fn secure(&self, address: &Address, stream: TcpStream) -> io::Result<Exchange> {
-        let stream = self.shake_hands(address, stream).await?;
-        Ok(Exchange::new(stream, self.renamed.clone()))
-    }
-
-    async fn shake_hands(&self, address: &Address, stream: TcpStream) -> io::Result<Stream> {
+        let exchange = |stream| Exchange::new(stream, self.renamed.clone());
         let Some(certificates) = &self.certificates else {
-            return Ok(Stream::Tcp(stream));
+            return Ok(exchange(Stream::Tcp(stream)));
         };
         let name = match &self.server_name {
             Some(name) => name.clone(),
@@ -96,7 +92,7 @@ impl Connector {
                 }
                 _ => error,
             })?;
-        Ok(Stream::Tls(Box::new(stream.into())))
+        Ok(exchange(Stream::Tls(Box::new(stream.into()))))
     }
 }
 

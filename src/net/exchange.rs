@@ -52,7 +52,7 @@ impl Exchange {
         self.replies(commands.len()).await
     }
 
-    /// The same for an app's commands. An app must not reach a renamed one by its usual name.
+    /// Like `call`, but renames nothing: an app must not reach a renamed command by its usual name.
     pub async fn relay(&mut self, commands: &[Bytes]) -> io::Result<Vec<Bytes>> {
         self.write(commands).await?;
         self.replies(commands.len()).await

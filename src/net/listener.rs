@@ -159,8 +159,8 @@ fn is_abandoned_socket(path: &Path) -> bool {
 /// One runtime's handle on a [`Listener`].
 pub(crate) struct Acceptor {
     socket: Registered,
-    /// Its connections take their options from it, which saves each five system calls. A socket
-    /// from the service manager may have had some waiting before we could set any.
+    /// Accepted connections inherit their options, which saves each five system calls. Not so with a
+    /// socket from the service manager, on which some may have waited before we could set any.
     is_tuned: bool,
     tls: Arc<ArcSwapOption<ServerCertificates>>,
 }

@@ -15,7 +15,7 @@ pub(crate) use connector::Connector;
 pub(crate) use descriptors::{Descriptor, Descriptors, OpenFiles};
 pub(crate) use exchange::Exchange;
 pub(crate) use listener::{Acceptor, Incoming, Listener};
-pub(crate) use netlink::Delivery;
+pub(crate) use netlink::SendState;
 pub(crate) use resolver::resolve;
 pub(crate) use sameness::{is_on_this_host, is_same_node};
 pub(crate) use stream::Stream;

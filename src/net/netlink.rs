@@ -37,7 +37,7 @@ const INFO_WINDOW: usize = 228;
 
 /// What has become of the bytes that were written to a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Delivery {
+pub(crate) enum SendState {
     /// All are acknowledged, and the far end has room for this many more.
     Complete {
         window: u32,
@@ -47,7 +47,7 @@ pub(crate) enum Delivery {
     UnderWay,
 }
 
-pub(super) fn delivery(local: SocketAddr, peer: SocketAddr) -> io::Result<Delivery> {
+pub(super) fn delivery(local: SocketAddr, peer: SocketAddr) -> io::Result<SendState> {
     let wanted = 1 << (INET_DIAG_INFO - 1);
     let mut request = vec![family(local.ip()), IPPROTO_TCP, wanted, 0];
     // In any state.
@@ -64,18 +64,18 @@ pub(super) fn delivery(local: SocketAddr, peer: SocketAddr) -> io::Result<Delive
     let window = attribute(rest, INET_DIAG_INFO).and_then(|info| word(info, INFO_WINDOW));
     Ok(if word(diag, DIAG_QUEUED) == Some(0) {
         let window = window.unwrap_or(0);
-        Delivery::Complete { window }
+        SendState::Complete { window }
     } else if diag[DIAG_TIMER] == TIMER_PROBES_WINDOW {
         // The latest probe's answer may be on its way.
         match diag[DIAG_TRIES] {
-            0 | 1 => Delivery::WindowClosed,
-            _ => Delivery::UnderWay,
+            0 | 1 => SendState::WindowClosed,
+            _ => SendState::UnderWay,
         }
     } else if window == Some(0) {
         // A far end that is out of memory takes its window back, and the data is sent again.
-        Delivery::WindowClosed
+        SendState::WindowClosed
     } else {
-        Delivery::UnderWay
+        SendState::UnderWay
     })
 }
 

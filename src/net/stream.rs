@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsStream;
 
-use super::{Delivery, flow, netlink};
+use super::{SendState, flow, netlink};
 
 /// TLS buffers what is written, so callers must flush.
 #[derive(Debug)]
@@ -50,7 +50,7 @@ impl Stream {
     }
 
     /// `None` if the kernel will not say, or has ended the connection.
-    pub fn delivery(&self) -> Option<Delivery> {
+    pub fn delivery(&self) -> Option<SendState> {
         netlink::delivery(self.local_addr()?, self.peer_addr()?).ok()
     }
 

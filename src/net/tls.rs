@@ -16,19 +16,19 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
-use crate::config::{ClientTls, Identity, ServerTls};
+use crate::config::{ClientTls, ServerTls, TlsIdentity};
 use crate::threads::lock;
 
 pub(crate) type ServerCertificates = Certificates<ServerTls>;
 
 /// Settings that name files, from which a rustls configuration is built.
-pub(crate) trait Source: Clone {
+pub(crate) trait TlsSettings: Clone {
     type Built;
     fn files(&self) -> Vec<&PathBuf>;
     fn build(&self) -> io::Result<Self::Built>;
 }
 
-pub(crate) struct Certificates<S: Source> {
+pub(crate) struct Certificates<S: TlsSettings> {
     source: S,
     loaded: Mutex<(Vec<Stamp>, Arc<S::Built>)>,
 }
@@ -36,7 +36,7 @@ pub(crate) struct Certificates<S: Source> {
 /// Inode, length and modification time. Kubernetes swaps a symbolic link, which changes the inode.
 type Stamp = Option<(u64, u64, SystemTime)>;
 
-impl<S: Source> Certificates<S> {
+impl<S: TlsSettings> Certificates<S> {
     pub fn load(source: &S) -> io::Result<Arc<Self>> {
         let loaded = Mutex::new((stamps(source), Arc::new(source.build()?)));
         let source = source.clone();
@@ -61,7 +61,7 @@ impl<S: Source> Certificates<S> {
     }
 }
 
-fn stamps(source: &impl Source) -> Vec<Stamp> {
+fn stamps(source: &impl TlsSettings) -> Vec<Stamp> {
     let stamp = |path: &PathBuf| {
         let metadata = path.metadata().ok()?;
         Some((metadata.ino(), metadata.len(), metadata.modified().ok()?))
@@ -69,7 +69,7 @@ fn stamps(source: &impl Source) -> Vec<Stamp> {
     source.files().into_iter().map(stamp).collect()
 }
 
-impl Source for ServerTls {
+impl TlsSettings for ServerTls {
     type Built = ServerConfig;
 
     fn files(&self) -> Vec<&PathBuf> {
@@ -97,7 +97,7 @@ impl Source for ServerTls {
     }
 }
 
-impl Source for ClientTls {
+impl TlsSettings for ClientTls {
     type Built = ClientConfig;
 
     fn files(&self) -> Vec<&PathBuf> {
@@ -136,16 +136,13 @@ fn provider() -> Arc<CryptoProvider> {
 }
 
 fn with_identity<T>(
-    identity: &Identity,
+    identity: &TlsIdentity,
     finish: impl FnOnce(
         Vec<CertificateDer<'static>>,
         PrivateKeyDer<'static>,
     ) -> Result<T, rustls::Error>,
 ) -> io::Result<T> {
-    let Identity {
-        cert_file,
-        key_file,
-    } = identity;
+    let (cert_file, key_file) = (&identity.cert_file, &identity.key_file);
     let chain = read_certificates(cert_file)?;
     let pem = std::fs::read(key_file).map_err(|error| unusable(key_file, error))?;
     // The parser's own message can quote a line of the key.

@@ -8,14 +8,15 @@ use crate::engine::{Answer, Refusal, Request};
 const QUEUED_MAX: usize = 256;
 
 pub(super) type Responder = oneshot::Sender<Result<Answer, Refusal>>;
+pub(super) type Requests = mpsc::Receiver<(Request, Responder)>;
 
 #[derive(Clone)]
-pub(crate) struct Control {
+pub(super) struct Control {
     requests: mpsc::Sender<(Request, Responder)>,
 }
 
 impl Control {
-    pub(super) fn new() -> (Self, mpsc::Receiver<(Request, Responder)>) {
+    pub fn new() -> (Self, Requests) {
         let (requests, inbox) = mpsc::channel(QUEUED_MAX);
         (Self { requests }, inbox)
     }

@@ -8,38 +8,30 @@ use tokio::sync::mpsc::{self, error::TrySendError};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{self, Instant};
 
-use super::control::Responder;
+use super::checked::CheckedConfig;
+use super::control::{Requests, Responder};
 use super::inspector::{Inspector, NodeKey};
 use super::link::{self, Endpoint};
 use super::probe::{LoginOutcome, probe};
-use super::setup::Setup;
 use super::state::StateFile;
 use super::telemetry::Telemetry;
 use crate::config::{Address, Role};
-use crate::engine::{
-    Action, Audit, Command, Engine, FarEnd, Input, LinkId, Loss, Request, SavedState,
-};
+use crate::engine::{Action, Audit, Command, Engine, FarEnd, Input, LinkId, Loss, SavedState};
 use crate::route::{Hint, Routes};
 use crate::status::unix_ms;
 
 /// Ages and offsets in the status are at most about this old, while anything is being polled.
 const STATUS_PERIOD: Duration = Duration::from_millis(200);
 const INPUTS_MAX: usize = 1024;
-/// The engine keeps only a few commands in flight on a link.
+/// The engine keeps only a few commands in flight on a link, so one with this many is broken.
 const COMMANDS_MAX: usize = 64;
 
-/// The new setup, or why there is none.
-pub(super) type Reload = Result<Setup, String>;
-
-pub(super) struct Inboxes {
-    pub requests: mpsc::Receiver<(Request, Responder)>,
-    /// Closing it stops the driver.
-    pub reloads: mpsc::Receiver<Reload>,
-}
+/// The new config, or why there is none.
+pub(super) type Reload = Result<CheckedConfig, String>;
 
 pub(super) struct Driver {
     engine: Engine<Responder>,
-    setup: Setup,
+    checked: CheckedConfig,
     /// `None` for an observer.
     state_file: Option<Arc<StateFile>>,
     routes: Arc<Routes>,
@@ -82,15 +74,15 @@ impl Driver {
     pub fn new(
         state: SavedState,
         state_file: Option<StateFile>,
-        setup: Setup,
+        checked: CheckedConfig,
         routes: Arc<Routes>,
         mut telemetry: Telemetry,
     ) -> Self {
         let client_name = format!("sentinel-{:.8}-standfast", state.id);
         let engine = Engine::new(
             state,
-            setup.membership(),
-            setup.definitions(),
+            checked.membership(),
+            checked.definitions(),
             Duration::from_millis(unix_ms(SystemTime::now())),
             fastrand::u64(..),
         );
@@ -98,7 +90,7 @@ impl Driver {
         let (input_sender, inputs) = mpsc::channel(INPUTS_MAX);
         Self {
             engine,
-            setup,
+            checked,
             state_file: state_file.map(Arc::new),
             routes,
             telemetry,
@@ -113,7 +105,8 @@ impl Driver {
         }
     }
 
-    pub async fn run(mut self, mut inboxes: Inboxes) {
+    /// Runs until `reloads` is closed.
+    pub async fn run(mut self, mut requests: Requests, mut reloads: mpsc::Receiver<Reload>) {
         let mut inputs = Vec::new();
         let mut alarm = std::pin::pin!(time::sleep(Duration::ZERO));
         loop {
@@ -126,9 +119,9 @@ impl Driver {
                 _ = self.inputs.recv_many(&mut inputs, INPUTS_MAX) => {
                     inputs.drain(..).for_each(|(link, input)| self.handle_input(link, input));
                 }
-                Some((request, responder)) = inboxes.requests.recv() => {
-                    // Whoever has just been told of a reload expects its effect.
-                    while let Ok(reload) = inboxes.reloads.try_recv() {
+                Some((request, responder)) = requests.recv() => {
+                    // Reloads go first, or a request sent just after one could meet the old config.
+                    while let Ok(reload) = reloads.try_recv() {
                         self.reload(reload);
                     }
                     self.engine.handle_request(self.started_at.elapsed(), request, responder);
@@ -137,7 +130,7 @@ impl Driver {
                     hints.iter().for_each(|(master, hint)| self.handle_hint(master, *hint));
                 }
                 Some(Ok(chore)) = self.chores.join_next() => self.handle_chore(chore),
-                reload = inboxes.reloads.recv() => match reload {
+                reload = reloads.recv() => match reload {
                     Some(reload) => self.reload(reload),
                     None => return,
                 },
@@ -171,7 +164,7 @@ impl Driver {
         for master in &mut status.masters {
             master.findings.extend(self.routes.complaints(&master.name));
         }
-        for node in self.inspector.review(&mut status, self.setup.config()) {
+        for node in self.inspector.review(&mut status, self.checked.config()) {
             self.probe(node, None);
         }
         self.telemetry.publish(status);
@@ -194,7 +187,7 @@ impl Driver {
             }
             Action::Close(link) => drop(self.links.remove(&link)),
             Action::Audit { master, address } => {
-                let role = self.setup.config().sentinel.role;
+                let role = self.checked.config().sentinel.role;
                 self.probe((master.to_string(), address), Some(role));
             }
             Action::Route { master, route } => self.routes.publish(&master, route),
@@ -203,14 +196,14 @@ impl Driver {
     }
 
     fn endpoint(&self, master: &str, address: Address, remote: FarEnd) -> Endpoint {
-        let previous = &self.setup.config().sentinel.previous_credentials;
+        let previous = &self.checked.config().sentinel.previous_credentials;
         let (connector, logins) = match remote {
             FarEnd::Node => (
-                self.setup.node_connector(master),
+                self.checked.node_connector(master),
                 [self.engine.credentials(master), None],
             ),
             FarEnd::Peer | FarEnd::Applicant => (
-                self.setup.peer_connector(),
+                self.checked.peer_connector(),
                 [self.engine.peer_credentials(), previous.clone()],
             ),
         };
@@ -279,7 +272,7 @@ impl Driver {
                 if let Some(audit) = audit {
                     self.engine.handle_audit(&node.0, &node.1, audit);
                 }
-                (self.inspector).handle_login(&node, login, self.setup.config());
+                (self.inspector).handle_login(&node, login, self.checked.config());
                 self.status_at = Instant::now();
             }
         }
@@ -288,10 +281,9 @@ impl Driver {
     fn reload(&mut self, reload: Reload) {
         self.inspector.handle_reload(reload.as_ref().err().cloned());
         self.status_at = Instant::now();
-        let Ok(setup) = reload else { return };
-        let (membership, definitions) = (setup.membership(), setup.definitions());
-        self.engine
-            .handle_reload(self.started_at.elapsed(), membership, definitions);
-        self.setup = setup;
+        let Ok(checked) = reload else { return };
+        let now = self.started_at.elapsed();
+        (self.engine).handle_reload(now, checked.membership(), checked.definitions());
+        self.checked = checked;
     }
 }

@@ -1,5 +1,6 @@
 //! The control plane's I/O: links to nodes and peers, the state file and the Sentinel port.
 
+mod checked;
 mod control;
 mod driver;
 mod inspector;
@@ -9,13 +10,11 @@ mod probe;
 mod process;
 mod proof;
 mod scripts;
-mod setup;
 mod state;
 mod telemetry;
 mod wire;
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
@@ -23,15 +22,14 @@ use prometheus::Registry;
 use tokio::runtime::Runtime;
 use tokio::sync::{mpsc, watch};
 
-pub(crate) use control::Control;
 pub(crate) use port::EVENTS_CHANNEL;
 #[cfg(any(test, fuzzing))]
 pub(crate) use port::offline::converse;
 pub(crate) use probe::{denied, denied_to_control_plane};
-pub(crate) use process::{Process, ReloadRequest};
+pub(crate) use process::{ProcessHandle, ReloadRequest};
 pub(crate) use proof::demand as demand_proof;
 
-use crate::config::{Config, Listen, Role};
+use crate::config::{Config, Role};
 use crate::engine::SavedState;
 use crate::metrics::control::ControlMetrics;
 use crate::metrics::port::PortMetrics;
@@ -39,8 +37,9 @@ use crate::net::Listener;
 use crate::route::Routes;
 use crate::status::StatusBoard;
 use crate::threads::runtime;
-use driver::{Driver, Inboxes, Reload};
-use setup::Setup;
+use checked::CheckedConfig;
+use control::Control;
+use driver::{Driver, Reload};
 use state::StateFile;
 use telemetry::Telemetry;
 
@@ -49,7 +48,6 @@ const RELOADS_MAX: usize = 16;
 /// The engine and the Sentinel port, each on a thread of its own, so that neither apps' load nor
 /// a flood on the port can delay a probe and cause a failover.
 pub(crate) struct ControlPlane {
-    bound: SocketAddr,
     config: watch::Sender<Arc<Config>>,
     reloads: mpsc::Sender<Reload>,
     threads: [JoinHandle<()>; 2],
@@ -62,59 +60,41 @@ impl ControlPlane {
         listener: Listener,
         routes: Arc<Routes>,
         board: Arc<StatusBoard>,
-        process: Process,
+        process: ProcessHandle,
         registry: &Registry,
     ) -> io::Result<Self> {
-        let bound = match listener.address() {
-            Listen::Tcp(address) => *address,
-            Listen::Unix(_) => config.sentinel.listen,
-        };
         let (state, state_file) = load_state(config)?;
         let metrics = ControlMetrics::register(registry, Arc::clone(&board), Arc::clone(&routes));
         let telemetry = Telemetry::new(Arc::clone(&board), metrics.map_err(io::Error::other)?);
-        let config = Arc::new(config.clone());
-        let setup = Setup::new(Arc::clone(&config), bound)?;
-        let driver = Driver::new(state, state_file, setup, routes, telemetry);
+        let checked = CheckedConfig::new(config)?;
+        let config = watch::Sender::new(Arc::clone(checked.config()));
+        let driver = Driver::new(state, state_file, checked, routes, telemetry);
         let (control, requests) = Control::new();
-        let config = watch::Sender::new(config);
         let (reloads, reload_inbox) = mpsc::channel(RELOADS_MAX);
-        let inboxes = Inboxes {
-            requests,
-            reloads: reload_inbox,
-        };
         // The port comes first, so that scripts hear the engine's first event.
-        let port = start_port(
-            &listener,
-            board,
-            control,
-            process,
-            config.subscribe(),
-            registry,
-        )?;
-        let engine = spawn("engine", runtime()?, driver.run(inboxes))?;
+        let watched = config.subscribe();
+        let port = start_port(&listener, board, control, process, watched, registry)?;
+        let engine = spawn("engine", runtime()?, driver.run(requests, reload_inbox))?;
         Ok(Self {
-            bound,
             config,
             reloads,
             threads: [port, engine],
         })
     }
 
-    /// On an error nothing changes. The role, `state_dir` and the port's address need a restart.
+    /// On an error nothing changes. The role, `state_dir` and the port's address must be the same.
     pub fn reload(&self, config: &Config) -> io::Result<()> {
-        let mut config = config.clone();
-        config.sentinel.role = self.config.borrow().sentinel.role;
-        let config = Arc::new(config);
-        let setup = Setup::new(Arc::clone(&config), self.bound)?;
-        let sent = self.reloads.try_send(Ok(setup));
+        let checked = CheckedConfig::new(config)?;
+        let config = Arc::clone(checked.config());
+        let sent = self.reloads.try_send(Ok(checked));
         sent.map_err(|_| io::Error::other("earlier reloads are still being applied"))?;
         self.config.send_replace(config);
         Ok(())
     }
 
-    /// Has the status show it, until a reload succeeds.
+    /// Has the status show that a reload was refused, until a reload succeeds.
     pub fn note_refused_reload(&self, cause: String) {
-        // The log and the metric have it in any case.
+        // If the queue is full, the log and the metric still show the refusal.
         self.reloads.try_send(Err(cause)).ok();
     }
 
@@ -135,10 +115,7 @@ fn load_state(config: &Config) -> io::Result<(SavedState, Option<StateFile>)> {
     let file = StateFile::open(&config.state_dir)?;
     let saved = file.load()?;
     let is_first_start = saved.is_none();
-    let inherited_id = config
-        .inherited
-        .as_ref()
-        .and_then(|inherited| inherited.id.clone());
+    let inherited_id = config.inherited.as_ref().and_then(|it| it.id.clone());
     let mut state =
         saved.unwrap_or_else(|| SavedState::new(inherited_id.unwrap_or_else(state::new_id).into()));
     if let Some(inherited) = &config.inherited {
@@ -158,12 +135,12 @@ fn start_port(
     listener: &Listener,
     board: Arc<StatusBoard>,
     control: Control,
-    process: Process,
+    process: ProcessHandle,
     mut config: watch::Receiver<Arc<Config>>,
     registry: &Registry,
 ) -> io::Result<JoinHandle<()>> {
     let runtime = runtime()?;
-    let scripts = scripts::Scripts::default();
+    let scripts = scripts::ScriptQueue::default();
     runtime.spawn(scripts.clone().run(&board, control.clone(), config.clone()));
     let metrics = PortMetrics::register(registry).map_err(io::Error::other)?;
     let port = port::Port::new(board, control, scripts, process, config.clone(), metrics);

@@ -12,12 +12,12 @@ const QUEUED_MAX: usize = 16;
 /// Takes the outcome of reading the configuration again.
 pub(crate) type ReloadRequest = oneshot::Sender<Result<(), String>>;
 
-pub(crate) struct Process {
+pub(crate) struct ProcessHandle {
     pub(super) apps: Arc<Apps>,
     reloads: mpsc::Sender<ReloadRequest>,
 }
 
-impl Process {
+impl ProcessHandle {
     pub fn new(apps: Arc<Apps>) -> (Self, mpsc::Receiver<ReloadRequest>) {
         let (reloads, requests) = mpsc::channel(QUEUED_MAX);
         (Self { apps, reloads }, requests)

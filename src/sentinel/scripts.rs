@@ -13,10 +13,10 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::Command;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{Semaphore, watch};
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::Control;
+use super::control::Control;
 use crate::config::Config;
 use crate::engine::Request;
 use crate::status::{Event, StatusBoard};
@@ -51,11 +51,11 @@ pub(super) struct Job {
     pub program: PathBuf,
     pub arguments: Vec<String>,
     pub attempts: u32,
-    pub progress: Progress,
+    pub state: JobState,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Progress {
+pub(super) enum JobState {
     Scheduled { at: Instant },
     Running { pid: u32, since: Instant },
 }
@@ -66,37 +66,34 @@ impl Job {
             program,
             arguments: arguments.iter().map(|word| (*word).to_owned()).collect(),
             attempts: 0,
-            progress: Progress::Scheduled { at: Instant::now() },
+            state: JobState::Scheduled { at: Instant::now() },
         }
     }
 
     pub fn is_running(&self) -> bool {
-        matches!(self.progress, Progress::Running { .. })
+        matches!(self.state, JobState::Running { .. })
     }
 }
 
 #[derive(Default)]
-struct Queue {
-    /// Oldest first.
-    jobs: BTreeMap<u64, Job>,
-    /// Lets the task of a job that was pushed out end at once.
-    tasks: HashMap<u64, tokio::task::AbortHandle>,
+struct Jobs {
+    /// Oldest first, each with its task, which ends at once if the job is pushed out.
+    jobs: BTreeMap<u64, (Job, AbortHandle)>,
     last_id: u64,
     timers: Timers,
 }
 
-impl Queue {
+impl Jobs {
     fn remove(&mut self, id: u64) {
-        self.jobs.remove(&id);
-        if let Some(task) = self.tasks.remove(&id) {
+        if let Some((_, task)) = self.jobs.remove(&id) {
             task.abort();
         }
     }
 
-    /// The newest news matters most, so the oldest job that is not running gives way.
+    /// The latest event matters most, so the oldest job that is not running gives way.
     fn make_room(&mut self) {
-        let waiting = self.jobs.iter().find(|(_, job)| !job.is_running());
-        if let Some((&id, job)) = waiting.filter(|_| self.jobs.len() >= QUEUED_MAX) {
+        let waiting = self.jobs.iter().find(|(_, (job, _))| !job.is_running());
+        if let Some((&id, (job, _))) = waiting.filter(|_| self.jobs.len() >= QUEUED_MAX) {
             tracing::warn!(script = ?job.program, "too many scripts are waiting: dropping one");
             self.remove(id);
         }
@@ -104,9 +101,9 @@ impl Queue {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Scripts(Arc<Mutex<Queue>>);
+pub(super) struct ScriptQueue(Arc<Mutex<Jobs>>);
 
-impl Scripts {
+impl ScriptQueue {
     /// Follows the events from this call on. Dropping the future kills the scripts that still run.
     pub fn run(
         self,
@@ -139,7 +136,8 @@ impl Scripts {
 
     /// The jobs that are running or waiting, oldest first.
     pub fn pending(&self) -> Vec<Job> {
-        lock(&self.0).jobs.values().cloned().collect()
+        let queue = lock(&self.0);
+        queue.jobs.values().map(|(job, _)| job.clone()).collect()
     }
 
     pub fn timers(&self) -> Timers {
@@ -194,7 +192,7 @@ impl Triggers {
 
 #[derive(Clone)]
 struct Runner {
-    scripts: Scripts,
+    scripts: ScriptQueue,
     control: Control,
     slots: Arc<Semaphore>,
 }
@@ -205,9 +203,8 @@ impl Runner {
         queue.make_room();
         queue.last_id += 1;
         let id = queue.last_id;
-        queue.jobs.insert(id, job.clone());
-        let task = tasks.spawn(self.clone().see_through(id, job));
-        queue.tasks.insert(id, task);
+        let task = tasks.spawn(self.clone().see_through(id, job.clone()));
+        queue.jobs.insert(id, (job, task));
     }
 
     async fn see_through(self, id: u64, mut job: Job) {
@@ -218,7 +215,7 @@ impl Runner {
             }
             let delay = self.scripts.timers().retry_delay * (1 << (job.attempts - 1));
             let at = Instant::now() + delay;
-            self.record(id, &mut job, Progress::Scheduled { at });
+            self.record(id, &mut job, JobState::Scheduled { at });
             sleep_until(at).await;
         };
         if (signal, code) != (0, 0) {
@@ -249,7 +246,7 @@ impl Runner {
             .kill_on_drop(true)
             .spawn()?;
         let (pid, since) = (child.id().unwrap_or_default(), Instant::now());
-        self.record(id, job, Progress::Running { pid, since });
+        self.record(id, job, JobState::Running { pid, since });
         if let Ok(status) = timeout(self.scripts.timers().runtime_max, child.wait()).await {
             return status;
         }
@@ -261,9 +258,9 @@ impl Runner {
         child.wait().await
     }
 
-    fn record(&self, id: u64, job: &mut Job, progress: Progress) {
-        job.progress = progress;
-        if let Some(listed) = lock(&self.scripts.0).jobs.get_mut(&id) {
+    fn record(&self, id: u64, job: &mut Job, state: JobState) {
+        job.state = state;
+        if let Some((listed, _)) = lock(&self.scripts.0).jobs.get_mut(&id) {
             listed.clone_from(job);
         }
     }

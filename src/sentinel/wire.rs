@@ -83,7 +83,7 @@ pub(super) fn encode(command: &Command, output: &mut Vec<Bytes>) -> usize {
 
 /// `SLAVEOF` and not `REPLICAOF`, because that is what an ACL written for Sentinel allows.
 fn spell_order(order: &Order, say: &mut impl FnMut(&[&str])) {
-    // Nothing listens on port 0. Unlike `NO ONE`, this keeps the replication id.
+    // Nothing listens on port 0. Unlike `NO ONE`, following that keeps the replication id.
     const DETACH: &[&str] = &["SLAVEOF", "127.0.0.1", "0"];
     const KILL_CLIENTS: &[&str] = &["CLIENT", "KILL", "TYPE", "normal"];
     const KILL_SUBSCRIBERS: &[&str] = &["CLIENT", "KILL", "TYPE", "pubsub"];

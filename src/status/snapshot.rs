@@ -65,7 +65,7 @@ pub(crate) struct MasterStatus {
     pub vote: Vote,
     /// All known voters, dead ones and this one included.
     pub voters: usize,
-    /// Those of them that answer.
+    /// The voters that answer and can vote.
     pub voters_usable: usize,
     /// The quorum or a majority of `voters`, whichever is more.
     pub votes_needed: usize,
@@ -175,9 +175,9 @@ pub(crate) struct NodeStatus {
     pub offset: u64,
     /// How far a replica's acknowledgements trail the master, by the master's own account.
     pub lag_bytes: Option<u64>,
-    /// For how long the oldest write that it lacks has been on the master, by the same account.
+    /// For how long the oldest write that it lacks has been on the master, by the master's account.
     pub lag_ms: Option<u64>,
-    /// The shortest of the latest probes.
+    /// The shortest round trip among the latest probes.
     pub round_trip_us: Option<u64>,
     /// This proxy counts its acknowledgements.
     pub in_sync: bool,
@@ -189,7 +189,7 @@ pub(crate) struct NodeStatus {
     pub ineligible: Option<String>,
     /// Its part in this voter's failover, as Sentinel's flag: `promoted` or `reconf_*`.
     pub failover_flag: Option<String>,
-    /// Over all databases. An observer counts them only when it connects.
+    /// How many keys it has in all databases. An observer counts them only when it connects.
     pub keys: u64,
     /// The likely cause, if it has been told to follow the master and cannot.
     pub sync_fault: Option<String>,

@@ -26,19 +26,19 @@ impl Render for Tone {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Health {
+pub(super) struct Badge {
     pub tone: Tone,
     pub word: &'static str,
 }
 
 impl Tone {
-    pub fn saying(self, word: &'static str) -> Health {
-        Health { tone: self, word }
+    pub fn saying(self, word: &'static str) -> Badge {
+        Badge { tone: self, word }
     }
 }
 
 /// The headline, and a sentence that explains it.
-pub(super) fn of_master(master: &MasterStatus) -> (Health, String) {
+pub(super) fn of_master(master: &MasterStatus) -> (Badge, String) {
     if let Some(failover) = &master.failover {
         let word = if failover.switchover {
             "Switching over"
@@ -88,7 +88,7 @@ fn failover_step(state: &str) -> &str {
     }
 }
 
-pub(super) fn of_master_node(master: &MasterStatus) -> Health {
+pub(super) fn of_master_node(master: &MasterStatus) -> Badge {
     if master.node.disk_fails {
         Tone::Bad.saying("disk fails")
     } else if master.odown_ms.is_some() {
@@ -102,7 +102,7 @@ pub(super) fn of_master_node(master: &MasterStatus) -> Health {
     }
 }
 
-pub(super) fn of_replica(replica: &NodeStatus) -> Health {
+pub(super) fn of_replica(replica: &NodeStatus) -> Badge {
     if replica.disk_fails {
         Tone::Bad.saying("disk fails")
     } else if !replica.link.is_up() {
@@ -120,7 +120,7 @@ pub(super) fn of_replica(replica: &NodeStatus) -> Health {
     }
 }
 
-pub(super) fn of_peer(peer: &PeerStatus) -> Health {
+pub(super) fn of_peer(peer: &PeerStatus) -> Badge {
     if !peer.link.is_up() {
         Tone::Bad.saying("unreachable")
     } else if peer.master_down {
@@ -132,7 +132,7 @@ pub(super) fn of_peer(peer: &PeerStatus) -> Health {
     }
 }
 
-pub(super) fn of_this_proxy(master: &MasterStatus) -> Health {
+pub(super) fn of_this_proxy(master: &MasterStatus) -> Badge {
     if master.node.link.sdown_ms.is_some() {
         Tone::Warn.saying("sees the master down")
     } else if master.hold.is_some() {

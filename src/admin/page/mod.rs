@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use maud::{DOCTYPE, Markup, html};
 
-use super::traffic::{History, SECONDS_KEPT, Traffic};
+use super::traffic::{SECONDS_KEPT, Samples, Traffic};
 use crate::status::{Event, MasterStatus, Status};
 use health::Tone;
 
@@ -72,7 +72,7 @@ fn banner(host: &str, status: &Status) -> Markup {
     }
 }
 
-fn section(status: &Status, master: &MasterStatus, history: &History) -> Markup {
+fn section(status: &Status, master: &MasterStatus, history: &Samples) -> Markup {
     let (verdict, explanation) = health::of_master(master);
     html! {
         section.card.master {
@@ -93,7 +93,7 @@ fn section(status: &Status, master: &MasterStatus, history: &History) -> Markup 
     }
 }
 
-fn figures(history: &History) -> Markup {
+fn figures(history: &Samples) -> Markup {
     let totals = &history.latest;
     let rate = history.rates.back().copied().unwrap_or_default();
     let figure = |value: f64, label: &str, unit: &str, unless_zero: Tone| {
@@ -120,7 +120,7 @@ fn figures(history: &History) -> Markup {
 }
 
 /// One unit across for each second, with the present at the right edge.
-fn chart(history: &History) -> Markup {
+fn chart(history: &Samples) -> Markup {
     let peak = history.rates.iter().copied().fold(0.0, f64::max);
     let first = SECONDS_KEPT + 1 - history.rates.len().max(1);
     let point = |(x, rate): (usize, &f64)| format!("{x},{:.1}", 99.0 - 94.0 * rate / peak.max(1.0));

@@ -23,7 +23,7 @@ const OUTCOMES: [&str; 4] = [
     "+config-reaffirmed",
 ];
 
-pub(super) enum Entry<'a> {
+pub(super) enum TimelineItem<'a> {
     Event(&'a Event),
     Elections(Elections<'a>),
 }
@@ -32,41 +32,41 @@ pub(super) struct Elections<'a> {
     pub count: usize,
     pub first: &'a Event,
     pub last: &'a Event,
-    /// The latest that this voter gave up. It has no reason for those that others led.
+    /// This voter's latest abort, with its reason. Elections that others led leave no such event here.
     pub abort: Option<&'a Event>,
 }
 
 /// Oldest first. Other events do not end a run of elections, and keep their places in time.
-pub(super) fn fold(events: &[Arc<Event>]) -> Vec<Entry<'_>> {
+pub(super) fn fold(events: &[Arc<Event>]) -> Vec<TimelineItem<'_>> {
     let mut entries = Vec::new();
     for outage in events.split_inclusive(|event| is_outcome(event) || event.name == "+serving") {
         let is_won = outage.last().is_some_and(|event| is_outcome(event));
         let last_start = outage.iter().rposition(|event| is_start(event));
         let (failed, won) = outage.split_at(last_start.filter(|_| is_won).unwrap_or(outage.len()));
         entries.extend(fold_failed(failed));
-        entries.extend(won.iter().map(|event| Entry::Event(event)));
+        entries.extend(won.iter().map(|event| TimelineItem::Event(event)));
     }
     entries
 }
 
-fn fold_failed(events: &[Arc<Event>]) -> Vec<Entry<'_>> {
+fn fold_failed(events: &[Arc<Event>]) -> Vec<TimelineItem<'_>> {
     let events = || events.iter().map(Arc::as_ref);
     let steps: Vec<&Event> = events().filter(|event| is_step(event)).collect();
     let count = steps.iter().filter(|event| is_start(event)).count();
     let ([first, .., last], 2..) = (&steps[..], count) else {
-        return events().map(Entry::Event).collect();
+        return events().map(TimelineItem::Event).collect();
     };
     let abort = events().rfind(|event| is_abort(event));
     let is_last = |event: &'_ Event| event.sequence == last.sequence;
     let kept = events().filter(|event| !is_step(event) || is_last(event));
     let folded = |event| match is_last(event) {
-        true => Entry::Elections(Elections {
+        true => TimelineItem::Elections(Elections {
             count,
             first,
             last,
             abort,
         }),
-        false => Entry::Event(event),
+        false => TimelineItem::Event(event),
     };
     kept.map(folded).collect()
 }
@@ -107,8 +107,8 @@ mod tests {
         };
         let events: Vec<_> = (1..).zip(names.split_whitespace()).map(event).collect();
         let describe = |entry| match entry {
-            Entry::Event(event) => event.name.clone(),
-            Entry::Elections(elections) => format!("x{}", elections.count),
+            TimelineItem::Event(event) => event.name.clone(),
+            TimelineItem::Elections(elections) => format!("x{}", elections.count),
         };
         Vec::from_iter(fold(&events).into_iter().map(describe)).join(" ")
     }

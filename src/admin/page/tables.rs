@@ -3,7 +3,7 @@
 
 use maud::{Markup, html};
 
-use super::health::{self, Health};
+use super::health::{self, Badge};
 use super::units;
 use crate::status::{MasterStatus, NodeStatus, Status, Vote};
 
@@ -64,7 +64,7 @@ pub(super) fn voters(status: &Status, master: &MasterStatus) -> Markup {
 
 fn voter(
     address: Markup,
-    health: Health,
+    health: Badge,
     id: &str,
     standfast: Option<bool>,
     vote: &Vote,
@@ -82,7 +82,7 @@ fn voter(
     ]
 }
 
-fn state(health: Health) -> Markup {
+fn state(health: Badge) -> Markup {
     html! { span.dot.(health.tone) { (health.word) } }
 }
 

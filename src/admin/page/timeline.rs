@@ -6,7 +6,7 @@ use maud::{Markup, html};
 
 use super::findings::with_commands;
 use super::health::Tone;
-use super::repeats::{self, Elections, Entry};
+use super::repeats::{self, Elections, TimelineItem};
 use super::units;
 use crate::config::Address;
 use crate::status::Event;
@@ -20,8 +20,8 @@ pub(super) fn render(events: &[Arc<Event>]) -> Markup {
             ol.timeline {
                 @for entry in repeats::fold(events).iter().rev().take(ENTRIES_SHOWN) {
                     @match entry {
-                        Entry::Event(event) => (single(event)),
-                        Entry::Elections(elections) => (folded(elections)),
+                        TimelineItem::Event(event) => (single(event)),
+                        TimelineItem::Elections(elections) => (folded(elections)),
                     }
                 }
             }

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use maud::{Markup, html};
 
-use super::health::{self, Health, Tone};
+use super::health::{self, Badge, Tone};
 use super::units;
 use crate::admin::traffic::Totals;
 use crate::status::{MasterStatus, NodeStatus, Status};
@@ -59,7 +59,7 @@ fn replica_node(replica: &NodeStatus) -> Markup {
     labelled(&replica.address, health.tone, &note, edge)
 }
 
-fn node(name: impl Display, health: Health, edge: &str) -> Markup {
+fn node(name: impl Display, health: Badge, edge: &str) -> Markup {
     labelled(name, health.tone, health.word, edge)
 }
 

@@ -7,12 +7,12 @@ use std::time::SystemTime;
 use humantime::format_duration;
 use rustix::fs::{Access, access};
 
-use super::report::Report;
+use super::checklist::Checklist;
 use crate::config::{Config, Listen, MasterConfig, Role, SocketMode};
 use crate::findings::Validity;
 use crate::net::{Connector, Listener, ServerCertificates};
 
-pub(super) fn check_files(config: &Config, warnings: &[String], report: &mut Report) {
+pub(super) fn check_files(config: &Config, warnings: &[String], report: &mut Checklist) {
     for master in &config.masters {
         report.ok("config", summary(master));
     }
@@ -86,7 +86,7 @@ fn can_write_in(directory: &Path) -> io::Result<()> {
 }
 
 /// Only for a proxy that is not running, whose ports should all be free.
-pub(super) fn check_listeners(config: &Config, report: &mut Report) {
+pub(super) fn check_listeners(config: &Config, report: &mut Checklist) {
     let own = [&Listen::Tcp(config.sentinel.listen), &config.admin.listen];
     let apps = config.masters.iter().flat_map(MasterConfig::listeners);
     for listen in own.into_iter().chain(apps) {

@@ -4,10 +4,10 @@
 //! complain, and says nothing of replication until voters have confirmed its master. A check must
 //! answer at once, also before the first voter has been started.
 
+mod checklist;
 mod host;
 mod nodes;
 mod replication;
-mod report;
 mod rights;
 mod voters;
 
@@ -18,7 +18,7 @@ use clap::Args;
 use super::error::CliError;
 use crate::config::{Config, Flags};
 use crate::threads::runtime;
-use report::Report;
+use checklist::Checklist;
 
 #[derive(Args)]
 #[command(
@@ -37,7 +37,7 @@ pub(super) struct CheckArgs {
 
 impl CheckArgs {
     pub fn run(self) -> Result<ExitCode, CliError> {
-        let mut report = Report::default();
+        let mut report = Checklist::default();
         let code = match self.flags.load() {
             Ok((config, warnings)) => {
                 host::check_files(&config, &warnings, &mut report);
@@ -56,7 +56,7 @@ impl CheckArgs {
     }
 }
 
-async fn check_network(config: &Config, report: &mut Report) {
+async fn check_network(config: &Config, report: &mut Checklist) {
     let running = voters::is_running(&config.sentinel).await;
     if !running {
         host::check_listeners(config, report);

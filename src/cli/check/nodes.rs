@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::time::SystemTime;
 
-use super::replication::{self, VisitedNode};
-use super::report::Report;
+use super::checklist::Checklist;
+use super::replication::{Topology, VisitedNode};
 use super::rights::NodeLogin;
 use crate::cli::connection::Connection;
 use crate::config::{Address, InDoubt, MasterConfig, Role};
@@ -22,7 +22,7 @@ const NODES_MAX: usize = 128;
 pub(super) async fn check(
     config: &MasterConfig,
     role: Role,
-    report: &mut Report,
+    report: &mut Checklist,
 ) -> Option<Connection> {
     // Unusable certificates have been reported already.
     let connector = Connector::for_nodes(config).ok()?;
@@ -31,12 +31,16 @@ pub(super) async fn check(
         role,
         connector,
     };
-    let (masters, replicas): (Vec<_>, Vec<_>) = walk(&login, report)
-        .await
-        .partition(|it| it.info.is_master());
+    let mut replicas = walk(&login, report).await;
+    let masters = Vec::from_iter(replicas.extract_if(.., |it| it.info.is_master()));
     let (message, remedy) = match &masters[..] {
         [master] => {
-            replication::check(&login, master, &replicas, report).await;
+            let topology = Topology {
+                login: &login,
+                master,
+                replicas: &replicas,
+            };
+            topology.check(report).await;
             return login.open(&master.address).await.ok();
         }
         [] => (
@@ -53,10 +57,7 @@ pub(super) async fn check(
 }
 
 /// Every node that answers, each once, though it may have several addresses.
-async fn walk(
-    login: &NodeLogin<'_>,
-    report: &mut Report,
-) -> impl Iterator<Item = VisitedNode> + use<> {
+async fn walk(login: &NodeLogin<'_>, report: &mut Checklist) -> Vec<VisitedNode> {
     let (mut by_run_id, mut visited) = (BTreeMap::new(), Vec::new());
     let mut queue = VecDeque::from(login.config.nodes.clone());
     while let Some(address) = queue.pop_front().filter(|_| visited.len() < NODES_MAX) {
@@ -69,9 +70,8 @@ async fn walk(
                 let replicas = info.replicas.iter().map(|it| &it.address);
                 queue.extend(replicas.chain(info.points_at()).cloned());
                 let run_id = info.process.as_ref().map(|it| it.run_id.clone());
-                by_run_id
-                    .entry(run_id)
-                    .or_insert(VisitedNode { address, info });
+                let node = VisitedNode { address, info };
+                by_run_id.entry(run_id).or_insert(node);
             }
             Ok(None) => {}
             Err(error) if let Some(refusal) = Complaint::of_refusal(&error) => {
@@ -84,14 +84,14 @@ async fn walk(
             }
         }
     }
-    by_run_id.into_values()
+    by_run_id.into_values().collect()
 }
 
 /// `None` for what is no data node, such as a Sentinel.
 async fn visit(
     login: &NodeLogin<'_>,
     address: &Address,
-    report: &mut Report,
+    report: &mut Checklist,
 ) -> io::Result<Option<Info>> {
     let mut node = login.open(address).await?;
     let text = text(&node.query(&["INFO", "all"]).await?);
@@ -115,22 +115,17 @@ async fn visit(
     };
     let missing = login.missing_rules(address).await?;
     if missing.is_empty() {
-        let message = format!(
-            "{role}, {}, allows all that standfast needs",
-            version(&fields)
-        );
+        let version = version(&fields);
+        let message = format!("{role}, {version}, allows all that standfast needs");
         report.ok(address, message);
     } else {
-        let consequence = match missing.contains("+reset") {
-            true => {
-                ": without RESET, standfast cannot drop its own login, and so refuses every app"
-            }
-            false => "",
+        let consequence = if missing.contains("+reset") {
+            ": without RESET, standfast cannot drop its own login, and so refuses every app"
+        } else {
+            ""
         };
-        let (user, rules) = (
-            login.user(&mut node).await,
-            Vec::from_iter(missing).join(" "),
-        );
+        let user = login.user(&mut node).await;
+        let rules = Vec::from_iter(missing).join(" ");
         let message = format!("{role}, does not allow {rules}{consequence}");
         let remedy = format!(
             "Run there: ACL SETUSER {user} {rules} (or, if it is renamed, set rename_commands)."

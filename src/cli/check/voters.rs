@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
-use super::report::Report;
+use super::checklist::Checklist;
 use crate::cli::connection::{Connection, in_time};
 use crate::config::{Address, MasterConfig, Role, SentinelConfig};
 use crate::engine::Hello;
@@ -61,7 +61,7 @@ pub(super) async fn check(
     master: &MasterConfig,
     running: bool,
     node: Option<Connection>,
-    report: &mut Report,
+    report: &mut Checklist,
 ) {
     let is_voter = config.role == Role::Voter;
     // By id, since a voter can have several addresses.
@@ -165,7 +165,7 @@ async fn ask(config: &SentinelConfig, address: &Address, name: &str) -> io::Resu
     Ok(text(&voter.query(&["SENTINEL", "MYID"]).await?))
 }
 
-fn report_unusable(address: &Address, error: &io::Error, report: &mut Report) {
+fn report_unusable(address: &Address, error: &io::Error, report: &mut Checklist) {
     if let Some(refusal) = Complaint::of_refusal(error) {
         return report.unusable(refusal.about_voter(address));
     }
@@ -175,7 +175,7 @@ fn report_unusable(address: &Address, error: &io::Error, report: &mut Report) {
     report.warning(address, format!("voter: {error}"), remedy);
 }
 
-fn judge(master: &MasterConfig, usable: usize, known: usize, report: &mut Report) {
+fn judge(master: &MasterConfig, usable: usize, known: usize, report: &mut Checklist) {
     let (name, quorum) = (&master.name, master.quorum);
     let needed = quorum.max(known / 2 + 1);
     let tally = format!("{usable} of {known} voters are usable, and a failover needs {needed}");

@@ -16,12 +16,13 @@ use crate::resp::codec::{Frame, field, items, text};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
-pub(super) struct Node {
+#[derive(Clone)]
+pub(super) struct DemoNode {
     pub name: String,
     pub address: Address,
 }
 
-pub(super) struct Proxy {
+pub(super) struct DemoProxy {
     pub name: String,
     pub app: Address,
     pub sentinel: Address,
@@ -30,8 +31,8 @@ pub(super) struct Proxy {
 }
 
 pub(super) struct Cluster {
-    pub nodes: Vec<Node>,
-    pub proxies: Vec<Proxy>,
+    pub nodes: Vec<DemoNode>,
+    pub proxies: Vec<DemoProxy>,
     server: PathBuf,
     /// By name, in the order started.
     children: Vec<(String, Child)>,
@@ -81,11 +82,11 @@ impl Cluster {
         };
         let (mut nodes, mut proxies) = (Vec::new(), Vec::new());
         for (number, letter) in (1..).zip('A'..='C') {
-            nodes.push(Node {
+            nodes.push(DemoNode {
                 name: format!("redis {letter}"),
                 address: free_address()?,
             });
-            proxies.push(Proxy {
+            proxies.push(DemoProxy {
                 name: format!("proxy {number}"),
                 app: free_address()?,
                 sentinel: free_address()?,
@@ -104,10 +105,7 @@ impl Cluster {
     }
 
     async fn start_node(&mut self, index: usize) -> io::Result<()> {
-        let (name, address) = (
-            self.nodes[index].name.clone(),
-            self.nodes[index].address.clone(),
-        );
+        let DemoNode { name, address } = self.nodes[index].clone();
         let port = address.port();
         let mut config = format!(
             "bind 127.0.0.1\nport {port}\nsave \"\"\ndbfilename {port}.rdb\nrepl-diskless-sync no\n\
@@ -127,7 +125,7 @@ impl Cluster {
     }
 
     fn start_proxy(&mut self, index: usize) -> io::Result<()> {
-        let Proxy {
+        let DemoProxy {
             name,
             app,
             sentinel,
@@ -149,7 +147,7 @@ impl Cluster {
     }
 
     fn spawn(&mut self, name: String, command: &mut Command) -> io::Result<()> {
-        let log = File::create(self.log_path(&name))?;
+        let log = File::create(log_path(&self.directory, &name))?;
         command
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
@@ -162,10 +160,6 @@ impl Cluster {
         })?;
         self.children.push((name, child));
         Ok(())
-    }
-
-    fn log_path(&self, name: &str) -> PathBuf {
-        self.directory.path().join(format!("{name}.log"))
     }
 
     pub fn kill_first_node(&mut self) -> io::Result<()> {
@@ -183,19 +177,13 @@ impl Cluster {
     /// The name of the replica that the first proxy comes to call the master.
     pub async fn wait_for_new_master(&mut self) -> io::Result<String> {
         let port = self.proxies[0].sentinel.clone();
-        let replicas = self.nodes[1..].iter();
-        let replicas: Vec<_> = replicas
-            .map(|node| (node.address.port(), node.name.clone()))
-            .collect();
+        let replicas = self.nodes[1..].to_vec();
+        let question = ["SENTINEL", "GET-MASTER-ADDR-BY-NAME", MasterConfig::NAME];
         let promoted = async || {
-            let named = ask(
-                &port,
-                &["SENTINEL", "GET-MASTER-ADDR-BY-NAME", MasterConfig::NAME],
+            name_at(
+                &replicas,
+                &text(items(&ask(&port, &question).await?).get(1)?),
             )
-            .await?;
-            let named: u16 = text(items(&named).get(1)?).parse().ok()?;
-            let (_, name) = replicas.iter().find(|(port, _)| *port == named)?;
-            Some(name.clone())
         };
         self.poll("a new master", promoted).await
     }
@@ -226,10 +214,9 @@ impl Cluster {
     }
 
     fn require_all_running(&mut self) -> io::Result<()> {
-        for index in 0..self.children.len() {
-            if let Some(status) = self.children[index].1.try_wait()? {
-                let name = &self.children[index].0;
-                let log = fs::read_to_string(self.log_path(name))?;
+        for (name, child) in &mut self.children {
+            if let Some(status) = child.try_wait()? {
+                let log = fs::read_to_string(log_path(&self.directory, name))?;
                 return Err(io::Error::other(format!(
                     "{name} ended with {status}:\n{log}"
                 )));
@@ -246,6 +233,18 @@ impl Drop for Cluster {
             let _ = child.kill().and_then(|()| child.wait());
         }
     }
+}
+
+/// The name of the node that listens on `port`.
+pub(super) fn name_at(nodes: &[DemoNode], port: &str) -> Option<String> {
+    let node = nodes
+        .iter()
+        .find(|it| port.parse() == Ok(it.address.port()));
+    node.map(|it| it.name.clone())
+}
+
+fn log_path(directory: &TempDir, name: &str) -> PathBuf {
+    directory.path().join(format!("{name}.log"))
 }
 
 pub(super) async fn connect(address: &Address) -> io::Result<Connection> {

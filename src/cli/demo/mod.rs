@@ -17,7 +17,7 @@ use super::run::StopSignals;
 use crate::threads::runtime;
 use cluster::Cluster;
 use timeline::Timeline;
-use writer::{Report, Writer};
+use writer::{Tally, Writer};
 
 /// How long the client writes before the kill, and again after the recovery.
 const STEADY_LOAD: Duration = Duration::from_secs(1);
@@ -86,7 +86,7 @@ fn describe(cluster: &Cluster) -> io::Result<()> {
     say!("A client writes through proxy 1, over one connection, and never reconnects or retries.\n")
 }
 
-async fn fail_over(cluster: &mut Cluster) -> io::Result<Report> {
+async fn fail_over(cluster: &mut Cluster) -> io::Result<Tally> {
     let writer = Writer::start(&cluster.proxies[0].app).await?;
     tokio::time::sleep(STEADY_LOAD).await;
     let timeline = Timeline::follow(cluster).await?;
@@ -104,7 +104,7 @@ async fn fail_over(cluster: &mut Cluster) -> io::Result<Report> {
     writer.finish().await
 }
 
-fn summarise(report: &Report) -> io::Result<()> {
+fn summarise(report: &Tally) -> io::Result<()> {
     say!("\nWhat the client saw:\n")?;
     say!(
         "  longest pause        {} ms",

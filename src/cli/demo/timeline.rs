@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use tokio::task::JoinSet;
 
-use super::cluster::{Cluster, connect};
+use super::cluster::{Cluster, DemoNode, connect, name_at};
 use crate::cli::connection::Connection;
 use crate::resp::codec::{items, text};
 
@@ -18,8 +18,7 @@ pub(super) struct Timeline {
 
 struct Printer {
     began: Instant,
-    /// Each node's port and name.
-    nodes: Vec<(String, String)>,
+    nodes: Vec<DemoNode>,
 }
 
 impl Timeline {
@@ -30,12 +29,9 @@ impl Timeline {
             connection.query(&["PSUBSCRIBE", "*"]).await?;
             connections.push((proxy.name.clone(), connection));
         }
-        let nodes = cluster.nodes.iter();
         let printer = Arc::new(Printer {
             began: Instant::now(),
-            nodes: nodes
-                .map(|node| (node.address.port().to_string(), node.name.clone()))
-                .collect(),
+            nodes: cluster.nodes.clone(),
         });
         let relay = |(proxy, connection)| Arc::clone(&printer).relay(proxy, connection);
         Ok(Self {
@@ -64,14 +60,7 @@ impl Printer {
     fn explain(&self, event: &str, payload: &str) -> Option<String> {
         let words: Vec<&str> = payload.split(' ').collect();
         // Most payloads begin `kind name host port`, and +switch-master's ends with the new port.
-        let node = |index: usize| {
-            let mut nodes = self.nodes.iter();
-            Some(
-                &nodes
-                    .find(|(port, _)| words.get(index) == Some(&port.as_str()))?
-                    .1,
-            )
-        };
+        let node = |index: usize| name_at(&self.nodes, words.get(index)?);
         Some(match (event, *words.first()?) {
             ("+sdown", "master") => format!("{} does not answer", node(3)?),
             ("+odown", _) => "a quorum agrees".into(),

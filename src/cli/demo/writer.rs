@@ -17,11 +17,11 @@ const KEY: &str = "demo:writes";
 pub(super) struct Writer {
     /// Changes with each acknowledged write. Dropping it stops the task.
     progress: watch::Receiver<()>,
-    task: JoinHandle<io::Result<Report>>,
+    task: JoinHandle<io::Result<Tally>>,
 }
 
 #[derive(Default)]
-pub(super) struct Report {
+pub(super) struct Tally {
     /// The longest time between two acknowledged writes.
     pub longest_pause: Duration,
     pub acknowledged: usize,
@@ -47,14 +47,14 @@ impl Writer {
         changed.map_err(|_| io::Error::other("the client lost its connection"))
     }
 
-    pub async fn finish(self) -> io::Result<Report> {
+    pub async fn finish(self) -> io::Result<Tally> {
         drop(self.progress);
         self.task.await?
     }
 }
 
-async fn write(mut connection: Connection, progress: watch::Sender<()>) -> io::Result<Report> {
-    let mut report = Report::default();
+async fn write(mut connection: Connection, progress: watch::Sender<()>) -> io::Result<Tally> {
+    let mut report = Tally::default();
     let mut acknowledged = Vec::new();
     let mut last_acknowledged = Instant::now();
     for number in (0_u64..).take_while(|_| !progress.is_closed()) {

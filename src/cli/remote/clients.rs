@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use humantime::format_duration;
 
-use super::target::{Remote, Target};
+use super::target::{PortArgs, RemotePort};
 use super::{CliError, say, say_json, table};
-use crate::apps::{APPS_PER_REPLY, App, Connection, Wait};
+use crate::apps::{APPS_PER_REPLY, App, ConnectionKind, WaitingFor};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct ClientsArgs {
@@ -20,7 +20,7 @@ pub(in crate::cli) struct ClientsArgs {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    target: Target,
+    target: PortArgs,
 }
 
 impl ClientsArgs {
@@ -37,7 +37,7 @@ impl ClientsArgs {
         }
     }
 
-    async fn list(&self, remote: &mut Remote) -> Result<Vec<App>, CliError> {
+    async fn list(&self, remote: &mut RemotePort) -> Result<Vec<App>, CliError> {
         if self.master.is_some() {
             remote.status_of(self.master.as_deref()).await?;
         }
@@ -56,7 +56,7 @@ impl ClientsArgs {
     }
 }
 
-async fn kill(remote: &mut Remote, address: &str) -> Result<Vec<App>, CliError> {
+async fn kill(remote: &mut RemotePort, address: &str) -> Result<Vec<App>, CliError> {
     let closed: Vec<App> = remote.fetch(&["KILL", address]).await?;
     match closed[..] {
         [] => Err(CliError::Failed(format!(
@@ -92,9 +92,9 @@ fn row(app: &App) -> [String; 12] {
     };
     let library = format!("{} {}", app.library, app.library_version);
     let connection = match app.connection {
-        Connection::Shared => "shared",
-        Connection::Leased => "leased",
-        Connection::Pinned => "pinned",
+        ConnectionKind::Shared => "shared",
+        ConnectionKind::Leased => "leased",
+        ConnectionKind::Pinned => "pinned",
     };
     let cells: [&str; 12] = [
         &app.address,
@@ -113,15 +113,15 @@ fn row(app: &App) -> [String; 12] {
     cells.map(|cell| if cell.is_empty() { "-" } else { cell }.to_owned())
 }
 
-fn wait(wait: Wait) -> &'static str {
+fn wait(wait: WaitingFor) -> &'static str {
     match wait {
-        Wait::Master => "a master",
-        Wait::Connection => "a connection to Redis",
-        Wait::Reply => "a reply",
-        Wait::BlockingCommand => "a blocking command",
-        Wait::Replicas => "replicas to confirm",
-        Wait::SlowReader => "itself to read",
-        Wait::Exec => "its transaction's EXEC",
-        Wait::Messages => "messages",
+        WaitingFor::Master => "a master",
+        WaitingFor::Connection => "a connection to Redis",
+        WaitingFor::Reply => "a reply",
+        WaitingFor::BlockingCommand => "a blocking command",
+        WaitingFor::Replicas => "replicas to confirm",
+        WaitingFor::SlowReader => "itself to read",
+        WaitingFor::Exec => "its transaction's EXEC",
+        WaitingFor::Messages => "messages",
     }
 }

@@ -1,6 +1,6 @@
 //! `standfast events`: what has happened lately, and then each event as it happens.
 
-use super::target::Target;
+use super::target::PortArgs;
 use super::{CliError, say, say_json};
 use crate::status::Event;
 
@@ -13,7 +13,7 @@ pub(in crate::cli) struct EventsArgs {
     #[arg(long)]
     no_follow: bool,
     #[command(flatten)]
-    target: Target,
+    target: PortArgs,
 }
 
 impl EventsArgs {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::target::{Remote, Target};
+use super::target::{PortArgs, RemotePort};
 use super::{CliError, say};
 use crate::config::{Address, SENTINEL_PORT};
 use crate::engine::Refusal;
@@ -21,7 +21,7 @@ pub(in crate::cli) struct ForgetArgs {
     /// The voter's address, or its id as `standfast status` shows it
     voter: String,
     #[command(flatten)]
-    target: Target,
+    target: PortArgs,
 }
 
 impl ForgetArgs {
@@ -57,7 +57,7 @@ impl ForgetArgs {
         }
     }
 
-    async fn status_after_stop(&self, remote: &mut Remote) -> Result<Status, CliError> {
+    async fn status_after_stop(&self, remote: &mut RemotePort) -> Result<Status, CliError> {
         let deadline = Instant::now() + STOP_PATIENCE;
         loop {
             let status = remote.status().await?;
@@ -93,7 +93,7 @@ impl ForgetArgs {
 }
 
 /// Returns whether the voter at `address` knew the retired one.
-async fn tell(remote: &Remote, address: &Address, retired: &str) -> Result<bool, CliError> {
+async fn tell(remote: &RemotePort, address: &Address, retired: &str) -> Result<bool, CliError> {
     let mut voter = remote.open(address).await?;
     let cause = match voter.call(&["STANDFAST", "FORGET", retired]).await? {
         Ok(_) => return Ok(true),

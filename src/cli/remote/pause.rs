@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::target::{Remote, Target};
+use super::target::{PortArgs, RemotePort};
 use super::{CliError, say, say_json};
 use crate::config::{Address, parse_duration};
 use crate::status::MasterStatus;
@@ -27,20 +27,20 @@ pub(in crate::cli) struct ResumeArgs {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    target: Target,
+    target: PortArgs,
 }
 
 #[derive(Serialize)]
-struct Told {
+struct VoterAnswer {
     master: String,
     voter: Address,
-    outcome: Outcome,
+    outcome: Obedience,
     detail: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Outcome {
+enum Obedience {
     Obeys,
     CannotObey,
     NotTold,
@@ -80,14 +80,20 @@ impl ResumeArgs {
         if self.json {
             say_json(&serde_json::json!({ "voters": all }))?;
         } else {
-            let line = |it: &Told| say(format!("{}: {}: {}", it.master, it.voter, it.detail));
-            all.iter().try_for_each(line)?;
+            for it in all {
+                say(format!("{}: {}: {}", it.master, it.voter, it.detail))?;
+            }
         }
         shortfall.map_or(Ok(()), |cause| Err(CliError::Failed(cause)))
     }
 }
 
-async fn tell(remote: &Remote, voter: &Address, master: &str, pause: Option<Duration>) -> Told {
+async fn tell(
+    remote: &RemotePort,
+    voter: &Address,
+    master: &str,
+    pause: Option<Duration>,
+) -> VoterAnswer {
     let milliseconds = pause.map(|length| length.as_millis().to_string());
     let words = match &milliseconds {
         Some(milliseconds) => vec!["STANDFAST", "PAUSE", master, milliseconds],
@@ -96,21 +102,21 @@ async fn tell(remote: &Remote, voter: &Address, master: &str, pause: Option<Dura
     let reply = async { remote.open(voter).await?.call(&words).await };
     let (outcome, detail) = match (reply.await, pause) {
         (Ok(Ok(_)), Some(length)) => (
-            Outcome::Obeys,
+            Obedience::Obeys,
             format!("paused for {}", humantime::format_duration(length)),
         ),
-        (Ok(Ok(_)), None) => (Outcome::Obeys, "resumed".to_owned()),
+        (Ok(Ok(_)), None) => (Obedience::Obeys, "resumed".to_owned()),
         (Ok(Err(refusal)), _) if refusal.starts_with("ERR unknown command") => (
-            Outcome::CannotObey,
+            Obedience::CannotObey,
             "a stock Sentinel knows of no pause, and cannot obey one".to_owned(),
         ),
-        (Ok(Err(refusal)), _) => (Outcome::NotTold, refusal),
+        (Ok(Err(refusal)), _) => (Obedience::NotTold, refusal),
         (Err(failure), _) => (
-            Outcome::NotTold,
+            Obedience::NotTold,
             format!("{failure}; it learns of this from any voter that it reaches"),
         ),
     };
-    Told {
+    VoterAnswer {
         master: master.to_owned(),
         voter: voter.clone(),
         outcome,
@@ -120,14 +126,14 @@ async fn tell(remote: &Remote, voter: &Address, master: &str, pause: Option<Dura
 
 /// Why the command cannot be relied on. Voters that were not told matter only if they could act
 /// without hearing from one that was.
-fn judge(master: &MasterStatus, told: &[Told], is_pause: bool) -> Option<String> {
+fn judge(master: &MasterStatus, told: &[VoterAnswer], is_pause: bool) -> Option<String> {
     let count = |outcome| told.iter().filter(|it| it.outcome == outcome).count();
-    let (name, obeying) = (&master.name, count(Outcome::Obeys));
-    if is_pause && count(Outcome::CannotObey) > 0 {
+    let (name, obeying) = (&master.name, count(Obedience::Obeys));
+    if is_pause && count(Obedience::CannotObey) > 0 {
         Some(format!(
             "{name} is only partly paused: a voter that cannot obey still repairs roles, and may fail over"
         ))
-    } else if count(Outcome::NotTold) > 0
+    } else if count(Obedience::NotTold) > 0
         && (obeying == 0 || master.voters - obeying.min(master.voters) >= master.votes_needed)
     {
         Some(format!(

@@ -1,12 +1,12 @@
 //! `standfast reload`: SIGHUP, with an answer.
 
-use super::target::Target;
+use super::target::PortArgs;
 use super::{CliError, say};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct ReloadArgs {
     #[command(flatten)]
-    target: Target,
+    target: PortArgs,
 }
 
 impl ReloadArgs {

@@ -8,18 +8,18 @@ use serde::de::DeserializeOwned;
 
 use crate::cli::connection::Connection;
 use crate::cli::error::CliError;
-use crate::config::{self, Address, Credentials, LoadError, SENTINEL_PORT, Secret, SentinelConfig};
+use crate::config::{
+    self, Address, Credentials, DEFAULT_FILE, LoadError, SENTINEL_PASSWORD, SENTINEL_PORT, Secret,
+    SentinelConfig,
+};
 use crate::net::Connector;
 use crate::resp::codec::{Frame, items, text};
 use crate::sentinel::EVENTS_CHANNEL;
 use crate::status::{Event, MasterStatus, Status};
 
-const DEFAULT_FILE: &str = "proxy.toml";
-const PASSWORD_VARIABLE: &str = "STANDFAST_SENTINEL_PASSWORD";
-
 #[derive(clap::Args)]
 #[command(next_help_heading = "Whom to ask (password: the file's, or STANDFAST_SENTINEL_PASSWORD)")]
-pub(super) struct Target {
+pub(super) struct PortArgs {
     /// The file that the proxy runs with, for its address, password and TLS [default: proxy.toml, if there is one]
     #[arg(short, long, env = "STANDFAST_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
@@ -38,10 +38,10 @@ fn port_address(text: &str) -> Result<Address, String> {
     }
 }
 
-impl Target {
-    pub async fn connect(&self) -> Result<Remote, CliError> {
+impl PortArgs {
+    pub async fn connect(&self) -> Result<RemotePort, CliError> {
         let config = self.load()?;
-        let from_environment = std::env::var(PASSWORD_VARIABLE).map(|password| Credentials {
+        let from_environment = std::env::var(SENTINEL_PASSWORD).map(|password| Credentials {
             username: self.user.clone(),
             password: Secret::new(password),
         });
@@ -54,7 +54,7 @@ impl Target {
                 Vec::from_iter(first.into_iter().chain(config.previous_credentials.clone()))
             }
         };
-        let access = Access {
+        let access = PortAccess {
             connector: connector.map_err(|error| CliError::Usage(error.to_string()))?,
             logins,
         };
@@ -88,15 +88,15 @@ impl Target {
 
 /// How to connect and log in, which is the same for all voters.
 #[derive(Clone)]
-struct Access {
+struct PortAccess {
     connector: Connector,
     logins: Vec<Credentials>,
 }
 
-impl Access {
-    async fn open(self, address: Address) -> Result<Remote, CliError> {
+impl PortAccess {
+    async fn open(self, address: Address) -> Result<RemotePort, CliError> {
         let opened = Connection::open(&self.connector, &address, &self.logins).await;
-        Ok(Remote {
+        Ok(RemotePort {
             connection: opened.map_err(|error| unreachable(&address, &error))?,
             access: self,
             address,
@@ -112,7 +112,7 @@ pub(super) fn which_master(status: &Status) -> CliError {
 pub(super) fn unreachable(address: &Address, error: &io::Error) -> CliError {
     let cause = match error.kind() {
         io::ErrorKind::PermissionDenied => {
-            format!("{error} Give the proxy's file with --config, or set {PASSWORD_VARIABLE}")
+            format!("{error} Give the proxy's file with --config, or set {SENTINEL_PASSWORD}")
         }
         _ => error.to_string(),
     };
@@ -121,13 +121,13 @@ pub(super) fn unreachable(address: &Address, error: &io::Error) -> CliError {
 }
 
 /// An open connection to a Sentinel port.
-pub(super) struct Remote {
+pub(super) struct RemotePort {
     pub address: Address,
-    access: Access,
+    access: PortAccess,
     connection: Connection,
 }
 
-impl Remote {
+impl RemotePort {
     /// Connects to another Sentinel port in the same way.
     pub async fn open(&self, address: &Address) -> Result<Self, CliError> {
         self.access.clone().open(address.clone()).await
@@ -204,7 +204,7 @@ impl Remote {
     }
 }
 
-pub(super) struct Subscription(Remote);
+pub(super) struct Subscription(RemotePort);
 
 impl Subscription {
     /// Cancel safe.

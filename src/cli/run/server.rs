@@ -7,14 +7,14 @@ use prometheus::Registry;
 use tokio::sync::mpsc;
 
 use super::listeners::Listeners;
-use crate::admin::{Admin, Readiness};
+use crate::admin::{self, Readiness};
 use crate::apps::Apps;
 use crate::config::{Config, Listen, LoadError, SocketMode};
 use crate::metrics::process::ProcessMetrics;
 use crate::net::{Listener, OpenFiles, ServerCertificates};
 use crate::proxy::{Capacity, Proxy};
 use crate::route::Routes;
-use crate::sentinel::{ControlPlane, Process, ReloadRequest};
+use crate::sentinel::{ControlPlane, ProcessHandle, ReloadRequest};
 use crate::status::StatusBoard;
 
 pub(super) struct Server {
@@ -45,7 +45,7 @@ impl Server {
         let board = Arc::new(StatusBoard::default());
         let readiness = Arc::new(Readiness::new(Arc::clone(&routes), &config.masters));
         let apps = Arc::new(Apps::default());
-        let (process, reload_requests) = Process::new(Arc::clone(&apps));
+        let (process, reload_requests) = ProcessHandle::new(Arc::clone(&apps));
         let control = ControlPlane::start(
             &config,
             sentinel_port,
@@ -56,7 +56,7 @@ impl Server {
         )?;
         let mut proxy = Proxy::start(config.workers, capacity(&config), routes, &apps, &registry)?;
         proxy.serve(services);
-        Admin::new(board, Arc::clone(&readiness), registry).spawn(admin_port, &metrics)?;
+        admin::spawn(admin_port, board, readiness.clone(), registry, &metrics)?;
         Ok(Self {
             reload_requests,
             metrics,

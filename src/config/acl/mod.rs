@@ -13,8 +13,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub(super) use self::access::Access;
+pub(crate) use self::commands::served_commands;
 use self::passwords::Passwords;
-pub(super) use self::selector::Channels;
+pub(super) use self::selector::AclChannels;
 use self::selector::Selector;
 use super::{Credentials, DEFAULT_USER, Secret};
 

@@ -8,17 +8,17 @@ use crate::config::{Credentials, Secret};
 pub(super) enum Passwords {
     /// Redis's `nopass`.
     Any,
-    OneOf(Vec<Password>),
+    OneOf(Vec<AclPassword>),
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Password {
+pub(super) struct AclPassword {
     /// In lower-case hex.
     hash: Secret,
     clear: Option<Secret>,
 }
 
-impl Password {
+impl AclPassword {
     pub fn from_clear(text: &str) -> Self {
         Self {
             hash: Secret::new(hash(text)),
@@ -45,18 +45,18 @@ impl Passwords {
 
     pub fn one_of<'a>(passwords: impl IntoIterator<Item = &'a Secret>) -> Self {
         let texts = passwords.into_iter().map(Secret::expose);
-        Self::OneOf(texts.map(Password::from_clear).collect())
+        Self::OneOf(texts.map(AclPassword::from_clear).collect())
     }
 
-    pub fn add(&mut self, password: Password) {
+    pub fn add(&mut self, password: AclPassword) {
         match self {
             Self::Any => *self = Self::OneOf(vec![password]),
             Self::OneOf(passwords) => passwords.push(password),
         }
     }
 
-    pub fn remove(&mut self, password: &Password) -> Result<(), &'static str> {
-        let is_same = |other: &Password| other.hash == password.hash;
+    pub fn remove(&mut self, password: &AclPassword) -> Result<(), &'static str> {
+        let is_same = |other: &AclPassword| other.hash == password.hash;
         match self {
             Self::OneOf(passwords) if passwords.iter().any(is_same) => {
                 passwords.retain(|other| !is_same(other));
@@ -97,7 +97,7 @@ impl Passwords {
 }
 
 impl Credentials {
-    /// As [`User::password_hashes`](super::User::password_hashes) has it.
+    /// In the form that [`User::password_hashes`](super::User::password_hashes) gives.
     pub fn password_hash(&self) -> Secret {
         Secret::new(hash(self.password.expose()))
     }

@@ -3,8 +3,8 @@
 use std::iter::once;
 
 use super::User;
-use super::passwords::{Password, Passwords};
-use super::selector::{Channels, Selector};
+use super::passwords::{AclPassword, Passwords};
+use super::selector::{AclChannels, Selector};
 
 /// Every request is checked against a user's rules.
 const RULES_MAX: usize = 1000;
@@ -15,7 +15,7 @@ impl User {
     pub(in crate::config) fn parse(
         name: &str,
         rules: &[String],
-        channels: &Channels,
+        channels: &AclChannels,
     ) -> Result<Self, String> {
         Self::check_name(name)?;
         if rules.iter().flat_map(|rule| rule.split(' ')).count() > RULES_MAX {
@@ -36,7 +36,7 @@ impl User {
         Ok(user)
     }
 
-    fn new(name: &str, channels: &Channels) -> Self {
+    fn new(name: &str, channels: &AclChannels) -> Self {
         Self {
             name: name.to_owned(),
             enabled: false,
@@ -46,7 +46,7 @@ impl User {
         }
     }
 
-    fn apply(&mut self, rule: &str, channels: &Channels) -> Result<(), &'static str> {
+    fn apply(&mut self, rule: &str, channels: &AclChannels) -> Result<(), &'static str> {
         match (rule.to_ascii_lowercase().as_str(), rule.split_at_checked(1)) {
             ("" | "sanitize-payload" | "skip-sanitize-payload", _) => {}
             ("on", _) => self.enabled = true,
@@ -55,10 +55,10 @@ impl User {
             ("resetpass", _) => self.passwords = Passwords::NONE,
             ("clearselectors", _) => self.selectors.clear(),
             ("reset", _) => *self = Self::new(&self.name, channels),
-            (_, Some((">", text))) => self.passwords.add(Password::from_clear(text)),
-            (_, Some(("#", hash))) => self.passwords.add(Password::from_hash(hash)?),
-            (_, Some(("<", text))) => self.passwords.remove(&Password::from_clear(text))?,
-            (_, Some(("!", hash))) => self.passwords.remove(&Password::from_hash(hash)?)?,
+            (_, Some((">", text))) => self.passwords.add(AclPassword::from_clear(text)),
+            (_, Some(("#", hash))) => self.passwords.add(AclPassword::from_hash(hash)?),
+            (_, Some(("<", text))) => self.passwords.remove(&AclPassword::from_clear(text))?,
+            (_, Some(("!", hash))) => self.passwords.remove(&AclPassword::from_hash(hash)?)?,
             _ => self.permissions.apply(rule)?,
         }
         Ok(())
@@ -68,7 +68,7 @@ impl User {
 /// Takes words up to the one that closes the parenthesis.
 fn selector<'a>(
     words: impl Iterator<Item = &'a str>,
-    channels: &Channels,
+    channels: &AclChannels,
 ) -> Result<Selector, &'static str> {
     let mut selector = Selector::new(channels.clone());
     for word in words {

@@ -7,16 +7,16 @@ use crate::config::glob;
 pub(super) struct Selector {
     /// The last rule that covers a command decides. With none, it is denied.
     rules: Vec<Rule>,
-    channels: Channels,
+    channels: AclChannels,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Channels {
+pub(crate) enum AclChannels {
     All,
     Matching(Vec<String>),
 }
 
-impl Channels {
+impl AclChannels {
     pub const NONE: Self = Self::Matching(Vec::new());
 }
 
@@ -37,7 +37,7 @@ enum Commands {
 
 impl Selector {
     /// Allows no command yet.
-    pub fn new(channels: Channels) -> Self {
+    pub fn new(channels: AclChannels) -> Self {
         let rules = Vec::new();
         Self { rules, channels }
     }
@@ -45,7 +45,7 @@ impl Selector {
     pub fn everything() -> Self {
         Self {
             rules: vec![Rule::Allow(Commands::All)],
-            channels: Channels::All,
+            channels: AclChannels::All,
         }
     }
 
@@ -54,7 +54,7 @@ impl Selector {
         let allow = |name: &str| Rule::Allow(Commands::Named(name.to_owned()));
         Self {
             rules: commands.map(allow).collect(),
-            channels: Channels::All,
+            channels: AclChannels::All,
         }
     }
 
@@ -64,11 +64,13 @@ impl Selector {
         match (lower.as_str(), lower.split_at_checked(1)) {
             ("allcommands", _) => self.rules.push(Rule::Allow(Commands::All)),
             ("nocommands", _) => self.rules.push(Rule::Deny(Commands::All)),
-            ("allchannels" | "&*", _) => self.channels = Channels::All,
-            ("resetchannels", _) => self.channels = Channels::NONE,
+            ("allchannels" | "&*", _) => self.channels = AclChannels::All,
+            ("resetchannels", _) => self.channels = AclChannels::NONE,
             (_, Some(("&", _))) => match &mut self.channels {
-                Channels::All => return Err("every channel is allowed: put resetchannels first"),
-                Channels::Matching(patterns) => patterns.push(word[1..].to_owned()),
+                AclChannels::All => {
+                    return Err("every channel is allowed: put resetchannels first");
+                }
+                AclChannels::Matching(patterns) => patterns.push(word[1..].to_owned()),
             },
             (_, Some(("+", name))) => self.rules.push(Rule::Allow(Commands::parse(name)?)),
             (_, Some(("-", name))) => match Commands::parse(name)? {
@@ -95,7 +97,7 @@ impl Selector {
     }
 
     pub fn allows_channels(&self, command: &str, arguments: &[&str]) -> bool {
-        let Channels::Matching(patterns) = &self.channels else {
+        let AclChannels::Matching(patterns) = &self.channels else {
             return true;
         };
         let is_matched = |channel: &&str| patterns.iter().any(|it| glob::matches(it, channel));

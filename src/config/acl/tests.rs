@@ -4,7 +4,7 @@ use super::*;
 
 fn parse(rules: &str) -> Result<User, String> {
     let rules: Vec<String> = rules.split(' ').map(str::to_owned).collect();
-    User::parse("app", &rules, &Channels::NONE)
+    User::parse("app", &rules, &AclChannels::NONE)
 }
 
 #[test]

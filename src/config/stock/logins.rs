@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use super::lines::{File, Line};
-use crate::config::acl::Channels;
+use crate::config::acl::AclChannels;
 use crate::config::{Credentials, DEFAULT_USER, Error, Secret, User, Users};
 
 const VOTE: &str = "sentinel|is-master-down-by-addr";
@@ -39,7 +39,7 @@ pub(super) fn take(file: &mut File<'_>) -> Result<(Users, Option<Credentials>), 
 
 fn users(file: &mut File<'_>, required: Option<&Credentials>) -> Result<Users, Error> {
     let channels = file.parsed("acl-pubsub-default", channels)?;
-    let channels = channels.unwrap_or(Channels::NONE);
+    let channels = channels.unwrap_or(AclChannels::NONE);
     let has_acl_file = text(file, "aclfile")?.is_some();
     let mut users = Users::only(required.filter(|_| !has_acl_file));
     let lines = file.all("user");
@@ -74,10 +74,10 @@ fn users(file: &mut File<'_>, required: Option<&Credentials>) -> Result<Users, E
     Ok(users)
 }
 
-fn channels(word: &str) -> Result<Channels, String> {
+fn channels(word: &str) -> Result<AclChannels, String> {
     match word.to_ascii_lowercase().as_str() {
-        "allchannels" => Ok(Channels::All),
-        "resetchannels" => Ok(Channels::NONE),
+        "allchannels" => Ok(AclChannels::All),
+        "resetchannels" => Ok(AclChannels::NONE),
         _ => Err("expected allchannels or resetchannels".into()),
     }
 }

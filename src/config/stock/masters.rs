@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::lines::File;
 use super::values::{epoch, id, port};
 use crate::config::inherited::InheritedMaster;
+use crate::config::scalar::FromText;
 use crate::config::{Address, Credentials, Error, MasterConfig, Secret};
 
 /// Stock Sentinel's defaults, so that a takeover changes no timing.
@@ -59,7 +60,7 @@ pub(super) fn take(
     for master in masters.values_mut() {
         master.count_each_once(own_id);
     }
-    let split = |(name, master): (String, Master)| (master.config, (name, master.inherited));
+    let split = |(name, master): (String, StockMaster)| (master.config, (name, master.inherited));
     Ok(masters.into_iter().map(split).unzip())
 }
 
@@ -67,7 +68,7 @@ pub(super) fn take(
 fn does_nothing(
     directive: &str,
     words: &[&str],
-    masters: &BTreeMap<String, Master>,
+    masters: &BTreeMap<String, StockMaster>,
 ) -> Option<&'static str> {
     let master = masters.get(*words.first()?)?;
     match (directive, &words[1..]) {
@@ -78,7 +79,7 @@ fn does_nothing(
     }
 }
 
-fn monitored(file: &mut File<'_>) -> Result<BTreeMap<String, Master>, Error> {
+fn monitored(file: &mut File<'_>) -> Result<BTreeMap<String, StockMaster>, Error> {
     let mut masters = BTreeMap::new();
     let lines = file.all("sentinel monitor");
     let mut declared = HashMap::new();
@@ -86,7 +87,7 @@ fn monitored(file: &mut File<'_>) -> Result<BTreeMap<String, Master>, Error> {
         let [name, host, port, quorum] = &line.arguments[..] else {
             return Err(line.misshapen("<name> <host> <port> <quorum>"));
         };
-        let master = Master::new(name, host, port, quorum);
+        let master = StockMaster::new(name, host, port, quorum);
         let master = master.map_err(|cause| line.error(cause))?;
         if let Some(earlier) = declared.insert(name, line) {
             return Err(line.repeats(earlier, "master"));
@@ -99,16 +100,16 @@ fn monitored(file: &mut File<'_>) -> Result<BTreeMap<String, Master>, Error> {
     Ok(masters)
 }
 
-struct Master {
+struct StockMaster {
     config: MasterConfig,
     inherited: InheritedMaster,
 }
 
-impl Master {
+impl StockMaster {
     fn new(name: &str, host: &str, at: &str, quorum: &str) -> Result<Self, String> {
         let address = Address::checked(host, port(at)?)?;
         let config = MasterConfig {
-            quorum: number(quorum)?,
+            quorum: usize::from_text(quorum)?,
             failover_timeout: FAILOVER_TIMEOUT,
             ..MasterConfig::new(name, vec![address.clone()], DOWN_AFTER)
         };
@@ -129,7 +130,7 @@ impl Master {
         match directive {
             "down-after-milliseconds" => set_down_after(config, milliseconds(value)?),
             "failover-timeout" => config.failover_timeout = milliseconds(value)?,
-            "parallel-syncs" => config.parallel_syncs = number(value)?,
+            "parallel-syncs" => config.parallel_syncs = usize::from_text(value)?,
             "auth-pass" => config.credentials = login(value),
             "auth-user" => {
                 let credentials = config.credentials.as_mut();
@@ -161,7 +162,7 @@ impl Master {
     }
 }
 
-/// Several defaults follow from it.
+/// Starts the config afresh, since several defaults follow from `down_after`.
 fn set_down_after(config: &mut MasterConfig, down_after: Duration) {
     *config = MasterConfig {
         quorum: config.quorum,
@@ -177,11 +178,6 @@ fn login(password: &str) -> Option<Credentials> {
     })
 }
 
-fn number(word: &str) -> Result<usize, String> {
-    word.parse()
-        .map_err(|_| format!("expected a whole number, not {word:?}"))
-}
-
 fn milliseconds(word: &str) -> Result<Duration, String> {
-    number(word).map(|count| Duration::from_millis(count as u64))
+    usize::from_text(word).map(|count| Duration::from_millis(count as u64))
 }

@@ -17,7 +17,7 @@ mod values;
 use std::path::Path;
 
 use self::lines::{File, Line};
-use self::source::{NESTING_MAX, Source};
+use self::source::{ConfigText, NESTING_MAX};
 use self::values::{epoch, id, socket_mode};
 use super::{Config, Error, Inherited, SentinelConfig};
 
@@ -39,16 +39,16 @@ pub(super) fn recognizes(path: &Path, text: &[u8]) -> bool {
 /// Also returns the warnings. The apps' addresses are not in the file, so the caller sets them
 /// before it validates the whole.
 pub(super) fn parse(path: &Path, text: &[u8]) -> Result<(Config, Vec<String>), Error> {
-    interpret(path, Source::read(path, text, NESTING_MAX)?)
+    interpret(path, ConfigText::read(path, text, NESTING_MAX)?)
 }
 
 /// Refuses `include`, so that made-up text opens no file.
 #[cfg(any(test, fuzzing))]
 pub(crate) fn parse_alone(path: &Path, text: &[u8]) -> Result<(Config, Vec<String>), Error> {
-    interpret(path, Source::read(path, text, 0)?)
+    interpret(path, ConfigText::read(path, text, 0)?)
 }
 
-fn interpret(path: &Path, source: Source) -> Result<(Config, Vec<String>), Error> {
+fn interpret(path: &Path, source: ConfigText) -> Result<(Config, Vec<String>), Error> {
     let mut file = File::new(path, source.lines, source.warnings);
     let directory = source.directory;
     let id = file.parsed("sentinel myid", id)?;

@@ -14,7 +14,7 @@ pub(super) const NESTING_MAX: usize = 8;
 /// With the limit on bytes, this stops a few files that include each other many times over.
 const INCLUDED_FILES_MAX: usize = 256;
 
-pub(super) struct Source {
+pub(super) struct ConfigText {
     /// In the order in which Sentinel meets them, without `include` and `dir`.
     pub lines: Vec<Line>,
     /// Where relative paths start, after the last `dir`.
@@ -22,7 +22,7 @@ pub(super) struct Source {
     pub warnings: Vec<Error>,
 }
 
-impl Source {
+impl ConfigText {
     /// Sentinel begins in whatever directory it is started in. The file's own stands in for that,
     /// so that every command reads the same wherever it is run.
     pub fn read(path: &Path, text: &[u8], nesting_max: usize) -> Result<Self, Error> {
@@ -44,7 +44,7 @@ impl Source {
 }
 
 struct Reader {
-    source: Source,
+    source: ConfigText,
     /// The files that are open, outermost first.
     including: Vec<Rc<Path>>,
     nesting_max: usize,
@@ -81,20 +81,14 @@ impl Reader {
             return Ok(());
         } else if self.nesting_max == 0 {
             return Err(line.error("no other file may be opened"));
-        } else if self
-            .source
-            .lines
-            .iter()
-            .any(|line| line.directive == "user")
-        {
+        } else if self.source.lines.iter().any(|it| it.directive == "user") {
             return Err(line.error("as in Sentinel, it cannot be combined with `user` lines"));
         }
         let path = Rc::<Path>::from(self.source.directory.join(line.value()?));
         let text = self.open(&path).map_err(|cause| line.error(cause))?;
         for (number, text) in (1..).zip(split_lines(&text)) {
-            self.source
-                .lines
-                .extend(Line::parse_user(&path, number, text)?);
+            let user = Line::parse_user(&path, number, text)?;
+            self.source.lines.extend(user);
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::lines::File;
 use super::values::{port, yes_or_no};
-use crate::config::{ClientTls, Error, Identity, PeerTls, ServerTls};
+use crate::config::{ClientTls, Error, PeerTls, ServerTls, TlsIdentity};
 
 /// The TLS port and its settings, which also serve towards the nodes.
 pub(super) fn take(file: &mut File<'_>, directory: &Path) -> Result<Option<(u16, PeerTls)>, Error> {
@@ -24,7 +24,7 @@ pub(super) fn take(file: &mut File<'_>, directory: &Path) -> Result<Option<(u16,
         path.ok_or_else(|| file.error(format!("tls-port needs {directive}")))
     };
     let (identity, ca_file) = (
-        Identity {
+        TlsIdentity {
             cert_file: path("tls-cert-file")?,
             key_file: path("tls-key-file")?,
         },
@@ -50,10 +50,10 @@ pub(super) fn take(file: &mut File<'_>, directory: &Path) -> Result<Option<(u16,
     Ok(Some((port, PeerTls { client, server })))
 }
 
-fn client_identity(file: &mut File<'_>, directory: &Path) -> Result<Option<Identity>, Error> {
+fn client_identity(file: &mut File<'_>, directory: &Path) -> Result<Option<TlsIdentity>, Error> {
     let mut path = |directive| file.parsed(directive, |word| Ok(directory.join(word)));
     let files = path("tls-client-cert-file")?.zip(path("tls-client-key-file")?);
-    Ok(files.map(|(cert_file, key_file)| Identity {
+    Ok(files.map(|(cert_file, key_file)| TlsIdentity {
         cert_file,
         key_file,
     }))

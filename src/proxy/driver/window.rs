@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::timer::Timer;
-use crate::net::{Delivery, Stream};
+use crate::net::{SendState, Stream};
 
 /// Well below that limit.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
@@ -58,11 +58,11 @@ impl WindowWatch {
         // Where the kernel will not say, the limit stays, and the next write asks again.
         let delivery = stream
             .delivery()
-            .unwrap_or(Delivery::Complete { window: 0 });
-        if let Delivery::Complete { window } = delivery {
+            .unwrap_or(SendState::Complete { window: 0 });
+        if let SendState::Complete { window } = delivery {
             self.safe_until = written + u64::from(window) / OVERHEAD;
         }
-        let is_patient = delivery == Delivery::WindowClosed;
+        let is_patient = delivery == SendState::WindowClosed;
         if is_patient != self.is_patient && stream.set_patient(is_patient).is_ok() {
             self.is_patient = is_patient;
         }

@@ -9,12 +9,12 @@ use super::outcome::{TICK, Waiter};
 use crate::findings::{Finding, writes};
 use crate::proxy::session::Time;
 
-/// How long a refusal is believed. Asking again can add to `ACL LOG`.
+/// For how many sweeps, about a second each, a refusal is believed. Asking again can add to `ACL LOG`.
 pub(super) const SWEEPS_AFTER_REFUSAL: u8 = 60;
-/// A refusal is reported until after it would have been met again.
+/// Longer than a refusal is believed, so that its finding has no gap while the right is missing.
 const SWEEPS_REPORTED: u8 = SWEEPS_AFTER_REFUSAL + 10;
 
-/// Zones of one region are nearer than this, and regions are further apart.
+/// A wait for a replica in another zone is shorter than this, and one in another region is longer.
 const LONG_WAIT: Duration = Duration::from_millis(10);
 const SAMPLES_MIN: usize = 5;
 const SAMPLES_MAX: usize = 32;
@@ -59,10 +59,10 @@ impl Complaints {
 }
 
 #[derive(Default)]
-enum Stopwatch {
+enum Sampling {
     #[default]
     Ready,
-    /// The start is the next time that is told.
+    /// Its start is `None` until the next call of `tell_time`.
     Running(Waiter, Option<Time>),
     Stopped(Option<Time>),
     RestsUntil(Time),
@@ -71,7 +71,7 @@ enum Stopwatch {
 /// How long writes wait for replicas. It times at most one in a tick.
 #[derive(Default)]
 pub(super) struct Waits {
-    stopwatch: Stopwatch,
+    sampling: Sampling,
     /// Each with how many more sweeps it counts for.
     samples: VecDeque<(Duration, u8)>,
 }
@@ -80,19 +80,19 @@ impl Waits {
     /// Returns whether it needs to be told the time.
     #[inline]
     pub fn note_start(&mut self, waiter: Waiter) -> bool {
-        let is_ready = matches!(self.stopwatch, Stopwatch::Ready);
+        let is_ready = matches!(self.sampling, Sampling::Ready);
         if is_ready {
-            self.stopwatch = Stopwatch::Running(waiter, None);
+            self.sampling = Sampling::Running(waiter, None);
         }
         is_ready
     }
 
-    /// The same.
+    /// Returns whether it needs to be told the time.
     #[inline]
     pub fn note_end(&mut self, waiter: Waiter) -> bool {
-        match self.stopwatch {
-            Stopwatch::Running(timed, start) if timed == waiter => {
-                self.stopwatch = Stopwatch::Stopped(start);
+        match self.sampling {
+            Sampling::Running(timed, start) if timed == waiter => {
+                self.sampling = Sampling::Stopped(start);
                 true
             }
             _ => false,
@@ -100,16 +100,16 @@ impl Waits {
     }
 
     pub fn tell_time(&mut self, now: Time) {
-        match &mut self.stopwatch {
-            Stopwatch::Running(_, start) => _ = start.get_or_insert(now),
-            Stopwatch::Stopped(start) => {
+        match &mut self.sampling {
+            Sampling::Running(_, start) => _ = start.get_or_insert(now),
+            Sampling::Stopped(start) => {
                 let wait = now - start.unwrap_or(now);
                 self.samples.push_front((wait, SAMPLE_SWEEPS));
                 self.samples.truncate(SAMPLES_MAX);
-                self.stopwatch = Stopwatch::RestsUntil(now + TICK);
+                self.sampling = Sampling::RestsUntil(now + TICK);
             }
-            Stopwatch::RestsUntil(end) if now >= *end => self.stopwatch = Stopwatch::Ready,
-            Stopwatch::Ready | Stopwatch::RestsUntil(_) => {}
+            Sampling::RestsUntil(end) if now >= *end => self.sampling = Sampling::Ready,
+            Sampling::Ready | Sampling::RestsUntil(_) => {}
         }
     }
 
@@ -126,7 +126,7 @@ impl Waits {
     }
 }
 
-/// Returns whether any are left.
+/// Returns whether any sweeps are left.
 fn count_down(sweeps: &mut u8) -> bool {
     *sweeps -= 1;
     *sweeps > 0

@@ -18,7 +18,7 @@ pub(super) enum Permission {
     /// The master has not said, or not yet.
     Unknown,
     Granted,
-    /// The master does not know the question, as Redis 6.2 does not. Only a mark can show.
+    /// The master has no `ACL DRYRUN`, as Redis 6.2 has none. Only sending a mark can show.
     Presumed,
     Refused,
 }
@@ -27,12 +27,13 @@ pub(super) enum Permission {
 pub(super) struct Permissions {
     /// Each with the number of sweeps after which it is asked for again, if it ever is.
     users: BTreeMap<Bytes, (Permission, Option<u8>)>,
-    /// Open while questions are out, with whom each reply is about. The greeting is about nobody.
+    /// Open while questions are out, with the user that each awaited reply is about. The first reply
+    /// is to the connection's own greeting, and has `None`.
     inquiry: Option<(ExchangeId, VecDeque<Option<Bytes>>)>,
 }
 
 impl Permissions {
-    /// If that is not known yet, it finds out for the next batch.
+    /// Whether `user` may publish marks. If that is not known yet, it asks, for the sake of later batches.
     #[inline]
     pub fn of(
         &mut self,
@@ -88,7 +89,7 @@ impl Permissions {
         self.users.insert(user, answer);
     }
 
-    /// The user's rights have changed since it was asked about.
+    /// Redis has refused this user's mark, so its rights have changed since the master was asked.
     pub fn refuse(&mut self, user: &[u8]) {
         if let Some(known) = self.users.get_mut(user) {
             *known = (Permission::Refused, Some(SWEEPS_AFTER_REFUSAL));

@@ -2,7 +2,7 @@
 
 use super::context::Context;
 use super::machine::Session;
-use crate::apps::{Connection, Wait};
+use crate::apps::{ConnectionKind, WaitingFor};
 
 impl Session {
     pub fn requests_received(&self) -> u64 {
@@ -13,31 +13,31 @@ impl Session {
         cx.commands.load().name_of(self.input.newest())
     }
 
-    pub fn connection(&self) -> Connection {
+    pub fn connection(&self) -> ConnectionKind {
         let listens = self.state.is_monitoring() || self.state.subscriptions().are_own();
         if self.is_pinned() || listens || self.state.is_tracking() {
-            Connection::Pinned
+            ConnectionKind::Pinned
         } else if self.binding.is_own() {
-            Connection::Leased
+            ConnectionKind::Leased
         } else {
-            Connection::Shared
+            ConnectionKind::Shared
         }
     }
 
-    pub fn waiting_for(&self, cx: &Context) -> Option<Wait> {
+    pub fn waiting_for(&self, cx: &Context) -> Option<WaitingFor> {
         let is_held = self.hold.is_held() || cx.node.held_since().is_some();
         let waits = [
-            (is_held && self.has_requests(), Wait::Master),
-            (!cx.output.is_flushed(), Wait::SlowReader),
-            (self.output.is_withholding(), Wait::Replicas),
-            (self.pipeline.is_blocked(), Wait::BlockingCommand),
+            (is_held && self.has_requests(), WaitingFor::Master),
+            (!cx.output.is_flushed(), WaitingFor::SlowReader),
+            (self.output.is_withholding(), WaitingFor::Replicas),
+            (self.pipeline.is_blocked(), WaitingFor::BlockingCommand),
             (
                 self.pipeline.in_flight() > 0 || self.unamended.is_some(),
-                Wait::Reply,
+                WaitingFor::Reply,
             ),
-            (self.has_requests(), Wait::Connection),
-            (self.state.transaction().is_under_way(), Wait::Exec),
-            (self.state.is_listening(), Wait::Messages),
+            (self.has_requests(), WaitingFor::Connection),
+            (self.state.transaction().is_under_way(), WaitingFor::Exec),
+            (self.state.is_listening(), WaitingFor::Messages),
         ];
         waits
             .into_iter()

@@ -6,7 +6,7 @@ use super::pubsub::EVENTS_CHANNEL;
 use super::reply::Error;
 use crate::config::{Denial, SentinelConfig, User, Users};
 
-/// What shows as much as standfast's status and events do.
+/// Sentinel's commands that together show as much as standfast's status and events do.
 const READ_TOPOLOGY: [&str; 3] = [
     "sentinel|masters",
     "sentinel|replicas",
@@ -49,8 +49,8 @@ pub(super) fn check(
     })
 }
 
-/// Sentinel's rules cannot name what only standfast has. That takes the rights to the commands
-/// of Sentinel that do as much, so that `+@all -sentinel|reset` leaves no other way to drop a voter.
+/// Sentinel's rules cannot name standfast's own commands. Each needs the right to the command
+/// of Sentinel that does as much, so that `+@all -sentinel|reset` leaves no other way to drop a voter.
 fn check_rights(user: &User, command: &str, arguments: &[&str]) -> Result<(), Denial> {
     let read_topology = || READ_TOPOLOGY.iter().try_for_each(|it| user.check(it, &[]));
     match command {

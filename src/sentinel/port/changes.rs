@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::reply::{Error, Outcome, Reply};
+use super::reply::{Error, Reply, Response};
 use super::shared::Port;
 use super::words::{integer, is};
 use crate::config::{Address, User, glob};
@@ -18,7 +18,7 @@ impl From<Refusal> for Error {
     }
 }
 
-pub(super) async fn order(port: &Port, request: Request) -> Outcome {
+pub(super) async fn order(port: &Port, request: Request) -> Response {
     port.control.ask(request).await?;
     Ok(Reply::ok())
 }
@@ -36,7 +36,7 @@ pub(super) async fn publish(
     user: Option<&User>,
     [channel, message]: [&str; 2],
     permission: Result<(), Error>,
-) -> Outcome {
+) -> Response {
     if let Some(user) = user.filter(|_| channel == HELLO_CHANNEL) {
         let hello = Request::Hello {
             message: message.into(),
@@ -60,7 +60,7 @@ pub(super) async fn is_master_down(
     [host, master_port]: [&str; 2],
     epoch: &str,
     candidate: &str,
-) -> Outcome {
+) -> Response {
     // Epochs travel as signed integers, so a larger one could never be answered.
     let epoch: i64 = integer(epoch)?;
     let request = Request::IsMasterDown {
@@ -79,7 +79,7 @@ pub(super) async fn is_master_down(
     ]))
 }
 
-pub(super) async fn failover(port: &Port, name: &str, options: &[&str]) -> Outcome {
+pub(super) async fn failover(port: &Port, name: &str, options: &[&str]) -> Response {
     let (from, options) = match options {
         [option, host, port, rest @ ..] if is(option, "from") => {
             (Some(address([host, port])?), rest)
@@ -96,20 +96,16 @@ pub(super) async fn failover(port: &Port, name: &str, options: &[&str]) -> Outco
         [option, host, port] if is(option, "to") => Some(address([host, port])?),
         _ => return Err(Error::syntax()),
     };
-    let master = name.to_owned();
-    order(
-        port,
-        Request::Failover {
-            master,
-            from,
-            to,
-            mode,
-        },
-    )
-    .await
+    let request = Request::Failover {
+        master: name.to_owned(),
+        from,
+        to,
+        mode,
+    };
+    order(port, request).await
 }
 
-pub(super) async fn monitor(port: &Port, name: &str, node: [&str; 2], quorum: &str) -> Outcome {
+pub(super) async fn monitor(port: &Port, name: &str, node: [&str; 2], quorum: &str) -> Response {
     let quorum: i64 = quorum.parse().map_err(|_| Error::new("Invalid quorum"))?;
     let quorum = usize::try_from(quorum).ok().filter(|quorum| *quorum > 0);
     let request = Request::Monitor {
@@ -120,16 +116,7 @@ pub(super) async fn monitor(port: &Port, name: &str, node: [&str; 2], quorum: &s
     order(port, request).await
 }
 
-pub(super) async fn remove(port: &Port, name: &str) -> Outcome {
-    let master = name.to_owned();
-    order(port, Request::Remove { master }).await
-}
-
-pub(super) async fn flush(port: &Port) -> Outcome {
-    order(port, Request::Flush).await
-}
-
-pub(super) async fn reset(port: &Port, pattern: &str) -> Outcome {
+pub(super) async fn reset(port: &Port, pattern: &str) -> Response {
     let status = port.board.status();
     let names = status.masters.iter().map(|master| &master.name);
     let matching: Vec<_> = names.filter(|name| glob::matches(pattern, name)).collect();
@@ -140,7 +127,7 @@ pub(super) async fn reset(port: &Port, pattern: &str) -> Outcome {
     Ok(Reply::count(matching.len()))
 }
 
-pub(super) async fn set(port: &Port, name: &str, options: &[&str]) -> Outcome {
+pub(super) async fn set(port: &Port, name: &str, options: &[&str]) -> Response {
     let status = port.board.status();
     let master = status.master(name).ok_or(Refusal::NoSuchMaster)?;
     let request = Request::Set {
@@ -186,8 +173,8 @@ fn unsettable(option: &str) -> Error {
     }
 }
 
-/// Only the timers of scripts are free-standing. The engine derives its own from `down_after`.
-pub(super) fn debug(port: &Port, arguments: &[&str]) -> Outcome {
+/// `SENTINEL DEBUG` has only the timers of scripts. The engine derives its own from `down_after`.
+pub(super) fn debug(port: &Port, arguments: &[&str]) -> Response {
     let mut timers = port.scripts.timers();
     let mut named = [
         ("SCRIPT-MAX-RUNTIME", &mut timers.runtime_max),

@@ -1,4 +1,4 @@
-//! Who is connected to the Sentinel port, and who gets a seat when it is full.
+//! Who is connected to the Sentinel port, and who is evicted when it is full.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -29,7 +29,8 @@ pub(super) struct Profile {
     pub last_command: &'static str,
     pub connected: Instant,
     pub last_active: Instant,
-    dismissal: Arc<Notify>,
+    /// Fires when the client is killed or evicted.
+    pub dismissal: Arc<Notify>,
 }
 
 impl Profile {
@@ -59,49 +60,44 @@ impl Profile {
     pub fn is_subscriber(&self) -> bool {
         self.channels + self.patterns > 0
     }
-
-    /// Fires when the client is killed, or loses its seat.
-    pub fn dismissal(&self) -> Arc<Notify> {
-        Arc::clone(&self.dismissal)
-    }
 }
 
 #[derive(Default)]
-struct Seats {
+struct Slots {
     /// Ids only grow, so the oldest client comes first.
     taken: BTreeMap<u64, Profile>,
     last_id: u64,
 }
 
-pub(super) struct Clients {
-    seats: Mutex<Seats>,
+pub(super) struct PortClients {
+    slots: Mutex<Slots>,
     clients_max: usize,
     connected: IntGauge,
 }
 
-impl Clients {
+impl PortClients {
     pub fn new(clients_max: usize, connected: IntGauge) -> Self {
         Self {
-            seats: Mutex::default(),
+            slots: Mutex::default(),
             clients_max,
             connected,
         }
     }
 
-    /// When all seats are taken, the oldest client that has not authenticated loses its own, so
+    /// When the port is full, the oldest client that has not authenticated is evicted, so
     /// that strangers cannot lock the other voters out.
-    pub fn admit(self: &Arc<Self>, user: Option<Arc<User>>) -> Option<Seat> {
-        let mut seats = lock(&self.seats);
-        if seats.taken.len() >= self.clients_max {
-            let stranger = seats.taken.values().find(|other| other.user.is_none())?.id;
-            seats.taken.remove(&stranger)?.dismissal.notify_one();
+    pub fn admit(self: &Arc<Self>, user: Option<Arc<User>>) -> Option<Slot> {
+        let mut slots = lock(&self.slots);
+        if slots.taken.len() >= self.clients_max {
+            let stranger = slots.taken.values().find(|other| other.user.is_none())?.id;
+            slots.taken.remove(&stranger)?.dismissal.notify_one();
         }
-        seats.last_id += 1;
-        let profile = Profile::new(seats.last_id, user);
-        seats.taken.insert(profile.id, profile.clone());
+        slots.last_id += 1;
+        let profile = Profile::new(slots.last_id, user);
+        slots.taken.insert(profile.id, profile.clone());
         self.connected.inc();
         let clients = Arc::clone(self);
-        Some(Seat { clients, profile })
+        Some(Slot { clients, profile })
     }
 
     /// Closes the clients of each user that is not among `users`, as Redis does.
@@ -113,34 +109,34 @@ impl Clients {
     }
 
     pub fn list(&self, wanted: impl Fn(&Profile) -> bool) -> Vec<Profile> {
-        let seats = lock(&self.seats);
-        let found = seats.taken.values().filter(|profile| wanted(profile));
+        let slots = lock(&self.slots);
+        let found = slots.taken.values().filter(|profile| wanted(profile));
         found.cloned().collect()
     }
 
     pub fn admitted(&self) -> u64 {
-        lock(&self.seats).last_id
+        lock(&self.slots).last_id
     }
 }
 
 /// One client's place, given up on drop.
-pub(super) struct Seat {
-    clients: Arc<Clients>,
-    /// Others see a change only after [`Seat::share`].
+pub(super) struct Slot {
+    clients: Arc<PortClients>,
+    /// Others see a change only after [`Slot::share`].
     pub profile: Profile,
 }
 
-impl Seat {
+impl Slot {
     pub fn share(&self) {
-        if let Some(listed) = lock(&self.clients.seats).taken.get_mut(&self.profile.id) {
+        if let Some(listed) = lock(&self.clients.slots).taken.get_mut(&self.profile.id) {
             listed.clone_from(&self.profile);
         }
     }
 }
 
-impl Drop for Seat {
+impl Drop for Slot {
     fn drop(&mut self) {
-        lock(&self.clients.seats).taken.remove(&self.profile.id);
+        lock(&self.clients.slots).taken.remove(&self.profile.id);
         self.clients.connected.dec();
     }
 }
@@ -150,8 +146,8 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_full_port_unseats_strangers_and_nobody_else() {
-        let clients = Arc::new(Clients::new(
+    async fn a_full_port_evicts_strangers_and_nobody_else() {
+        let clients = Arc::new(PortClients::new(
             2,
             IntGauge::new("clients", "Clients.").unwrap(),
         ));
@@ -160,7 +156,7 @@ mod tests {
         let stranger = clients.admit(None).unwrap();
 
         let mut newcomer = clients.admit(None).unwrap();
-        stranger.profile.dismissal().notified().await;
+        stranger.profile.dismissal.notified().await;
         newcomer.profile.user = user;
         newcomer.share();
         assert!(clients.admit(None).is_none());

@@ -1,78 +1,7 @@
-//! The commands that the port serves: their names and arity, and `COMMAND`, which lists them.
+//! Finds a request's command, and answers `COMMAND`, which lists them all.
 
 use super::reply::{Error, Reply};
-
-/// As Redis counts arity: the name is included, and `-n` means at least `n`. A subcommand is
-/// written `command|subcommand`.
-const COMMANDS: &[(&str, i64)] = &[
-    ("acl", -2),
-    ("acl|users", 2),
-    ("acl|whoami", 2),
-    ("auth", -2),
-    ("client", -2),
-    ("client|getname", 2),
-    ("client|help", 2),
-    ("client|id", 2),
-    ("client|info", 2),
-    ("client|kill", -3),
-    ("client|list", -2),
-    ("client|no-evict", 3),
-    ("client|setinfo", 4),
-    ("client|setname", 3),
-    ("command", -1),
-    ("command|count", 2),
-    ("command|docs", -2),
-    ("command|info", -2),
-    ("command|list", 2),
-    ("hello", -1),
-    ("info", -1),
-    ("ping", -1),
-    ("psubscribe", -2),
-    ("publish", 3),
-    ("punsubscribe", -1),
-    ("quit", -1),
-    ("role", 1),
-    ("sentinel", -2),
-    ("sentinel|ckquorum", 3),
-    ("sentinel|config", -4),
-    ("sentinel|debug", -2),
-    ("sentinel|failover", -3),
-    ("sentinel|flushconfig", 2),
-    ("sentinel|get-master-addr-by-name", 3),
-    ("sentinel|get-primary-addr-by-name", 3),
-    ("sentinel|help", 2),
-    ("sentinel|info-cache", -3),
-    ("sentinel|is-master-down-by-addr", 6),
-    ("sentinel|is-primary-down-by-addr", 6),
-    ("sentinel|master", 3),
-    ("sentinel|masters", 2),
-    ("sentinel|monitor", 6),
-    ("sentinel|myid", 2),
-    ("sentinel|pending-scripts", 2),
-    ("sentinel|primaries", 2),
-    ("sentinel|primary", 3),
-    ("sentinel|remove", 3),
-    ("sentinel|replicas", 3),
-    ("sentinel|reset", 3),
-    ("sentinel|sentinels", 3),
-    ("sentinel|set", -5),
-    ("sentinel|simulate-failure", -2),
-    ("sentinel|slaves", 3),
-    ("shutdown", -1),
-    ("standfast", -2),
-    ("standfast|clients", 3),
-    ("standfast|events", 2),
-    ("standfast|forget", 3),
-    ("standfast|kill", 3),
-    ("standfast|pause", 4),
-    ("standfast|probe", 2),
-    ("standfast|prove", 4),
-    ("standfast|reload", 2),
-    ("standfast|resume", 3),
-    ("standfast|status", 2),
-    ("subscribe", -2),
-    ("unsubscribe", -1),
-];
+use crate::config::served_commands;
 
 /// How much of a client's text an error quotes.
 const QUOTED_CHARS_MAX: usize = 128;
@@ -98,18 +27,16 @@ pub(super) fn resolve<'a>(words: &'a [&'a str]) -> Result<(&'static str, &'a [&'
 }
 
 fn find(wanted: &str) -> Option<(&'static str, i64)> {
-    let mut commands = COMMANDS.iter().copied();
-    commands.find(|(name, _)| name.eq_ignore_ascii_case(wanted))
+    served_commands().find(|(name, _)| name.eq_ignore_ascii_case(wanted))
 }
 
 fn top_level() -> impl Iterator<Item = (&'static str, i64)> {
-    let commands = COMMANDS.iter().copied();
-    commands.filter(|(name, _)| !name.contains('|'))
+    served_commands().filter(|(name, _)| !name.contains('|'))
 }
 
 fn subcommands(of: &str) -> impl Iterator<Item = (&'static str, i64)> {
-    let commands = COMMANDS.iter().copied();
-    commands.filter(move |(name, _)| name.split_once('|').is_some_and(|split| split.0 == of))
+    served_commands()
+        .filter(move |(name, _)| name.split_once('|').is_some_and(|split| split.0 == of))
 }
 
 fn unknown_command(name: &str, arguments: &[&str]) -> Error {
@@ -135,14 +62,14 @@ pub(super) fn count() -> Reply {
 }
 
 pub(super) fn list() -> Reply {
-    Reply::bulks(COMMANDS.iter().map(|(name, _)| name))
+    Reply::bulks(served_commands().map(|(name, _)| name))
 }
 
 pub(super) fn info(names: &[&str]) -> Reply {
     if names.is_empty() {
         return Reply::Array(top_level().map(describe).collect());
     }
-    let named = names.iter().take(COMMANDS.len());
+    let named = names.iter().take(served_commands().count());
     let found = named.map(|name| find(name).map_or(Reply::Null, describe));
     Reply::Array(found.collect())
 }

@@ -8,23 +8,28 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::authorization;
+use super::client::PortClient;
 use super::dispatch;
 use super::limits;
-use super::reply::{Error, Protocol, Reply};
-use super::session::Session;
+use super::reply::{Error, Reply};
 use super::shared::Port;
 use crate::metrics::port::PortLimit;
 use crate::net::{Incoming, Stream};
-use crate::resp::{RequestLimits, RequestScanner};
+use crate::resp::{RequestLimits, RequestScanner, codec};
 
 const READ_BYTES: usize = 512;
 
 pub(super) async fn serve(port: Arc<Port>, incoming: Incoming) {
-    let Some(mut session) = Session::open(Arc::clone(&port)) else {
+    let Some(mut client) = PortClient::open(Arc::clone(&port)) else {
         port.metrics.count_refusal(PortLimit::Clients);
-        return drop(turn_away(incoming).await);
+        if let Ok(stream) = incoming.establish().await {
+            refuse(stream, Error::new("max number of clients reached"))
+                .await
+                .ok();
+        }
+        return;
     };
-    let dismissal = session.seat.profile.dismissal();
+    let dismissal = Arc::clone(&client.slot.profile.dismissal);
     let conversation = async {
         let Ok(stream) = incoming.establish().await else {
             return;
@@ -34,10 +39,10 @@ pub(super) async fn serve(port: Arc<Port>, incoming: Incoming) {
         {
             return drop(refuse(stream, refusal).await);
         }
-        session.seat.profile.address = stream.peer_addr();
-        session.seat.profile.local_address = stream.local_addr();
-        session.seat.share();
-        converse(session, stream).await;
+        client.slot.profile.address = stream.peer_addr();
+        client.slot.profile.local_address = stream.local_addr();
+        client.slot.share();
+        converse(client, stream).await;
     };
     tokio::select! {
         biased;
@@ -46,22 +51,15 @@ pub(super) async fn serve(port: Arc<Port>, incoming: Incoming) {
     }
 }
 
-async fn turn_away(incoming: Incoming) -> io::Result<()> {
-    let refusal = Error::new("max number of clients reached");
-    refuse(incoming.establish().await?, refusal).await
-}
-
-async fn refuse(mut stream: Stream, refusal: Error) -> io::Result<()> {
-    let mut output = Vec::new();
-    Reply::Error(refusal).encode(Protocol::Resp2, &mut output);
-    stream.write_all(&output).await?;
+async fn refuse(mut stream: Stream, Error(refusal): Error) -> io::Result<()> {
+    stream.write_all(&codec::error(&refusal)).await?;
     stream.flush().await
 }
 
 /// Serves a client over any byte stream, until either side ends it.
-pub(super) async fn converse(session: Session, stream: impl AsyncRead + AsyncWrite + Unpin) {
+pub(super) async fn converse(client: PortClient, stream: impl AsyncRead + AsyncWrite + Unpin) {
     let mut connection = Connection {
-        session,
+        client,
         stream,
         scanner: RequestScanner::default(),
         input: BytesMut::new(),
@@ -69,7 +67,7 @@ pub(super) async fn converse(session: Session, stream: impl AsyncRead + AsyncWri
         authentication_deadline: Instant::now() + limits::AUTHENTICATION_TIMEOUT,
     };
     if let Err(End::Refused(limit, error)) = connection.run().await {
-        connection.session.port.metrics.count_refusal(limit);
+        connection.client.port.metrics.count_refusal(limit);
         if let Some(error) = error {
             connection.push(&Reply::Error(error));
             connection.flush().await.ok();
@@ -79,7 +77,7 @@ pub(super) async fn converse(session: Session, stream: impl AsyncRead + AsyncWri
 
 enum End {
     Left,
-    /// With the last words to the client, if it is still reading.
+    /// With the error to send to the client, if it is still reading.
     Refused(PortLimit, Option<Error>),
 }
 
@@ -90,7 +88,7 @@ impl From<io::Error> for End {
 }
 
 struct Connection<S> {
-    session: Session,
+    client: PortClient,
     stream: S,
     scanner: RequestScanner,
     input: BytesMut,
@@ -100,9 +98,9 @@ struct Connection<S> {
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     async fn run(&mut self) -> Result<(), End> {
-        while !self.session.closing {
+        while !self.client.closing {
             if let Some(request) = self.next_request()? {
-                let reply = dispatch::execute(&mut self.session, &request).await;
+                let reply = dispatch::execute(&mut self.client, &request).await;
                 self.push(&reply);
                 if self.output.len() >= limits::OUTPUT_BYTES_MAX {
                     self.flush().await?;
@@ -116,7 +114,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     }
 
     fn next_request(&mut self) -> Result<Option<Bytes>, End> {
-        let (shape, bytes_max) = if self.session.seat.profile.user.is_some() {
+        let (shape, bytes_max) = if self.client.slot.profile.user.is_some() {
             (RequestLimits::Authenticated, limits::REQUEST_BYTES_MAX)
         } else {
             let bytes_max = limits::UNAUTHENTICATED_BYTES_MAX;
@@ -136,10 +134,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     /// Waits for more of a request, or for an event to deliver.
     async fn receive(&mut self) -> Result<(), End> {
         self.input.reserve(READ_BYTES);
-        let stranger = self.session.seat.profile.user.is_none();
+        let stranger = self.client.slot.profile.user.is_none();
         tokio::select! {
-            read = self.stream.read_buf(&mut self.input) => self.session.closing = read? == 0,
-            messages = self.session.subscriptions.next_messages() => {
+            read = self.stream.read_buf(&mut self.input) => self.client.closing = read? == 0,
+            messages = self.client.subscriptions.next_messages() => {
                 self.push(&messages.ok_or(End::Refused(PortLimit::Output, None))?);
             }
             () = sleep_until(self.authentication_deadline), if stranger => {
@@ -150,7 +148,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     }
 
     fn push(&mut self, reply: &Reply) {
-        reply.encode(self.session.seat.profile.protocol, &mut self.output);
+        reply.encode(self.client.slot.profile.protocol, &mut self.output);
     }
 
     async fn flush(&mut self) -> Result<(), End> {

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use tokio::sync::broadcast::error::RecvError;
 
-use super::reply::{Error, Outcome, Reply};
+use super::reply::{Error, Reply, Response};
 use super::words::is;
 use crate::status::StatusBoard;
 
@@ -21,7 +21,7 @@ pub(super) struct CrashPoints(AtomicU8);
 
 impl CrashPoints {
     /// Arms the points named, and no others.
-    pub fn arm(&self, names: &[&str]) -> Outcome {
+    pub fn arm(&self, names: &[&str]) -> Response {
         self.0.store(0, Ordering::Relaxed);
         for name in names {
             if is(name, "help") {

@@ -3,14 +3,14 @@
 use tracing::level_filters::LevelFilter;
 
 use super::changes::order;
-use super::reply::{Error, Outcome, Reply};
+use super::reply::{Error, Reply, Response};
 use super::shared::Port;
 use super::words::is;
 use crate::config::{Address, SENTINEL_PORT, glob};
 use crate::engine::{GlobalSetting, PlainPassword, Request};
 use crate::log_level;
 
-/// Redis's words, from the most talkative on. The last of two for one level is shown.
+/// Redis's names, the most talkative first. Where two name one level, `GET` shows the second.
 const LOG_LEVELS: [(&str, LevelFilter); 5] = [
     ("verbose", LevelFilter::DEBUG),
     ("debug", LevelFilter::DEBUG),
@@ -22,11 +22,11 @@ const LOG_LEVELS: [(&str, LevelFilter); 5] = [
 enum Change {
     Saved(GlobalSetting),
     LogLevel(LevelFilter),
-    /// It restates what is always so.
+    /// It sets an option to the only value that standfast has for it.
     None,
 }
 
-pub(super) async fn run(port: &Port, verb: &str, arguments: &[&str]) -> Outcome {
+pub(super) async fn run(port: &Port, verb: &str, arguments: &[&str]) -> Response {
     if is(verb, "get") {
         Ok(get(port, arguments))
     } else if is(verb, "set") && arguments.len() >= 2 {
@@ -39,7 +39,7 @@ pub(super) async fn run(port: &Port, verb: &str, arguments: &[&str]) -> Outcome 
     }
 }
 
-/// Stock Sentinel shows `sentinel-pass` too, and exporters then publish it as a label.
+/// Shows `sentinel-pass` as empty. Stock Sentinel shows it, and exporters then publish it as a label.
 fn get(port: &Port, patterns: &[&str]) -> Reply {
     let introduction = port.board.status().introduction.clone();
     let level = LOG_LEVELS
@@ -68,7 +68,7 @@ fn get(port: &Port, patterns: &[&str]) -> Reply {
 }
 
 /// If one option is bad, none takes effect.
-async fn set(port: &Port, options: &[&str]) -> Outcome {
+async fn set(port: &Port, options: &[&str]) -> Response {
     let (mut settings, mut level) = (Vec::new(), None);
     for pair in options.chunks(2) {
         match change(pair)? {
@@ -112,7 +112,7 @@ fn change(pair: &[&str]) -> Result<Change, Error> {
     }))
 }
 
-/// An empty one unsets it. Peers cannot connect to a wildcard.
+/// An empty word unsets the host. A wildcard is refused, since peers cannot connect to one.
 fn host(word: &str) -> Option<String> {
     if word.is_empty() {
         return Some(String::new());

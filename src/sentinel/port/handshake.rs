@@ -2,44 +2,44 @@
 
 use std::sync::Arc;
 
-use super::client;
+use super::client::PortClient;
+use super::client_command;
 use super::info::REDIS_VERSION;
-use super::reply::{Error, Outcome, Protocol, Reply};
-use super::session::Session;
+use super::reply::{Error, Protocol, Reply, Response};
 use super::words::is;
 use crate::config::{Address, DEFAULT_USER};
 use crate::sentinel::proof;
 
-pub(super) fn auth(session: &mut Session, arguments: &[&str]) -> Outcome {
-    let config = session.port.config();
+pub(super) fn auth(client: &mut PortClient, arguments: &[&str]) -> Response {
+    let config = client.port.config();
     match arguments {
         [_] if config.sentinel.users.default_has_no_password() => Err(Error::new(
             "AUTH <password> called without any password configured for the default user. \
              Are you sure your configuration is correct?",
         )),
-        [password] => log_in(session, DEFAULT_USER, password),
-        [username, password] => log_in(session, username, password),
+        [password] => log_in(client, DEFAULT_USER, password),
+        [username, password] => log_in(client, username, password),
         _ => Err(Error::syntax()),
     }
 }
 
-fn log_in(session: &mut Session, username: &str, password: &str) -> Outcome {
-    let config = session.port.config();
+fn log_in(client: &mut PortClient, username: &str, password: &str) -> Response {
+    let config = client.port.config();
     let Some(user) = config.sentinel.users.log_in(username, password) else {
         let refusal = "WRONGPASS invalid username-password pair or user is disabled.";
         return Err(Error(refusal.to_owned()));
     };
-    session.seat.profile.user = Some(Arc::clone(user));
+    client.slot.profile.user = Some(Arc::clone(user));
     Ok(Reply::ok())
 }
 
 /// `STANDFAST PROVE <user> <challenge>`, for the address that this voter gives in its hellos.
-pub(super) fn prove(session: &Session, arguments: &[&str]) -> Outcome {
-    let ([username, challenge], Some(local)) = (arguments, session.seat.profile.local_address)
+pub(super) fn prove(client: &PortClient, arguments: &[&str]) -> Response {
+    let ([username, challenge], Some(local)) = (arguments, client.slot.profile.local_address)
     else {
         return Err(Error::syntax());
     };
-    let (config, status) = (session.port.config(), session.port.board.status());
+    let (config, status) = (client.port.config(), client.port.board.status());
     let (announced, local) = (&status.introduction, Address::from(local));
     let address = Address::new(
         Some(&*announced.host)
@@ -55,15 +55,15 @@ pub(super) fn prove(session: &Session, arguments: &[&str]) -> Outcome {
     Ok(Reply::Array(proofs.collect()))
 }
 
-pub(super) fn hello(session: &mut Session, arguments: &[&str]) -> Outcome {
+pub(super) fn hello(client: &mut PortClient, arguments: &[&str]) -> Response {
     let (protocol, options) = match arguments {
-        [] => (session.seat.profile.protocol, HelloOptions::default()),
+        [] => (client.slot.profile.protocol, HelloOptions::default()),
         [version, options @ ..] => (protocol(version)?, HelloOptions::parse(options)?),
     };
     if let Some((username, password)) = options.login {
-        log_in(session, username, password)?;
+        log_in(client, username, password)?;
     }
-    let profile = &mut session.seat.profile;
+    let profile = &mut client.slot.profile;
     if profile.user.is_none() {
         return Err(Error(
             "NOAUTH HELLO must be called with the client already authenticated, otherwise the \
@@ -114,7 +114,7 @@ impl<'a> HelloOptions<'a> {
                     rest
                 }
                 [option, name, rest @ ..] if is(option, "setname") => {
-                    options.name = Some(client::label("Client names", name)?);
+                    options.name = Some(client_command::label("Client names", name)?);
                     rest
                 }
                 [option, ..] => {

@@ -6,6 +6,7 @@
 mod authorization;
 mod changes;
 mod client;
+mod client_command;
 mod clients;
 mod commands;
 mod connection;
@@ -21,7 +22,6 @@ mod pubsub;
 mod queries;
 mod records;
 mod reply;
-mod session;
 mod shared;
 mod standfast;
 mod words;

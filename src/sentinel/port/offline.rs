@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use prometheus::Registry;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 
+use super::client::PortClient;
 use super::connection;
-use super::session::Session;
 use super::shared::Port;
 use crate::config::{Address, Config, Credentials, MasterConfig, REDIS_PORT, Secret, Users};
-use crate::engine::{Definition, Engine, Membership, Request, SavedState, Time};
+use crate::engine::{Definition, Engine, Membership, SavedState, Time};
 use crate::metrics::port::PortMetrics;
-use crate::sentinel::control::{Control, Responder};
-use crate::sentinel::process::Process;
-use crate::sentinel::scripts::Scripts;
+use crate::sentinel::control::{Control, Requests, Responder};
+use crate::sentinel::process::ProcessHandle;
+use crate::sentinel::scripts::ScriptQueue;
 use crate::status::StatusBoard;
 
 /// All that a client gets back for `input`. The password is `secret`, and the one master is
@@ -28,15 +28,15 @@ pub(crate) fn converse(input: &[u8]) -> Vec<u8> {
     let port = Port::new(
         Arc::clone(&board),
         control,
-        Scripts::default(),
-        Process::new(Arc::default()).0,
+        ScriptQueue::default(),
+        ProcessHandle::new(Arc::default()).0,
         config,
         PortMetrics::register(&Registry::new()).expect("the registry is empty"),
     );
-    let session = Session::open(Arc::new(port)).expect("the port is empty");
+    let client = PortClient::open(Arc::new(port)).expect("the port is empty");
 
     let mut output = Vec::new();
-    let conversation = connection::converse(session, tokio::io::join(input, &mut output));
+    let conversation = connection::converse(client, tokio::io::join(input, &mut output));
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
         .build();
@@ -72,11 +72,7 @@ fn engine(config: &Config) -> Engine<Responder> {
 }
 
 /// Time stands still, every write succeeds, and no link ever opens.
-async fn answer(
-    mut engine: Engine<Responder>,
-    mut requests: mpsc::Receiver<(Request, Responder)>,
-    board: &StatusBoard,
-) {
+async fn answer(mut engine: Engine<Responder>, mut requests: Requests, board: &StatusBoard) {
     while let Some((request, responder)) = requests.recv().await {
         engine.handle_request(Time::ZERO, request, responder);
         engine.advance(Time::ZERO);

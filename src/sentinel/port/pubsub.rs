@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::sync::broadcast;
 
 use super::limits::{NAME_BYTES_MAX, SUBSCRIPTIONS_MAX};
-use super::reply::{Error, Outcome, Reply};
+use super::reply::{Error, Reply, Response};
 use crate::config::glob;
 use crate::status::{Event, StatusBoard};
 
@@ -14,29 +14,29 @@ use crate::status::{Event, StatusBoard};
 pub(crate) const EVENTS_CHANNEL: &str = "__standfast__:events";
 
 #[derive(Clone, Copy)]
-pub(super) enum Kind {
+pub(super) enum NameKind {
     Channel,
     Pattern,
 }
 
 #[derive(Default)]
-pub(super) struct Subscriptions {
-    /// Indexed by [`Kind`].
+pub(super) struct EventFilter {
+    /// Indexed by [`NameKind`].
     names: [BTreeSet<String>; 2],
     /// Present while there is any subscription.
     events: Option<broadcast::Receiver<Arc<Event>>>,
 }
 
-impl Subscriptions {
-    pub fn count(&self, kind: Kind) -> usize {
+impl EventFilter {
+    pub fn count(&self, kind: NameKind) -> usize {
         self.names[kind as usize].len()
     }
 
     fn total(&self) -> usize {
-        self.count(Kind::Channel) + self.count(Kind::Pattern)
+        self.count(NameKind::Channel) + self.count(NameKind::Pattern)
     }
 
-    pub fn add(&mut self, kind: Kind, names: &[&str], board: &StatusBoard) -> Outcome {
+    pub fn add(&mut self, kind: NameKind, names: &[&str], board: &StatusBoard) -> Response {
         let held = &self.names[kind as usize];
         let new = names.iter().filter(|name| !held.contains(**name)).count();
         if self.total() + new > SUBSCRIPTIONS_MAX
@@ -54,8 +54,8 @@ impl Subscriptions {
         Ok(Reply::Several(confirmations.collect()))
     }
 
-    /// No names means all of this kind.
-    pub fn remove(&mut self, kind: Kind, names: &[&str]) -> Reply {
+    /// With no names, it removes every subscription of this kind.
+    pub fn remove(&mut self, kind: NameKind, names: &[&str]) -> Reply {
         let names: Vec<String> = match names {
             [] => self.names[kind as usize].iter().cloned().collect(),
             _ => names.iter().map(|name| (*name).to_owned()).collect(),
@@ -74,10 +74,10 @@ impl Subscriptions {
         reply
     }
 
-    fn confirm(&self, kind: Kind, verb: &str, name: Reply) -> Reply {
+    fn confirm(&self, kind: NameKind, verb: &str, name: Reply) -> Reply {
         let verb = match kind {
-            Kind::Channel => Reply::bulk(verb),
-            Kind::Pattern => Reply::bulk(format!("p{verb}")),
+            NameKind::Channel => Reply::bulk(verb),
+            NameKind::Pattern => Reply::bulk(format!("p{verb}")),
         };
         Reply::Push(vec![verb, name, Reply::count(self.total())])
     }

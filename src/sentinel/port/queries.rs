@@ -1,19 +1,14 @@
 //! The `SENTINEL` subcommands that only read.
 
 use super::records;
-use super::reply::{Error, Outcome, Reply};
+use super::reply::{Error, Reply, Response};
 use super::shared::Port;
 use crate::engine::Refusal;
-use crate::sentinel::scripts::{Job, Progress};
+use crate::sentinel::scripts::{Job, JobState};
 use crate::status::{MasterStatus, NodeStatus, Status};
 
-fn with_master(
-    port: &Port,
-    name: &str,
-    answer: impl FnOnce(&Status, &MasterStatus) -> Outcome,
-) -> Outcome {
-    let status = port.board.status();
-    answer(&status, status.master(name).ok_or(Refusal::NoSuchMaster)?)
+fn find<'a>(status: &'a Status, name: &str) -> Result<&'a MasterStatus, Refusal> {
+    status.master(name).ok_or(Refusal::NoSuchMaster)
 }
 
 pub(super) fn role(port: &Port) -> Reply {
@@ -30,10 +25,10 @@ pub(super) fn master_address(port: &Port, name: &str) -> Reply {
     })
 }
 
-pub(super) fn master(port: &Port, name: &str) -> Outcome {
-    with_master(port, name, |status, master| {
-        Ok(record(port, status, master))
-    })
+pub(super) fn master(port: &Port, name: &str) -> Response {
+    let status = &port.board.status();
+    let master = find(status, name)?;
+    Ok(record(port, status, master))
 }
 
 pub(super) fn masters(port: &Port) -> Reply {
@@ -46,44 +41,44 @@ fn record(port: &Port, status: &Status, master: &MasterStatus) -> Reply {
     records::master(status, master, port.config().master(&master.name))
 }
 
-pub(super) fn replicas(port: &Port, name: &str) -> Outcome {
-    with_master(port, name, |status, master| {
-        let announced = master.replicas.iter().filter(|node| node.announced);
-        let records = announced.map(|node| records::replica(status, master, node));
-        Ok(Reply::Array(records.collect()))
-    })
+pub(super) fn replicas(port: &Port, name: &str) -> Response {
+    let status = &port.board.status();
+    let master = find(status, name)?;
+    let announced = master.replicas.iter().filter(|node| node.announced);
+    let records = announced.map(|node| records::replica(status, master, node));
+    Ok(Reply::Array(records.collect()))
 }
 
-pub(super) fn sentinels(port: &Port, name: &str) -> Outcome {
-    with_master(port, name, |status, master| {
-        let peers = master.peers.iter();
-        let records = peers.map(|peer| records::peer(status, master, peer));
-        Ok(Reply::Array(records.collect()))
-    })
+pub(super) fn sentinels(port: &Port, name: &str) -> Response {
+    let status = &port.board.status();
+    let master = find(status, name)?;
+    let peers = master.peers.iter();
+    let records = peers.map(|peer| records::peer(status, master, peer));
+    Ok(Reply::Array(records.collect()))
 }
 
-pub(super) fn check_quorum(port: &Port, name: &str) -> Outcome {
-    with_master(port, name, |_, master| {
-        let usable = master.voters_usable;
-        let goals = [
-            (master.settings.quorum, "specified quorum for this master"),
-            (master.voters / 2 + 1, "majority and authorize a failover"),
-        ];
-        let missed = goals.iter().filter(|(needed, _)| usable < *needed);
-        let reasons: Vec<String> = missed
-            .map(|(_, goal)| format!("Not enough available Sentinels to reach the {goal}"))
-            .collect();
-        if reasons.is_empty() {
-            Ok(Reply::Status(format!(
-                "OK {usable} usable Sentinels. Quorum and failover authorization can be reached"
-            )))
-        } else {
-            let reasons = reasons.join(". ");
-            Err(Error(format!(
-                "NOQUORUM {usable} usable Sentinels. {reasons}"
-            )))
-        }
-    })
+pub(super) fn check_quorum(port: &Port, name: &str) -> Response {
+    let status = &port.board.status();
+    let master = find(status, name)?;
+    let usable = master.voters_usable;
+    let goals = [
+        (master.settings.quorum, "specified quorum for this master"),
+        (master.voters / 2 + 1, "majority and authorize a failover"),
+    ];
+    let missed = goals.iter().filter(|(needed, _)| usable < *needed);
+    let reasons: Vec<String> = missed
+        .map(|(_, goal)| format!("Not enough available Sentinels to reach the {goal}"))
+        .collect();
+    if reasons.is_empty() {
+        Ok(Reply::Status(format!(
+            "OK {usable} usable Sentinels. Quorum and failover authorization can be reached"
+        )))
+    } else {
+        let reasons = reasons.join(". ");
+        Err(Error(format!(
+            "NOQUORUM {usable} usable Sentinels. {reasons}"
+        )))
+    }
 }
 
 pub(super) fn info_cache(port: &Port, names: &[&str]) -> Reply {
@@ -108,9 +103,9 @@ pub(super) fn pending_scripts(port: &Port) -> Reply {
 }
 
 fn script(job: &Job) -> Reply {
-    let (flags, pid, timer, time) = match job.progress {
-        Progress::Running { pid, since } => ("running", pid, "run-time", since.elapsed()),
-        Progress::Scheduled { at } => {
+    let (flags, pid, timer, time) = match job.state {
+        JobState::Running { pid, since } => ("running", pid, "run-time", since.elapsed()),
+        JobState::Scheduled { at } => {
             let delay = at.saturating_duration_since(tokio::time::Instant::now());
             ("scheduled", 0, "run-delay", delay)
         }

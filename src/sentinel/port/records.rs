@@ -13,7 +13,7 @@ pub(super) fn master(
 ) -> Reply {
     let (node, settings) = (&master.node, &master.settings);
     let failover = master.failover.as_ref();
-    let mut record = Record::new(status, &master.name, &node.address, &node.run_id);
+    let mut record = FieldList::new(status, &master.name, &node.address, &node.run_id);
     record.flags(&[
         ("s_down", node.link.sdown_ms.is_some()),
         ("o_down", master.odown_ms.is_some()),
@@ -42,7 +42,7 @@ pub(super) fn master(
 }
 
 pub(super) fn replica(status: &Status, master: &MasterStatus, node: &NodeStatus) -> Reply {
-    let mut record = Record::new(status, &node.address, &node.address, &node.run_id);
+    let mut record = FieldList::new(status, &node.address, &node.address, &node.run_id);
     let part = node.failover_flag.as_deref();
     record.flags(&[
         ("s_down", node.link.sdown_ms.is_some()),
@@ -66,7 +66,7 @@ pub(super) fn replica(status: &Status, master: &MasterStatus, node: &NodeStatus)
 }
 
 pub(super) fn peer(status: &Status, master: &MasterStatus, peer: &PeerStatus) -> Reply {
-    let mut record = Record::new(status, &peer.id, &peer.address, &peer.id);
+    let mut record = FieldList::new(status, &peer.id, &peer.address, &peer.id);
     record.flags(&[
         ("s_down", peer.link.sdown_ms.is_some()),
         ("sentinel", true),
@@ -82,12 +82,12 @@ pub(super) fn peer(status: &Status, master: &MasterStatus, peer: &PeerStatus) ->
 }
 
 /// Every value is a bulk string, numbers too.
-struct Record {
+struct FieldList {
     fields: Vec<(&'static str, Reply)>,
     staleness: u64,
 }
 
-impl Record {
+impl FieldList {
     fn new(status: &Status, name: impl Display, address: &Address, run_id: &str) -> Self {
         let mut record = Self {
             fields: Vec::new(),

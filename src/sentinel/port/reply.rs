@@ -13,7 +13,7 @@ pub(super) enum Protocol {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Error(pub String);
 
-pub(super) type Outcome = Result<Reply, Error>;
+pub(super) type Response = Result<Reply, Error>;
 
 impl Error {
     /// An error with the generic code.
@@ -81,34 +81,20 @@ impl Reply {
             (Self::Null, Resp2) => line('$', -1, output),
             (Self::NullArray, Resp2) => line('*', -1, output),
             (Self::Null | Self::NullArray, Resp3) => line('_', "", output),
-            (Self::Array(items), _) | (Self::Push(items), Resp2) => {
-                line('*', items.len(), output);
-                encode_all(items, protocol, output);
-            }
-            (Self::Push(items), Resp3) => {
-                line('>', items.len(), output);
-                encode_all(items, protocol, output);
-            }
-            (Self::Several(items), _) => encode_all(items, protocol, output),
-            (Self::Map(fields), _) => encode_map(fields, protocol, output),
+            (Self::Array(items), _) | (Self::Push(items), Resp2) => line('*', items.len(), output),
+            (Self::Push(items), Resp3) => line('>', items.len(), output),
+            (Self::Map(fields), Resp2) => line('*', 2 * fields.len(), output),
+            (Self::Map(fields), Resp3) => line('%', fields.len(), output),
+            (Self::Several(_), _) => {}
         }
-    }
-}
-
-fn encode_all(items: &[Reply], protocol: Protocol, output: &mut Vec<u8>) {
-    for item in items {
-        item.encode(protocol, output);
-    }
-}
-
-fn encode_map(fields: &[(&str, Reply)], protocol: Protocol, output: &mut Vec<u8>) {
-    match protocol {
-        Protocol::Resp2 => line('*', 2 * fields.len(), output),
-        Protocol::Resp3 => line('%', fields.len(), output),
-    }
-    for (name, value) in fields {
-        string('$', name.as_bytes(), output);
-        value.encode(protocol, output);
+        if let Self::Array(items) | Self::Push(items) | Self::Several(items) = self {
+            items.iter().for_each(|item| item.encode(protocol, output));
+        } else if let Self::Map(fields) = self {
+            for (name, value) in fields {
+                string('$', name.as_bytes(), output);
+                value.encode(protocol, output);
+            }
+        }
     }
 }
 

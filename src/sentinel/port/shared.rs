@@ -5,23 +5,23 @@ use std::time::Instant;
 
 use tokio::sync::watch;
 
-use super::clients::Clients;
+use super::clients::PortClients;
 use super::crash::CrashPoints;
 use crate::config::Config;
 use crate::metrics::port::PortMetrics;
 use crate::net::OpenFiles;
 use crate::sentinel::control::Control;
-use crate::sentinel::process::Process;
-use crate::sentinel::scripts::Scripts;
+use crate::sentinel::process::ProcessHandle;
+use crate::sentinel::scripts::ScriptQueue;
 use crate::status::StatusBoard;
 
 pub(in crate::sentinel) struct Port {
     pub(super) board: Arc<StatusBoard>,
     pub(super) control: Control,
-    pub(super) scripts: Scripts,
-    pub(super) process: Process,
+    pub(super) scripts: ScriptQueue,
+    pub(super) process: ProcessHandle,
     pub(super) config: watch::Receiver<Arc<Config>>,
-    pub(super) clients: Arc<Clients>,
+    pub(super) clients: Arc<PortClients>,
     pub(super) metrics: PortMetrics,
     pub(super) crash_points: CrashPoints,
     pub(super) started: Instant,
@@ -31,8 +31,8 @@ impl Port {
     pub fn new(
         board: Arc<StatusBoard>,
         control: Control,
-        scripts: Scripts,
-        process: Process,
+        scripts: ScriptQueue,
+        process: ProcessHandle,
         config: watch::Receiver<Arc<Config>>,
         metrics: PortMetrics,
     ) -> Self {
@@ -43,7 +43,7 @@ impl Port {
             scripts,
             process,
             config,
-            clients: Arc::new(Clients::new(clients_max, metrics.clients.clone())),
+            clients: Arc::new(PortClients::new(clients_max, metrics.clients.clone())),
             metrics,
             crash_points: CrashPoints::default(),
             started: Instant::now(),

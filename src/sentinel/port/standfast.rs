@@ -5,14 +5,14 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::changes::order;
-use super::reply::{Error, Outcome, Reply};
+use super::reply::{Error, Reply, Response};
 use super::shared::Port;
 use super::words::integer;
 use crate::apps::{APPS_PER_REPLY, Query};
 use crate::config::DURATION_MAX;
 use crate::engine::Request;
 
-pub(super) async fn run(port: &Port, subcommand: &str, arguments: &[&str]) -> Outcome {
+pub(super) async fn run(port: &Port, subcommand: &str, arguments: &[&str]) -> Response {
     match (subcommand, arguments) {
         ("clients", [after]) => {
             let query = Query {
@@ -44,7 +44,7 @@ pub(super) async fn run(port: &Port, subcommand: &str, arguments: &[&str]) -> Ou
     }
 }
 
-async fn pause(port: &Port, master: &str, milliseconds: u64) -> Outcome {
+async fn pause(port: &Port, master: &str, milliseconds: u64) -> Response {
     let (master, length) = (master.to_owned(), Duration::from_millis(milliseconds));
     if length > DURATION_MAX {
         return Err(Error::new("A pause can last at most 24 hours"));
@@ -52,14 +52,14 @@ async fn pause(port: &Port, master: &str, milliseconds: u64) -> Outcome {
     order(port, Request::Pause { master, length }).await
 }
 
-async fn reload(port: &Port) -> Outcome {
+async fn reload(port: &Port) -> Response {
     let outcome = port.process.reload().await;
     // The engine answers only after it has taken in the reload, and has shown the outcome.
     let reply = order(port, Request::Probe).await;
     outcome.map_err(Error::new).and(reply)
 }
 
-fn json(value: &impl Serialize) -> Outcome {
+fn json(value: &impl Serialize) -> Response {
     serde_json::to_vec(value)
         .map(Reply::Bulk)
         .map_err(Error::new)

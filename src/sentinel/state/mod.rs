@@ -135,10 +135,8 @@ pub(super) fn inherit(state: &mut SavedState, inherited: &Inherited) {
                 leader: None,
                 epoch: stock.leader_epoch,
             });
-        state.current_epoch = state
-            .current_epoch
-            .max(stock.config_epoch)
-            .max(stock.leader_epoch);
+        let latest = stock.config_epoch.max(stock.leader_epoch);
+        state.current_epoch = state.current_epoch.max(latest);
         state.masters.insert(name.clone(), master);
     }
 }

@@ -5,7 +5,7 @@ mod wait;
 
 use std::time::Duration;
 
-use super::target::Target;
+use super::target::PortArgs;
 use super::{CliError, say, say_json};
 use crate::config::parse_duration;
 use crate::status::first_problem;
@@ -22,7 +22,7 @@ pub(in crate::cli) struct StatusArgs {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    target: Target,
+    target: PortArgs,
 }
 
 impl StatusArgs {

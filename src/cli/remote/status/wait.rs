@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::cli::remote::CliError;
-use crate::cli::remote::target::{Remote, Target, unreachable};
+use crate::cli::remote::target::{PortArgs, RemotePort, unreachable};
 use crate::status::{MasterStatus, NodeRole, NodeStatus, PeerStatus, Status, first_problem};
 
 const PAUSE: Duration = Duration::from_millis(50);
@@ -20,7 +20,7 @@ const LIMIT_MIN: Duration = Duration::from_millis(500);
 /// Returns the last status, and what was still awaited then. A proxy that cannot be reached may be
 /// restarting, so that fails only at the limit.
 pub(super) async fn until_well(
-    target: &Target,
+    target: &PortArgs,
     master: Option<&str>,
     limit: Duration,
 ) -> Result<(Status, Option<String>), CliError> {
@@ -43,11 +43,11 @@ pub(super) async fn until_well(
     last
 }
 
-/// Keeps the connection only if it has worked.
+/// Has the proxy probe everything first. Leaves the connection in `kept` only if it has worked.
 async fn fresh_status(
-    target: &Target,
+    target: &PortArgs,
     master: Option<&str>,
-    kept: &mut Option<Remote>,
+    kept: &mut Option<RemotePort>,
 ) -> Result<Status, CliError> {
     let mut remote = match kept.take() {
         Some(remote) => remote,

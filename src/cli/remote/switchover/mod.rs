@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::target::{Remote, Target, which_master};
+use super::target::{PortArgs, RemotePort, which_master};
 use super::{CliError, say};
 use crate::config::{Address, REDIS_PORT};
 use crate::engine::Refusal;
@@ -33,7 +33,7 @@ pub(in crate::cli) struct SwitchoverArgs {
     #[arg(long)]
     force: bool,
     #[command(flatten)]
-    target: Target,
+    target: PortArgs,
 }
 
 fn node_address(text: &str) -> Result<Address, String> {
@@ -67,7 +67,7 @@ impl SwitchoverArgs {
     /// Hooks on several hosts may run at once, so another's failover is waited out.
     async fn vacate(
         &self,
-        remote: &Remote,
+        remote: &RemotePort,
         status: &Status,
         master: &MasterStatus,
         from: &Address,
@@ -91,7 +91,11 @@ impl SwitchoverArgs {
         }
     }
 
-    async fn attempt(&self, voter: &mut Remote, before: &MasterStatus) -> Result<Ending, CliError> {
+    async fn attempt(
+        &self,
+        voter: &mut RemotePort,
+        before: &MasterStatus,
+    ) -> Result<Ending, CliError> {
         let (old, link) = (&before.node.address, &before.node.link);
         let overrules = self.overrules_voters(before);
         if self.to.as_ref() == Some(old) && !overrules && link.sdown_ms.is_none() {
@@ -117,7 +121,7 @@ impl SwitchoverArgs {
     /// With `--from`, the voter itself checks that the master has not moved since we looked.
     async fn request(
         &self,
-        voter: &mut Remote,
+        voter: &mut RemotePort,
         before: &MasterStatus,
         options: &[&str],
     ) -> Result<Result<(), String>, CliError> {
@@ -166,10 +170,10 @@ impl SwitchoverArgs {
 
 /// An observer cannot lead, so one of its voters is asked in its place.
 async fn voter(
-    remote: &Remote,
+    remote: &RemotePort,
     status: &Status,
     master: &MasterStatus,
-) -> Result<Remote, CliError> {
+) -> Result<RemotePort, CliError> {
     if !status.observer {
         return remote.open(&remote.address).await;
     }
@@ -182,7 +186,7 @@ async fn voter(
     }
 }
 
-/// A misspelt `--from` succeeds too, so the words must show it.
+/// Says why there is nothing to do. A misspelt `--from` succeeds too, so the message must show it.
 async fn elsewhere(master: &MasterStatus, from: &Address) -> String {
     let mut role = "is not one of its nodes";
     for replica in &master.replicas {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use crate::cli::remote::target::{Remote, Subscription};
+use crate::cli::remote::target::{RemotePort, Subscription};
 use crate::cli::remote::{CliError, events, say};
 use crate::status::MasterStatus;
 
@@ -21,13 +21,13 @@ pub(super) enum Ending {
     Overdue,
     Ended {
         after: Box<MasterStatus>,
-        verdict: Verdict,
+        verdict: FailoverEnd,
     },
 }
 
 /// What the voter's events say of its own failover.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Verdict {
+pub(super) enum FailoverEnd {
     Switched,
     TimedOut,
     Outvoted,
@@ -38,13 +38,13 @@ impl Ending {
     pub fn has_met_another(&self) -> bool {
         match self {
             Self::InProgress => true,
-            Self::Ended { verdict, .. } => *verdict == Verdict::Outvoted,
+            Self::Ended { verdict, .. } => *verdict == FailoverEnd::Outvoted,
             Self::Needless | Self::Overdue => false,
         }
     }
 }
 
-impl Verdict {
+impl FailoverEnd {
     /// Why it is no success, even if the master has moved.
     pub fn flaw(self) -> Option<&'static str> {
         match self {
@@ -61,7 +61,7 @@ impl Verdict {
 
 /// Prints events until the voter has finished.
 pub(super) async fn follow(
-    voter: &mut Remote,
+    voter: &mut RemotePort,
     events: Subscription,
     before: &MasterStatus,
     is_forced: bool,
@@ -74,14 +74,14 @@ pub(super) async fn follow(
 }
 
 async fn follow_to_the_end(
-    voter: &mut Remote,
+    voter: &mut RemotePort,
     mut events: Subscription,
     name: &str,
     is_forced: bool,
 ) -> Result<Ending, CliError> {
     let mut verdict = None;
     loop {
-        // The status must be newer than the event that decided, so it counts a round later.
+        // The status must be newer than the deciding event, so only that of the next round counts.
         let was_decided = verdict.is_some();
         let after = Box::new(voter.master(name).await?);
         while let Ok(event) = timeout(LULL, events.next()).await {
@@ -97,14 +97,15 @@ async fn follow_to_the_end(
     }
 }
 
-/// The first decision is that of our own failover, unless force has ended another to begin it.
-fn revise(verdict: Option<Verdict>, event: &str, is_forced: bool) -> Option<Verdict> {
+/// The first ending is that of our own failover. But a forced one first aborts any that is under way,
+/// so then only what follows its `+try-failover` counts.
+fn revise(verdict: Option<FailoverEnd>, event: &str, is_forced: bool) -> Option<FailoverEnd> {
     match (verdict, event) {
         (_, "+try-failover") if is_forced => None,
-        (None, "+switch-master" | "+config-reaffirmed") => Some(Verdict::Switched),
-        (None, "-failover-abort-not-elected") => Some(Verdict::Outvoted),
-        (None, _) if event.starts_with("-failover-abort") => Some(Verdict::Aborted),
-        (Some(Verdict::Switched), "+failover-end-for-timeout") => Some(Verdict::TimedOut),
+        (None, "+switch-master" | "+config-reaffirmed") => Some(FailoverEnd::Switched),
+        (None, "-failover-abort-not-elected") => Some(FailoverEnd::Outvoted),
+        (None, _) if event.starts_with("-failover-abort") => Some(FailoverEnd::Aborted),
+        (Some(FailoverEnd::Switched), "+failover-end-for-timeout") => Some(FailoverEnd::TimedOut),
         _ => verdict,
     }
 }

@@ -2,26 +2,23 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use crate::config::{Config, Role};
 use crate::engine::{Definition, Membership};
 use crate::net::Connector;
 
-pub(super) struct Setup {
+pub(super) struct CheckedConfig {
     config: Arc<Config>,
-    /// The Sentinel port's address.
-    bound: SocketAddr,
     peer_connector: Connector,
     node_connectors: HashMap<String, Connector>,
     /// For masters added at run time, which have no TLS settings of their own.
     first_node_connector: Connector,
 }
 
-impl Setup {
+impl CheckedConfig {
     /// Fails if a certificate is unusable.
-    pub fn new(config: Arc<Config>, bound: SocketAddr) -> io::Result<Self> {
+    pub fn new(config: &Config) -> io::Result<Self> {
         let mut node_connectors = HashMap::new();
         for master in &config.masters {
             node_connectors.insert(master.name.clone(), Connector::for_nodes(master)?);
@@ -31,12 +28,11 @@ impl Setup {
             peer_connector: Connector::for_voters(&config.sentinel)?,
             first_node_connector: Connector::new(first_tls)?,
             node_connectors,
-            config,
-            bound,
+            config: Arc::new(config.clone()),
         })
     }
 
-    pub fn config(&self) -> &Config {
+    pub fn config(&self) -> &Arc<Config> {
         &self.config
     }
 
@@ -46,7 +42,7 @@ impl Setup {
             observer: sentinel.role == Role::Observer,
             introduction: sentinel.into(),
             peers: sentinel.peers.clone(),
-            ..Membership::voter_at(&self.bound.into())
+            ..Membership::voter_at(&sentinel.listen.into())
         }
     }
 

@@ -17,13 +17,13 @@ const GRAVE: [Kind; 5] = [
 ];
 
 #[derive(Default, Serialize)]
-pub(super) struct Report {
+pub(super) struct Checklist {
     findings: Vec<Row>,
 }
 
 #[derive(Serialize)]
 struct Row {
-    level: Level,
+    level: Grade,
     /// As in the status, for what that would list too.
     #[serde(skip_serializing_if = "Option::is_none")]
     kind: Option<String>,
@@ -35,44 +35,44 @@ struct Row {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Level {
+enum Grade {
     Ok,
     Warning,
     Error,
 }
 
-impl Report {
+impl Checklist {
     pub fn ok(&mut self, subject: impl Display, message: impl Display) {
-        self.add(Level::Ok, subject, message, None);
+        self.add(Grade::Ok, subject, message, None);
     }
 
     /// It works, with less margin than it should have.
     pub fn warning(&mut self, subject: impl Display, message: impl Display, remedy: impl Display) {
-        self.add(Level::Warning, subject, message, Some(remedy.to_string()));
+        self.add(Grade::Warning, subject, message, Some(remedy.to_string()));
     }
 
     /// Starting, serving or failing over would not work.
     pub fn error(&mut self, subject: impl Display, message: impl Display, remedy: impl Display) {
-        self.add(Level::Error, subject, message, Some(remedy.to_string()));
+        self.add(Grade::Error, subject, message, Some(remedy.to_string()));
     }
 
     /// A finding that `standfast status` would list too. It is about `master` if it names nothing else.
     pub fn finding(&mut self, master: &str, finding: Finding) {
         let is_grave = GRAVE.iter().any(|kind| finding.is(*kind));
         let level = if is_grave {
-            Level::Error
+            Grade::Error
         } else {
-            Level::Warning
+            Grade::Warning
         };
         self.add_finding(level, master, finding);
     }
 
     /// A node or a voter has turned us away.
     pub fn unusable(&mut self, finding: Finding) {
-        self.add_finding(Level::Error, "", finding);
+        self.add_finding(Grade::Error, "", finding);
     }
 
-    fn add_finding(&mut self, level: Level, master: &str, finding: Finding) {
+    fn add_finding(&mut self, level: Grade, master: &str, finding: Finding) {
         let subject = match finding.subject.as_str() {
             "" => master,
             subject => subject,
@@ -93,7 +93,7 @@ impl Report {
 
     fn add(
         &mut self,
-        level: Level,
+        level: Grade,
         subject: impl Display,
         message: impl Display,
         remedy: Option<String>,
@@ -108,7 +108,7 @@ impl Report {
     }
 
     pub fn has_error(&self) -> bool {
-        self.findings.iter().any(|row| row.level == Level::Error)
+        self.findings.iter().any(|row| row.level == Grade::Error)
     }
 
     pub fn print(&self, json: bool) -> io::Result<()> {
@@ -125,9 +125,9 @@ impl Report {
         };
         for finding in &self.findings {
             let level = match finding.level {
-                Level::Ok => "ok",
-                Level::Warning => "warning",
-                Level::Error => "ERROR",
+                Grade::Ok => "ok",
+                Grade::Warning => "warning",
+                Grade::Error => "ERROR",
             };
             row(level, &finding.subject, &finding.message)?;
             if let Some(remedy) = &finding.remedy {
