@@ -9,6 +9,8 @@ mod engine;
 mod findings;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+#[cfg(test)]
+mod imports;
 mod log_level;
 mod metrics;
 mod net;

@@ -20,8 +20,6 @@ mod counters;
 mod driver;
 mod durability;
 mod identity;
-#[cfg(test)]
-mod imports;
 mod limits;
 mod multiplexer;
 mod receipts;

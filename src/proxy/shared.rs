@@ -8,7 +8,8 @@ use bytes::Bytes;
 
 use super::command::CommandTable;
 use super::identity::Identity;
-use super::scripts::{Origin, Scripts};
+use super::scripts::Scripts;
+use super::session::Notice;
 use crate::metrics::proxy::{Limit, ProxyMetrics};
 
 pub(crate) struct SharedState {
@@ -82,38 +83,33 @@ impl SharedState {
         run_id.clone_into(&mut lock(&self.carried_to));
     }
 
-    pub fn note_access_change(&self) {
-        self.access_changes.fetch_add(1, Ordering::Release);
+    /// `client` is the one whose command has brought this about.
+    pub fn note(&self, notice: Notice, client: &Identity) {
+        match notice {
+            Notice::Script(body, origin) => {
+                if lock(&self.scripts).remember(&body, origin).is_err() {
+                    self.metrics.reached(Limit::Scripts);
+                }
+            }
+            Notice::ScriptsFlushed => *lock(&self.scripts) = Scripts::default(),
+            Notice::KeyspaceEvents(classes) => {
+                *lock(&self.keyspace_events) = Some((client.clone(), classes));
+            }
+            Notice::AccessChange => _ = self.access_changes.fetch_add(1, Ordering::Release),
+            Notice::UnlistedCommand => self.forget_commands(),
+        }
     }
 
     pub fn access_changes(&self) -> u64 {
         self.access_changes.load(Ordering::Acquire)
     }
 
-    pub fn remember_keyspace_events(&self, setter: &Identity, classes: Bytes) {
-        *lock(&self.keyspace_events) = Some((setter.clone(), classes));
-    }
-
     pub fn keyspace_events(&self) -> Option<(Identity, Bytes)> {
         lock(&self.keyspace_events).clone()
     }
 
-    pub fn remember_script(&self, body: &[u8], origin: Origin) {
-        if self.scripts().remember(body, origin).is_err() {
-            self.metrics.reached(Limit::Scripts);
-        }
-    }
-
     pub fn script_bodies(&self) -> Vec<Bytes> {
-        self.scripts().bodies()
-    }
-
-    pub fn forget_scripts(&self) {
-        *self.scripts() = Scripts::default();
-    }
-
-    fn scripts(&self) -> MutexGuard<'_, Scripts> {
-        lock(&self.scripts)
+        lock(&self.scripts).bodies()
     }
 }
 

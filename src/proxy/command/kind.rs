@@ -125,6 +125,12 @@ impl Kind {
         )
     }
 
+    /// May change the user, the database or the protocol in which later requests run.
+    #[inline]
+    pub fn changes_identity(self) -> bool {
+        matches!(self, Self::Auth | Self::Hello | Self::Select | Self::Reset)
+    }
+
     /// May change data, and so needs replicas' acknowledgement where that is asked for.
     #[inline]
     pub fn writes(self) -> bool {

@@ -133,7 +133,8 @@ impl ClientTask {
             HandshakeOrder::Start(backend, request) => {
                 let handshaker = self.upstream.handshaker(backend, self.locality);
                 let gate = (!request.is_intervention).then_some(backend);
-                let answer = Box::pin(async move { handshaker.answer(&request).await });
+                let client = self.id;
+                let answer = Box::pin(async move { handshaker.answer(client, &request).await });
                 Some(Handshake { gate, answer })
             }
             HandshakeOrder::Cancel => None,

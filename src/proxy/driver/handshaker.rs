@@ -5,18 +5,18 @@
 //! with earlier replies unread, newer servers do not answer a failed AUTH, and close a connection
 //! that falls back to unauthenticated.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use subtle::ConstantTimeEq;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::dialer::Dialer;
 use super::login::login_failure;
 use crate::net::Exchange;
+use crate::proxy::backend::ClientId;
 use crate::proxy::identity::Locality;
 use crate::proxy::limits::IDLE_LINK_TIMEOUT;
 use crate::proxy::session::{Failure, HandshakeRequest, Login};
@@ -32,8 +32,6 @@ pub(super) struct Handshaker {
     locality: Locality,
     permits: Semaphore,
     idle: RefCell<Vec<Idle>>,
-    questions_asked: Cell<u64>,
-    latest: RefCell<Option<Answer>>,
 }
 
 struct Idle {
@@ -49,14 +47,6 @@ struct Acceptance {
     access_changes: u64,
 }
 
-/// A crowd that connects at once asks the same question. One answer serves all who were already
-/// waiting when it was asked, and nobody who came later: a password may have changed since.
-struct Answer {
-    number: u64,
-    question: Vec<u8>,
-    replies: Vec<Bytes>,
-}
-
 impl Handshaker {
     pub fn new(dialer: Rc<Dialer>, locality: Locality) -> Self {
         Self {
@@ -64,8 +54,6 @@ impl Handshaker {
             locality,
             permits: Semaphore::new(CONNECTIONS_MAX),
             idle: RefCell::default(),
-            questions_asked: Cell::new(0),
-            latest: RefCell::default(),
         }
     }
 
@@ -79,7 +67,15 @@ impl Handshaker {
         self.idle.take();
     }
 
-    pub async fn answer(&self, request: &HandshakeRequest) -> Result<Bytes, Failure> {
+    pub async fn answer(
+        &self,
+        client: ClientId,
+        request: &HandshakeRequest,
+    ) -> Result<Bytes, Failure> {
+        let _permit = self.permits.acquire().await;
+        if let Some(answer) = self.dialer.handle().with(|it| it.begin_handshake(client)) {
+            return Ok(answer);
+        }
         let (opening, logs_in) = match &request.login {
             Login::Presented | Login::Proxy => (Vec::new(), false),
             Login::Client(credentials) => match credentials.auth_command() {
@@ -88,49 +84,20 @@ impl Handshaker {
                 None => (self.dialer.reset_commands().into(), false),
             },
         };
-        let mut replies = self
-            .ask_in_turn(&[&opening[..], &request.commands].concat(), &request.login)
-            .await?;
+        let commands = [&opening[..], &request.commands].concat();
+        let mut replies = loop {
+            let outcome = match request.login {
+                Login::Proxy => Box::pin(self.ask_as_proxy(&commands)).await,
+                _ => self.ask(&commands).await,
+            };
+            if outcome != Err(Failure::Lost) {
+                break outcome?;
+            }
+        };
         if logs_in && view::is_error(&replies[0]) {
             return Err(login_failure(replies.swap_remove(0)));
         }
         replies.pop().ok_or(Failure::Lost)
-    }
-
-    async fn ask_in_turn(&self, commands: &[Bytes], login: &Login) -> Result<Vec<Bytes>, Failure> {
-        let (question, arrival) = (commands.concat(), self.questions_asked.get());
-        let _permit = self.permits.acquire().await;
-        if let Some(replies) = self.answered_since(arrival, &question) {
-            return Ok(replies);
-        }
-        let number = self.questions_asked.replace(self.questions_asked.get() + 1);
-        let replies = loop {
-            let outcome = match login {
-                Login::Proxy => Box::pin(self.ask_as_proxy(commands)).await,
-                _ => self.ask(commands).await,
-            };
-            match outcome {
-                Err(Failure::Lost) => {}
-                outcome => break outcome?,
-            }
-        };
-        self.latest.replace(Some(Answer {
-            number,
-            question,
-            replies: replies.clone(),
-        }));
-        Ok(replies)
-    }
-
-    fn answered_since(&self, number: u64, question: &[u8]) -> Option<Vec<Bytes>> {
-        // In constant time, because the question may hold another client's password.
-        let applies =
-            |answer: &&Answer| answer.number >= number && answer.question.ct_eq(question).into();
-        self.latest
-            .borrow()
-            .as_ref()
-            .filter(applies)
-            .map(|answer| answer.replies.clone())
     }
 
     async fn ask_as_proxy(&self, question: &[Bytes]) -> Result<Vec<Bytes>, Failure> {

@@ -90,7 +90,7 @@ impl Assignment {
         links.assign(link, self.client);
         session.handle_link(request, link);
         // A pool that any client has keeps a shared connection open.
-        self.pool.take_if(|_| session.is_pinned());
+        self.pool.take_if(|_| session.overview().is_pinned());
     }
 
     pub fn release(
@@ -117,7 +117,7 @@ impl Assignment {
             return drop(links.close(id, Failure::Lost));
         };
         if has_labels {
-            link.set_labels(session.labels());
+            link.set_labels(session.overview().labels());
         }
         let pool = self.join_pool(session.identity(), pools);
         pools.give_back(pool, id, links, &environment.shared.metrics);

@@ -76,7 +76,7 @@ impl Bypass<'_> {
             Some(Recipient::Replies { client, .. }) => {
                 // A writer that has given up leaves its write on the link.
                 let client = self.clients.get_mut(client);
-                client.is_none_or(|client| client.session().awaits_write())
+                client.is_none_or(|client| client.session().overview().awaits_write())
             }
             Some(Recipient::Bytes(_)) | None => false,
         });
@@ -90,7 +90,7 @@ impl Bypass<'_> {
 
     fn is_reading(&mut self, client: ClientId, link: LinkId) -> bool {
         self.clients.get_mut(client).is_some_and(|client| {
-            client.link() == Some(link) && client.session().has_only_reads_in_flight()
+            client.link() == Some(link) && client.session().overview().has_only_reads_in_flight()
         })
     }
 }

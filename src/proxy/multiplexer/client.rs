@@ -34,7 +34,7 @@ pub(super) struct Client {
     counters: Counters,
     /// The session learns of it at the start of its next turn.
     loss: Option<Box<LinkLoss>>,
-    /// The handshake that is under way, if its answer may serve others.
+    /// The handshake that is under way.
     lookup: Option<Box<Lookup>>,
     /// Its share of the worker's waiting and unread bytes.
     waiting_bytes: usize,
@@ -67,7 +67,7 @@ impl Client {
     }
 
     pub fn awaits_last_pop(&self) -> bool {
-        self.session.awaits_last_pop()
+        self.session.overview().awaits_last_pop()
     }
 
     pub fn assignment(&self) -> &Assignment {
@@ -106,6 +106,10 @@ impl Client {
         self.loss = Some(Box::new(loss.clone()));
     }
 
+    pub fn begin_handshake(&mut self, resources: &mut Resources) -> Option<Bytes> {
+        resources.handshakes.begin(self.lookup.as_mut()?)
+    }
+
     pub fn handle_handshake(&mut self, answer: Result<Bytes, Failure>, resources: &mut Resources) {
         if let (Some(lookup), Ok(reply)) = (self.lookup.take(), &answer) {
             let lifetime = resources.environment.settings.handshake_cache;
@@ -122,16 +126,16 @@ impl Client {
         self.run(&|| io.now(), &mut handshake, resources);
 
         let (session, mut cx) = self.enter(&resources.environment, &resources.nodes);
-        let (before, was_closing) = (session.unread(&cx), session.is_closing());
-        let wants_link = session.wants_to_adopt_link(&cx);
+        let (before, was_closing) = (session.overview().unread(&cx), session.is_closing());
+        let wants_link = session.overview().wants_to_adopt_link(&cx);
         session.poll_withheld(&mut cx);
         if !io.write(cx.output) {
             session.handle_write_error(&mut cx);
         }
         let was_congested = before >= OUTPUT_BYTES_PAUSE;
-        let is_relieved =
-            was_congested && !session.is_congested(&cx) || is_stalled && session.has_room(&cx);
-        let has_drained = was_congested && session.unread(&cx) < before;
+        let is_relieved = was_congested && !session.overview().is_congested(&cx)
+            || is_stalled && session.overview().has_room(&cx);
+        let has_drained = was_congested && session.overview().unread(&cx) < before;
         if wants_link {
             self.assignment.adopt_link(&mut self.session, resources);
         }
@@ -156,7 +160,8 @@ impl Client {
 
     #[inline]
     fn is_done(&self) -> bool {
-        self.session.is_finished() && (self.outbox.is_flushed() || self.session.abandons_output())
+        self.session.overview().is_finished()
+            && (self.outbox.is_flushed() || self.session.overview().abandons_output())
     }
 
     /// Gives up the client's link, and takes it out of the gauges.
@@ -176,12 +181,13 @@ impl Client {
 
     /// Housekeeping, about once a second.
     pub fn sweep(&mut self, pools: &mut Pools, now: Time) {
-        self.visit.sweep(self.session.requests_received(), now);
+        self.visit
+            .sweep(self.session.overview().requests_received(), now);
         self.inbox.trim();
         self.outbox.trim();
         self.session.trim();
         // Joining a pool is what gets an idle client closed when its user is deleted.
-        if self.session.relies_on_pool() && self.assignment.backend().is_some() {
+        if self.session.overview().relies_on_pool() && self.assignment.backend().is_some() {
             self.assignment.join_pool(self.session.identity(), pools);
         }
     }
@@ -191,14 +197,16 @@ impl Client {
         let link = self.link().and_then(|link| resources.links.get(link));
         let is_alone = link.is_some_and(|link| link.is_left_to(self.id));
         let (session, cx) = self.enter(&resources.environment, &resources.nodes);
-        session.pressure(link.is_some_and(Link::is_backed_up), is_alone, &cx)
+        session
+            .overview()
+            .pressure(link.is_some_and(Link::is_backed_up), is_alone, &cx)
     }
 
     /// Returns false if it stopped for lack of room, in which case the socket will not wake it.
     #[inline]
     fn read(&mut self, io: &mut impl ClientIo, resources: &Resources) -> bool {
         let Self { session, inbox, .. } = self;
-        if session.has_input_ended() {
+        if session.overview().has_input_ended() {
             return true;
         }
         let node = self.assignment.view(&resources.nodes);
@@ -206,14 +214,14 @@ impl Client {
             .environment
             .context(node, &mut self.outbox, &mut self.counters);
         session.handle_requests(&mut inbox.bytes, &cx);
-        if !session.has_room(&cx) {
+        if !session.overview().has_room(&cx) {
             return false;
         }
-        let read = io.read(inbox, session.awaited_bytes());
+        let read = io.read(inbox, session.overview().awaited_bytes());
         match read {
             Read::Bytes => {
                 session.handle_requests(&mut inbox.bytes, &cx);
-                if session.unsent_bytes() > 0 && cx.counters.note_read() {
+                if session.overview().unsent_bytes() > 0 && cx.counters.note_read() {
                     session.time_newest_request();
                     cx.counters.start_sample(io.now());
                 }
@@ -228,7 +236,7 @@ impl Client {
             };
             session.handle_intake(intake, io.now());
         }
-        session.has_input_ended() || session.has_room(&cx)
+        session.overview().has_input_ended() || session.overview().has_room(&cx)
     }
 
     /// Carries out the session's actions until it has no more.
@@ -300,7 +308,6 @@ impl Client {
                         *handshake = Some(HandshakeOrder::Start(self.assignment.node(), request))
                     }
                 }
-                Action::NoteAccessChange => environment.shared.note_access_change(),
                 Action::AskFeed(question) => {
                     self.assignment
                         .ask_feed(*question, &mut self.session, resources)
@@ -334,14 +341,7 @@ impl Client {
                     let client = self.id;
                     tasks.push_back(Task::FindApps { client, query });
                 }
-                Action::RememberScript(body, origin) => {
-                    environment.shared.remember_script(&body, origin)
-                }
-                Action::ForgetScripts => environment.shared.forget_scripts(),
-                Action::RememberKeyspaceEvents(classes) => environment
-                    .shared
-                    .remember_keyspace_events(self.session.identity(), classes),
-                Action::ForgetCommands => environment.shared.forget_commands(),
+                Action::Tell(notice) => environment.shared.note(notice, self.session.identity()),
             }
         }
     }
@@ -421,19 +421,11 @@ impl Client {
         now: Time,
         resources: &Resources,
     ) -> bool {
-        let Environment {
-            settings, shared, ..
-        } = &resources.environment;
-        let lookup = Lookup::new(
-            self.assignment.node(),
-            self.session.identity().locality,
-            request,
-            shared.access_changes(),
-            now,
-        );
-        let reply =
-            (lookup.as_ref()).and_then(|it| resources.handshakes.get(it, settings.handshake_cache));
-        self.lookup = lookup.filter(|_| reply.is_none()).map(Box::new);
+        let (environment, table) = (&resources.environment, &resources.handshakes);
+        let place = (self.assignment.node(), self.session.identity().locality);
+        let lookup = table.look_up(place, request, environment.shared.access_changes(), now);
+        let reply = table.get(&lookup, environment.settings.handshake_cache);
+        self.lookup = reply.is_none().then(|| Box::new(lookup));
         reply
             .map(|reply| self.session.handle_handshake(Ok(reply)))
             .is_some()
@@ -442,14 +434,17 @@ impl Client {
     #[inline]
     fn publish(&mut self, now: impl FnOnce() -> Time, environment: &mut Environment) {
         self.counters.publish(
-            self.session.held_requests(),
+            self.session.overview().held_requests(),
             &environment.shared.metrics,
             now,
         );
-        if !self.session.has_requests() {
+        if !self.session.overview().has_requests() {
             self.counters.drop_sample();
         }
-        let previous = std::mem::replace(&mut self.waiting_bytes, self.session.unsent_bytes());
+        let previous = std::mem::replace(
+            &mut self.waiting_bytes,
+            self.session.overview().unsent_bytes(),
+        );
         environment.waiting_bytes = environment.waiting_bytes + self.waiting_bytes - previous;
         let previous = std::mem::replace(&mut self.unread_bytes, self.outbox.len());
         environment.unread_bytes = environment.unread_bytes + self.unread_bytes - previous;

@@ -107,7 +107,7 @@ impl Fanout<'_> {
             };
             let is_accepted = self.clients.get_mut(answer.client).is_some_and(|client| {
                 let (session, mut cx) = client.enter(environment, nodes);
-                session.handle_feed_answer(self.feed, answer.serial, &answer.reply, &mut cx)
+                session.handle_feed_answer((self.feed, answer.serial), &answer.reply, &mut cx)
             });
             self.woken.push_back(answer.client);
             feed.conclude(answer, is_accepted, outbox);

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::handshakes::HandshakeCache;
+use super::handshakes::Handshakes;
 use crate::apps::Query;
 use crate::proxy::backend::{ClientId, Connect, Feeds, Links, Nodes, Pools};
 use crate::proxy::buffer::Outbox;
@@ -62,7 +62,7 @@ pub(super) struct Resources {
     pub pools: Pools,
     pub links: Links,
     pub feeds: Feeds,
-    pub handshakes: HandshakeCache,
+    pub handshakes: Handshakes,
     pub confirmer: Confirmer,
     pub tasks: VecDeque<Task>,
 }

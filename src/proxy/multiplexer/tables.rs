@@ -9,7 +9,7 @@ use super::bypass::Bypass;
 use super::client::{Client, Clients};
 use super::delivery::{Broken, ReplyReader};
 use super::fanout::Fanout;
-use super::handshakes::HandshakeCache;
+use super::handshakes::Handshakes;
 use super::resources::{Environment, Resources, Task};
 use super::turn::{ClientIo, Turn};
 use super::visit::{Arrival, Census};
@@ -61,7 +61,7 @@ impl Multiplexer {
                 nodes: Nodes::default(),
                 pools: Pools::default(),
                 feeds: Feeds::default(),
-                handshakes: HandshakeCache::default(),
+                handshakes: Handshakes::default(),
                 confirmer: Confirmer::new(config, seed),
                 tasks: VecDeque::new(),
             },
@@ -350,7 +350,12 @@ impl Multiplexer {
     /// Whether the client's next request is one that does not block.
     pub fn awaits_prompt_answer(&mut self, id: ClientId) -> bool {
         let client = self.clients.get_mut(id);
-        client.is_some_and(|client| client.session().awaits_prompt_answer())
+        client.is_some_and(|client| client.session().overview().awaits_prompt_answer())
+    }
+
+    /// A connection is free for the client's handshake. Returns the answer if Redis need not be asked.
+    pub fn begin_handshake(&mut self, id: ClientId) -> Option<Bytes> {
+        self.clients[id].begin_handshake(&mut self.resources)
     }
 
     /// Give the client a turn after this.

@@ -59,9 +59,10 @@ impl Visit {
         listen: &Listen,
         census: &Census,
     ) -> App {
-        self.sweep(session.requests_received(), census.now);
+        self.sweep(session.overview().requests_received(), census.now);
         let Arrival { id, from, at } = self.arrival;
-        let (identity, labels) = (session.identity(), session.labels());
+        let (identity, session) = (session.identity(), session.overview());
+        let labels = session.labels();
         let text = |bytes: &[u8]| {
             String::from_utf8_lossy(&bytes[..bytes.len().min(LABEL_BYTES_MAX)]).into_owned()
         };

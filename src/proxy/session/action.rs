@@ -42,8 +42,6 @@ pub(crate) enum Action {
     /// Have Redis answer this on a connection kept for handshakes, and call `handle_handshake`.
     Handshake(Box<HandshakeRequest>),
     CancelHandshake,
-    /// The node's passwords or rights may have changed, so its earlier answers no longer hold.
-    NoteAccessChange,
 
     /// Put this to the feed of the client's login, after `handle_feed` has named that if the
     /// client has none. It ends in `handle_feed_answer` or `handle_feed_lost`.
@@ -68,25 +66,22 @@ pub(crate) enum Action {
     /// Call `handle_apps` with the apps of this master that the query means.
     FindApps(Box<Query>),
 
-    /// Keep a script for the next master.
-    RememberScript(Bytes, Origin),
-    ForgetScripts,
-    /// Set `notify-keyspace-events` to this on the next master, as this client.
-    RememberKeyspaceEvents(Bytes),
-    /// The server has commands that it did not list, so ask it again.
-    ForgetCommands,
+    /// Let all workers know of this.
+    Tell(Notice),
 }
 
-/// How an attempt to send the next request ended.
-pub(super) enum Step {
-    /// Something was done, and more may be possible.
-    Continue,
-    /// The driver must do this first.
-    Ask(Action),
-    /// Nothing can be done until a reply, more input or room in the output.
-    Rest,
-    /// The next request lacks a node or a link.
-    Wait,
+/// What one client's command means for all the clients of its master.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Notice {
+    /// The next master must be taught this script.
+    Script(Bytes, Origin),
+    ScriptsFlushed,
+    /// The next master must get this `notify-keyspace-events`, set as this client.
+    KeyspaceEvents(Bytes),
+    /// The node's passwords or rights may have changed, so its earlier answers no longer hold.
+    AccessChange,
+    /// The server has a command that it did not list, so it must be asked again.
+    UnlistedCommand,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,41 +3,28 @@
 use bytes::Bytes;
 
 use super::action::Action;
-use super::context::Context;
-use super::machine::Session;
 use super::request::Request;
 use crate::apps::App;
-use crate::metrics::proxy::Closure;
 use crate::proxy::command::clients;
 
-impl Session {
-    /// Returns the request if its reply needs nothing added. Otherwise it goes back to the front
-    /// of the pipeline, and nothing is sent until `handle_apps` has answered it.
-    pub(super) fn begin_amendment(
-        &mut self,
-        request: Request,
-        reply: &Bytes,
-        cx: &Context,
-    ) -> Option<Request> {
-        let may_wait = cx.settings.lists_apps
-            && self.pipeline.in_flight() == 0
-            && !self.state.transaction().is_open();
-        let Some(query) = clients::query(&request.bytes, reply).filter(|_| may_wait) else {
-            return Some(request);
-        };
-        self.pipeline.push_next(request);
-        self.unamended = Some(reply.clone());
-        self.actions.push_back(Action::FindApps(Box::new(query)));
-        None
+/// While it keeps an answer, that request is the next in the pipeline, and nothing is sent.
+#[derive(Default)]
+pub(super) struct Amendment(Option<Bytes>);
+
+impl Amendment {
+    #[inline]
+    pub fn is_pending(&self) -> bool {
+        self.0.is_some()
     }
 
-    /// `is_killed` says that the client has named itself in a `CLIENT KILL`.
-    pub fn handle_apps(&mut self, apps: &[App], is_killed: bool, cx: &mut Context) {
-        if let Some(reply) = self.unamended.take().filter(|_| !self.is_closing()) {
-            self.answer_next(&clients::amend(reply, apps), cx);
-        }
-        if is_killed {
-            self.close(Closure::Killed, cx);
-        }
+    /// Returns the search for the apps to add, unless the reply needs none.
+    pub fn begin(&mut self, request: &Request, reply: &Bytes) -> Option<Action> {
+        let query = clients::query(&request.bytes, reply)?;
+        self.0 = Some(reply.clone());
+        Some(Action::FindApps(Box::new(query)))
+    }
+
+    pub fn finish(&mut self, apps: &[App]) -> Option<Bytes> {
+        self.0.take().map(|reply| clients::amend(reply, apps))
     }
 }

@@ -1,11 +1,11 @@
 //! Which link a client is using, on what terms, and what is known of the node behind it.
-//!
-//! It knows nothing of what the requests say.
 
-use super::action::{LinkRequest, Traffic};
+use super::action::{Action, LinkRequest, Traffic};
 use super::context::LinkId;
 use super::earlier_writes::EarlierWrites;
-use crate::proxy::command::Marker;
+use super::request::{Form, Request, Settlement};
+use crate::proxy::command::{Kind, Marker};
+use crate::resp::view;
 
 /// How much of the client's state is on its own link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,11 +85,6 @@ impl Binding {
     }
 
     #[inline]
-    pub fn is_newly_chosen(&self) -> bool {
-        matches!(self.connection, Connection::Chosen(..))
-    }
-
-    #[inline]
     pub fn is_own(&self) -> bool {
         matches!(self.connection, Connection::Own { .. })
     }
@@ -165,7 +160,15 @@ impl Binding {
         }
     }
 
-    /// By the next turn, another shared link may be the better one.
+    /// Nothing is in flight. Lets go of a shared link from an earlier turn, since another may be
+    /// the better one by now.
+    #[inline]
+    pub fn leave_shared(&mut self) {
+        if matches!(self.connection, Connection::Shared(..)) {
+            self.connection = Connection::None;
+        }
+    }
+
     #[inline]
     pub fn end_turn(&mut self) {
         if let Connection::Chosen(link, traffic) = self.connection {
@@ -182,6 +185,13 @@ impl Binding {
         }
     }
 
+    pub fn is_restoration_due(&self) -> bool {
+        matches!(
+            self.restoration(),
+            Some(Restoration::Due | Restoration::TransactionDue)
+        )
+    }
+
     /// Once part of the state is refused, the rest being accepted does not make the link usable.
     pub fn set_restoration(&mut self, next: Restoration) {
         if let Connection::Own { restoration, .. } = &mut self.connection
@@ -196,8 +206,34 @@ impl Binding {
         self.multi == Permission::Allowed
     }
 
-    pub fn note_multi_allowed(&mut self) {
-        self.multi = Permission::Allowed;
+    /// Learns from a reply that Redis has given on the client's link.
+    #[inline]
+    pub fn observe_reply(&mut self, kind: Kind, reply: &[u8], is_write: bool) {
+        if is_write {
+            self.note_write();
+        }
+        match kind {
+            Kind::Multi if !view::is_error(reply) => self.multi = Permission::Allowed,
+            // A failed HELLO may have changed the connection's user all the same.
+            Kind::Hello if view::is_error(reply) => self.pin(),
+            // The server has renamed EXEC, so the connection is still inside the transaction.
+            Kind::Exec if reply.starts_with(b"-ERR unknown command") => self.pin(),
+            // It was queued, in a transaction that a refused DISCARD left open.
+            Kind::Subscribe(_) | Kind::Unsubscribe(_) if reply[0] == b'+' => self.pin(),
+            _ => {}
+        }
+    }
+
+    /// Learns from the answer to a request, whoever gave it. Returns what the pool must be told.
+    #[inline]
+    pub fn observe_answer(&mut self, kind: Kind, reply: &[u8]) -> Option<Action> {
+        match (kind, reply[0]) {
+            (Kind::Exec, b'*') if self.is_own() => return Some(Action::AllowTransactions(true)),
+            (Kind::Multi, b'-') => return Some(Action::AllowTransactions(false)),
+            (Kind::Wait | Kind::WaitAof, b':' | b'*') => self.writes.note_wait(),
+            _ => {}
+        }
+        None
     }
 
     pub fn note_login(&mut self) {
@@ -216,8 +252,11 @@ impl Binding {
         self.writes.note_write();
     }
 
-    pub fn note_wait(&mut self) {
-        self.writes.note_wait();
+    /// A request that is in doubt counts as a write on the present node.
+    pub fn note_doubts<'a>(&mut self, mut requests: impl Iterator<Item = &'a Request>) {
+        if requests.any(|request| request.form == Form::Settled(Settlement::InDoubt)) {
+            self.note_write();
+        }
     }
 
     /// Whether this node's answer to WAIT would speak for all of the client's writes.
@@ -256,10 +295,11 @@ mod tests {
     #[test]
     fn only_a_link_of_ones_own_has_to_be_given_back() {
         let mut binding = bound(Binding::default(), LinkRequest::Shared(Traffic::Commands));
-        assert!(binding.is_newly_chosen());
+        binding.leave_shared();
+        assert!(binding.link().is_some(), "it was chosen in this turn");
         binding.end_turn();
-        assert!(!binding.is_newly_chosen() && binding.link().is_some());
-        assert_eq!(binding.unbind(), None);
+        binding.leave_shared();
+        assert_eq!((binding.link(), binding.unbind()), (None, None));
 
         let mut binding = bound(binding, LinkRequest::Pooled);
         binding.set_restoration(Restoration::Sent);
@@ -291,7 +331,7 @@ mod tests {
     fn what_one_node_said_does_not_hold_for_the_next() {
         let mut binding = Binding::default();
         binding.pin();
-        binding.note_multi_allowed();
+        binding.observe_reply(Kind::Multi, b"+OK\r\n", false);
         binding.note_write();
         binding.leave_node();
         assert!(!binding.is_multi_allowed() && !binding.may_ask_wait() && binding.is_pinned());

@@ -1,13 +1,14 @@
-//! Everything that a client has set up on its connection.
+//! What a client has set up on its connection, apart from its subscriptions.
 //!
 //! The state changes only on a reply, so it is always what Redis has confirmed. From it follow
 //! which connection the client needs, and the commands that make a new connection its own.
 
 use bytes::Bytes;
 
-use super::subscriptions::Subscriptions;
+use super::action::Notice;
+use super::request::{Form, Request};
 use super::transaction::Transaction;
-use crate::proxy::command::{Channels, Kind, Topic};
+use crate::proxy::command::Kind;
 use crate::proxy::identity::{Credentials, Identity, Labels, Locality, Protocol};
 use crate::proxy::scripts::{Origin, brings_script, failed_script};
 use crate::resp::{Arguments, codec, parse_integer, view};
@@ -26,16 +27,9 @@ pub(super) enum ReplyMode {
 pub(super) enum Effect {
     /// The connection itself now matters to the client.
     Pin,
-    /// The server has a command that it did not list, which may have left any state.
-    UnlistedCommand,
     /// The client may be another user now, with other permissions.
     Login,
-    Script(Bytes, Origin),
-    ScriptsFlushed,
-    /// The client has set `notify-keyspace-events` to this.
-    KeyspaceEvents(Bytes),
-    /// It may have changed the node's passwords or rights.
-    AccessChange,
+    Notice(Notice),
     TransactionTooLarge,
 }
 
@@ -44,7 +38,6 @@ pub(super) struct ClientState {
     identity: Identity,
     labels: Labels,
     transaction: Transaction,
-    subscriptions: Subscriptions,
     monitoring: bool,
     reply_mode: ReplyMode,
     /// The `CLIENT TRACKING ON` commands in force. Each may add prefixes.
@@ -79,11 +72,6 @@ impl ClientState {
         &self.transaction
     }
 
-    #[inline]
-    pub fn subscriptions(&self) -> &Subscriptions {
-        &self.subscriptions
-    }
-
     pub fn is_monitoring(&self) -> bool {
         self.monitoring
     }
@@ -98,25 +86,19 @@ impl ClientState {
         !matches!(self.identity.credentials, Credentials::Unproven)
     }
 
-    /// Frames may arrive that answer no request.
-    #[inline]
-    pub fn is_listening(&self) -> bool {
-        self.monitoring || !self.subscriptions.is_empty()
-    }
-
     /// A successful read or write changes nothing here, and its reply goes straight out.
     #[inline]
     pub fn is_plain(&self) -> bool {
         self.is_admitted()
-            && !self.is_listening()
+            && !self.monitoring
             && !self.transaction.is_open()
             && self.caching.is_none()
             && self.reply_mode == ReplyMode::On
     }
 
-    /// Whether a `PUBLISH` of the proxy's own would run on its connection, and change nothing there.
-    pub fn takes_marks(&self) -> bool {
-        self.is_admitted() && !self.is_listening() && self.caching.is_none()
+    /// Whether a `CLIENT CACHING` applies to the next command.
+    pub fn is_caching(&self) -> bool {
+        self.caching.is_some()
     }
 
     pub fn is_tracking(&self) -> bool {
@@ -125,28 +107,27 @@ impl ClientState {
 
     #[inline]
     pub fn needs_own_connection(&self) -> bool {
-        self.transaction.is_under_way()
-            || self.monitoring
-            || self.subscriptions.are_own()
-            || self.is_tracking()
+        self.transaction.is_under_way() || self.monitoring || self.is_tracking()
     }
 
-    /// Redirected tracking names another client's connection by an id that dies with it. Both
-    /// ends are closed then, or invalidations would stop in silence.
-    pub fn survives_connection(&self) -> bool {
-        let redirects = |command: &Bytes| {
-            Arguments::new(command).any(|word| view::is_keyword(word, "redirect"))
-        };
-        let is_target = self
-            .subscriptions
-            .names(Channels::Plain)
-            .contains(&b"__redis__:invalidate"[..]);
-        !is_target && !self.tracking.iter().any(redirects)
+    pub fn redirects_tracking(&self) -> bool {
+        let mut words = self.tracking.iter().flat_map(|it| Arguments::new(it));
+        words.any(|word| view::is_keyword(word, "redirect"))
     }
 
-    /// What to send on a connection that has only this client's identity and labels. An open
-    /// transaction's commands follow once its MULTI is accepted.
-    pub fn restoration(&self) -> impl Iterator<Item = (Kind, Bytes)> {
+    /// What a client that tracks keys must be told when its connection is lost, since the next one
+    /// will not report changes to those keys.
+    pub fn invalidation_of_all(&self) -> Option<Bytes> {
+        (self.is_tracking() && self.identity.protocol == Protocol::Resp3)
+            .then_some(Bytes::from_static(b">2\r\n$10\r\ninvalidate\r\n_\r\n"))
+    }
+
+    /// What to send on a connection that has only this client's identity and labels. MULTI comes
+    /// last, so that nothing else is queued.
+    pub fn restoration(
+        &self,
+        subscriptions: impl Iterator<Item = (Kind, Bytes)>,
+    ) -> impl Iterator<Item = (Kind, Bytes)> {
         let settings = self
             .settings
             .iter()
@@ -159,7 +140,7 @@ impl ClientState {
         settings
             .map(|command| (Kind::Setting, command.clone()))
             .chain(monitor)
-            .chain(self.subscriptions.commands())
+            .chain(subscriptions)
             .chain(is_open.then(|| (Kind::Multi, codec::command(&["MULTI"]))))
     }
 
@@ -182,20 +163,11 @@ impl ClientState {
         }
     }
 
-    /// Takes in one confirmation, such as `["subscribe", "news", 1]`.
-    pub fn confirm_subscription(&mut self, kind: Kind, confirmation: &[u8]) {
-        self.subscriptions.confirm(kind, confirmation);
-    }
-
-    /// Subscribes or unsubscribes on a feed, and returns the client's confirmations.
-    pub fn confirm_shared(&mut self, kind: Kind, topics: &[Topic]) -> Bytes {
-        let names = topics.iter().map(|topic| Some(&topic.name[..]));
-        let mut replies = Vec::new();
-        for name in names.chain(topics.is_empty().then_some(None)) {
-            self.subscriptions
-                .confirm_shared(kind, name, self.identity.protocol, &mut replies);
-        }
-        replies.into()
+    /// Redis keeps a script that compiles, also if running it ends in `error`.
+    pub fn failed_script(&self, request: &Request, error: &[u8]) -> Option<Notice> {
+        let has_run = request.form == Form::Whole && !self.transaction.is_open();
+        let body = failed_script(request.kind, &request.bytes, error).filter(|_| has_run)?;
+        Some(Notice::Script(body, Origin::Evaluated))
     }
 
     /// The proxy is about to fail a request that Redis never saw.
@@ -262,13 +234,15 @@ impl ClientState {
     /// Applies a command that succeeded.
     fn apply(&mut self, kind: Kind, request: &Bytes, report: &mut impl FnMut(Effect)) {
         let word = |position| Arguments::new(request).nth(position).unwrap_or_default();
-        let script = |position, origin| Effect::Script(request.slice_ref(word(position)), origin);
+        let script = |position, origin| {
+            Effect::Notice(Notice::Script(request.slice_ref(word(position)), origin))
+        };
         let copy = Bytes::copy_from_slice;
         if matches!(kind, Kind::Auth | Kind::Hello | Kind::Reset) {
             report(Effect::Login);
         }
         if matches!(kind, Kind::ConfigSet | Kind::Admin) {
-            report(Effect::AccessChange);
+            report(Effect::Notice(Notice::AccessChange));
         }
         match kind {
             Kind::Auth if Arguments::new(request).count() == 2 => {
@@ -297,18 +271,22 @@ impl ClientState {
                 report(Effect::Pin);
             }
             Kind::Introspect | Kind::Wait | Kind::WaitAof => report(Effect::Pin),
-            Kind::Unknown => report(Effect::UnlistedCommand),
+            // It may have left any state on the connection.
+            Kind::Unknown => {
+                report(Effect::Pin);
+                report(Effect::Notice(Notice::UnlistedCommand));
+            }
             _ if brings_script(kind, request) => report(script(1, Origin::Evaluated)),
             Kind::ConfigSet => {
                 let mut words = Arguments::new(request).skip(2);
                 while let (Some(name), Some(value)) = (words.next(), words.next()) {
                     if name.eq_ignore_ascii_case(b"notify-keyspace-events") {
-                        report(Effect::KeyspaceEvents(copy(value)));
+                        report(Effect::Notice(Notice::KeyspaceEvents(copy(value))));
                     }
                 }
             }
             Kind::ScriptLoad if !request.is_empty() => report(script(2, Origin::Loaded)),
-            Kind::ScriptFlush => report(Effect::ScriptsFlushed),
+            Kind::ScriptFlush => report(Effect::Notice(Notice::ScriptsFlushed)),
             _ => {}
         }
     }
@@ -411,11 +389,13 @@ mod tests {
     #[test]
     fn multi_is_restored_last_so_that_nothing_else_is_queued() {
         let mut state = ClientState::default();
-        let subscribe = Kind::Subscribe(Channels::Plain);
-        state.confirm_subscription(subscribe, b">3\r\n+subscribe\r\n+news\r\n:1\r\n");
+        let subscriptions = [(Kind::Read, command("SUBSCRIBE news"))].into_iter();
         observe(&mut state, "CLIENT TRACKING ON", "+OK\r\n");
         observe(&mut state, "MULTI", "+OK\r\n");
-        let commands: Vec<_> = state.restoration().map(|(_, command)| command).collect();
+        let commands: Vec<_> = state
+            .restoration(subscriptions)
+            .map(|(_, command)| command)
+            .collect();
         assert_eq!(
             commands,
             ["CLIENT TRACKING ON", "SUBSCRIBE news", "MULTI"].map(command)

@@ -42,7 +42,12 @@ pub(crate) struct Context<'a> {
     pub unread_bytes: usize,
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    #[inline]
+    pub(super) fn connected_link(&mut self) -> &mut LinkView<'a> {
+        (self.link.as_mut()).expect("a step sends only where the plan has seen a link")
+    }
+
     /// Whether the reply to a write is withheld until replicas have it. Only replicated durability
     /// also covers what is written to a reader.
     #[inline]
@@ -226,7 +231,7 @@ pub(crate) enum Failure {
     Lost,
     /// The node refused the client's stored credentials or database.
     Credentials,
-    /// The node cannot take a connection now, and said so with this error.
+    /// The node cannot take a connection now. The error says why.
     Rejected(Bytes),
     /// The node takes no connection from where the client is. The error says why.
     Denied(Bytes),

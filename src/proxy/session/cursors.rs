@@ -2,9 +2,9 @@
 
 use bytes::Bytes;
 
-use super::action::{Action, Step};
-use super::context::{Context, Role};
-use super::machine::Session;
+use super::context::{NodeView, Role};
+use super::request::Request;
+use super::transaction::Transaction;
 use crate::proxy::command::{CursorTag, Kind};
 
 /// The request as `process` is to get it, if that differs.
@@ -13,43 +13,25 @@ pub(super) fn untag(kind: Kind, request: &[u8], process: u64) -> Option<Bytes> {
     (kind == Kind::Scan).then(|| CursorTag::of(process).untag(request))?
 }
 
-impl Session {
-    /// The reply as the client is to get it, if that differs.
-    #[inline]
-    pub(super) fn tag_cursors(&self, kind: Kind, reply: &[u8], cx: &Context) -> Option<Bytes> {
-        let tag = || CursorTag::of(cx.node.process);
-        match kind {
-            Kind::Scan => tag().tag(reply),
-            Kind::Exec => {
-                let scans = Some(self.state.transaction().scans()).filter(|it| !it.is_empty());
-                tag().tag_results(reply, &scans?)
-            }
-            _ => None,
+/// The reply of `process` as the client is to get it, if that differs.
+#[inline]
+pub(super) fn tag(kind: Kind, reply: &[u8], open: &Transaction, process: u64) -> Option<Bytes> {
+    match kind {
+        Kind::Scan => CursorTag::of(process).tag(reply),
+        Kind::Exec => {
+            let scans = Some(open.scans()).filter(|it| !it.is_empty())?;
+            CursorTag::of(process).tag_results(reply, &scans)
         }
+        _ => None,
     }
+}
 
-    /// The tag of the next request's cursor, if another replica may have given that out. Starting
-    /// over instead, a scan over a pool of connections to several replicas would never end.
-    #[inline]
-    pub(super) fn foreign_cursor(&self, role: Role, process: u64) -> Option<CursorTag> {
-        if role != Role::Reader {
-            return None;
-        }
-        let request = self.pipeline.next_unsent()?;
-        let may_move = request.kind == Kind::Scan && !request.has_sought_cursor;
-        let tag = may_move.then(|| CursorTag::in_request(&request.bytes))??;
-        (tag != CursorTag::of(process) && !self.state.transaction().is_under_way()).then_some(tag)
-    }
-
-    #[inline]
-    pub(super) fn follow_cursor(&mut self, cx: &Context) -> Option<Step> {
-        let tag = self.foreign_cursor(cx.node.role, cx.node.process)?;
-        if self.pipeline.in_flight() > 0 {
-            return Some(Step::Rest);
-        }
-        let mut request = self.pipeline.take_next_unsent()?;
-        request.has_sought_cursor = true;
-        self.pipeline.push_next(request);
-        Some(Step::Ask(Action::FollowCursor(tag)))
-    }
+/// The tag of the request's cursor, if another replica may have given that out. Starting over
+/// instead, a scan over a pool of connections to several replicas would never end.
+#[inline]
+pub(super) fn foreign(request: &Request, open: &Transaction, node: &NodeView) -> Option<CursorTag> {
+    let may_move =
+        request.kind == Kind::Scan && node.role == Role::Reader && !request.has_sought_cursor;
+    let tag = may_move.then(|| CursorTag::in_request(&request.bytes))??;
+    (tag != CursorTag::of(node.process) && !open.is_under_way()).then_some(tag)
 }

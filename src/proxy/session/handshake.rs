@@ -3,7 +3,8 @@
 
 use bytes::Bytes;
 
-use super::action::{HandshakeRequest, Login};
+use super::action::{Action, HandshakeRequest, Login};
+use super::answer::LocalAnswer;
 use super::client_state::ClientState;
 use super::context::Failure;
 use super::request::{Form, Request};
@@ -16,7 +17,7 @@ const REQUEST_BYTES_MAX: usize = 16 * 1024;
 const REQUEST_WORDS_MAX: usize = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Question {
+enum Question {
     /// Whether a newcomer needs a password.
     Admission,
     /// The client's request itself.
@@ -25,81 +26,120 @@ pub(super) enum Question {
     Intervention,
 }
 
+/// What the answer to a question comes to.
+pub(super) enum Conclusion {
+    Nothing,
+    Admitted,
+    Answer(LocalAnswer),
+    Failed(Failure),
+}
+
 #[derive(Default)]
-pub(super) enum Handshake {
-    #[default]
-    None,
-    Asked(Question),
-    Answered(Question, Result<Bytes, Failure>),
+pub(super) struct Handshake {
+    question: Option<Question>,
+    answer: Option<Result<Bytes, Failure>>,
 }
 
 impl Handshake {
-    pub fn ask(&mut self, request: &Request, state: &ClientState) -> HandshakeRequest {
-        debug_assert!(matches!(self, Self::None));
-        let identity = state.identity();
-        let mut login = Login::Client(identity.credentials.clone());
-        let mut commands = Vec::new();
-        if !state.is_admitted() && needs_admission(request, false) {
-            *self = Self::Asked(Question::Admission);
-            commands.push(codec::command(&["PING"]));
-            return HandshakeRequest {
-                login,
-                commands,
-                has_effect: false,
-                is_intervention: false,
-            };
-        }
-        *self = Self::Asked(Question::Request);
-        if presents_credentials(request) {
-            // The old password may be gone by now, which is why the client brings a new one.
-            login = Login::Presented;
-        } else {
-            commands.extend(identity.protocol.hello_command());
-        }
-        if request.kind == Kind::GetName {
-            commands.extend(state.labels().commands_from(&Labels::default()));
-        }
-        commands.push(request.bytes.clone());
-        HandshakeRequest {
-            login,
-            commands,
-            has_effect: request.kind == Kind::Rescue,
-            is_intervention: false,
-        }
+    pub fn is_asked(&self) -> bool {
+        self.question.is_some()
     }
 
-    /// Without `ERROR`, Redis 7 crashes if a pause of writes is what holds the connection.
-    pub fn ask_to_unblock(&mut self, connection: u64, login: Login) -> HandshakeRequest {
-        let id = connection.to_string();
-        debug_assert!(matches!(self, Self::None));
-        *self = Self::Asked(Question::Intervention);
-        HandshakeRequest {
-            login,
-            commands: vec![codec::command(&["CLIENT", "UNBLOCK", &id, "ERROR"])],
-            has_effect: true,
-            is_intervention: true,
-        }
+    pub fn is_answered(&self) -> bool {
+        self.answer.is_some()
     }
 
     /// Whether the next request has been put to a handshake connection, or waits for its admission.
     #[inline]
     pub fn concerns_next_request(&self) -> bool {
-        match self {
-            Self::None => false,
-            Self::Asked(question) | Self::Answered(question, _) => {
-                !matches!(question, Question::Intervention)
-            }
+        matches!(self.question, Some(Question::Admission | Question::Request))
+    }
+
+    pub fn ask(&mut self, request: &Request, state: &ClientState) -> Action {
+        let identity = state.identity();
+        let login = Login::Client(identity.credentials.clone());
+        if !state.is_admitted() && needs_admission(request, false) {
+            return self.put(
+                Question::Admission,
+                login,
+                vec![codec::command(&["PING"])],
+                false,
+            );
         }
+        let (login, mut commands) = match presents_credentials(request) {
+            // The old password may be gone by now, which is why the client brings a new one.
+            true => (Login::Presented, Vec::new()),
+            false => (login, Vec::from_iter(identity.protocol.hello_command())),
+        };
+        if request.kind == Kind::GetName {
+            commands.extend(state.labels().commands_from(&Labels::default()));
+        }
+        commands.push(request.bytes.clone());
+        self.put(
+            Question::Request,
+            login,
+            commands,
+            request.kind == Kind::Rescue,
+        )
+    }
+
+    /// Without `ERROR`, Redis 7 crashes if a pause of writes is what holds the connection.
+    pub fn ask_to_unblock(&mut self, connection: u64, login: Login) -> Action {
+        let unblock = codec::command(&["CLIENT", "UNBLOCK", &connection.to_string(), "ERROR"]);
+        self.put(Question::Intervention, login, vec![unblock], true)
     }
 
     pub fn note_answer(&mut self, answer: Result<Bytes, Failure>) {
         debug_assert!(
-            matches!(self, Self::Asked(_)),
-            "a cancelled handshake was answered"
+            self.is_asked() && !self.is_answered(),
+            "nothing awaits this answer"
         );
-        if let Self::Asked(question) = *self {
-            *self = Self::Answered(question, answer);
+        self.answer = Some(answer).filter(|_| self.is_asked());
+    }
+
+    /// Ends the question, if it has been answered.
+    pub fn take_answer(&mut self) -> Option<Result<Bytes, Failure>> {
+        self.answer.take().inspect(|_| self.question = None)
+    }
+
+    /// Like `take_answer`, for a question that was about `request`.
+    pub fn conclude(&mut self, request: &Request) -> Conclusion {
+        match (self.question, self.take_answer(), request.form) {
+            (None | Some(Question::Intervention), ..) | (_, None, _) => Conclusion::Nothing,
+            (_, Some(Err(failure)), _) => Conclusion::Failed(failure),
+            (Some(Question::Admission), Some(Ok(reply)), _) if !reply.starts_with(b"-NOAUTH") => {
+                Conclusion::Admitted
+            }
+            (_, _, Form::Malformed(error)) => Conclusion::Answer(LocalAnswer::Malformed(error)),
+            (Some(Question::Admission), Some(Ok(it)), _) => {
+                Conclusion::Answer(LocalAnswer::Error(it))
+            }
+            (Some(Question::Request), Some(Ok(it)), _) => {
+                Conclusion::Answer(LocalAnswer::Reply(it))
+            }
         }
+    }
+
+    pub fn cancel(&mut self) -> Option<Action> {
+        let Self { question, answer } = std::mem::take(self);
+        (question.is_some() && answer.is_none()).then_some(Action::CancelHandshake)
+    }
+
+    fn put(
+        &mut self,
+        question: Question,
+        login: Login,
+        commands: Vec<Bytes>,
+        has_effect: bool,
+    ) -> Action {
+        debug_assert!(!self.is_asked());
+        self.question = Some(question);
+        Action::Handshake(Box::new(HandshakeRequest {
+            login,
+            commands,
+            has_effect,
+            is_intervention: question == Question::Intervention,
+        }))
     }
 }
 

@@ -6,23 +6,37 @@
 use std::time::Duration;
 
 use super::context::Time;
+use super::pipeline::Pipeline;
+use super::timer::Timer;
 
 /// How long a connection may take to open before its client counts as held.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(1);
 /// How long a node that could not take a client's state is left alone.
 const RESTORE_PAUSE: Duration = Duration::from_millis(250);
-
 /// How long a new master that lacks replicas is left alone.
 const REFUSAL_PAUSE: Duration = Duration::from_millis(50);
 
-/// When the node may be tried again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Retry {
+enum Pause {
     #[default]
-    Now,
-    /// The pause begins when the time is next known.
-    Soon,
-    At(Time),
+    Over,
+    /// It begins when the time is next known, and lasts so long.
+    Due(Duration),
+    Until(Time),
+}
+
+impl Pause {
+    fn advance(&mut self, timer: &mut Timer) {
+        let end = match *self {
+            Self::Over => return,
+            Self::Due(length) => timer.now() + length,
+            Self::Until(end) => end,
+        };
+        *self = match timer.has_passed(end) {
+            true => Self::Over,
+            false => Self::Until(end),
+        };
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,79 +54,58 @@ enum Wait {
 #[derive(Default)]
 pub(super) struct Hold {
     wait: Wait,
-    /// When the blocking command at the front first could have run.
-    blocked_since: Option<Time>,
-    /// When the client's state may be offered to the node again.
-    restore_at: Option<Time>,
-    retry: Retry,
-    /// The time of this turn, if the driver has told it.
-    now: Option<Time>,
-    /// The earliest deadline that was found to lie ahead in this turn, and in the last.
-    earliest: Option<Time>,
-    timeout: Option<Time>,
+    /// Before the client's state is offered to the node again.
+    restoration: Pause,
+    /// Before the client's requests are offered to the node again.
+    retry: Pause,
 }
 
 impl Hold {
-    pub fn now(&self) -> Option<Time> {
-        self.now
-    }
-
-    pub fn set_now(&mut self, now: Time) {
-        self.now = Some(now);
-    }
-
-    /// Whether `deadline` has passed. If not, there will be a turn when it does.
-    pub fn has_passed(&mut self, deadline: Time) -> bool {
-        debug_assert!(self.now.is_some(), "ask for the time first");
-        let passed = self.now >= Some(deadline);
-        if !passed {
-            self.earliest = Some(self.earliest.map_or(deadline, |other| other.min(deadline)));
-        }
-        passed
-    }
-
-    #[inline]
-    pub fn end_turn(&mut self) {
-        self.now = None;
-        self.timeout = self.earliest.take();
-    }
-
-    #[inline]
-    pub fn timeout(&self) -> Option<Time> {
-        self.timeout
-    }
-
     #[inline]
     pub fn is_held(&self) -> bool {
         matches!(self.wait, Wait::Held { .. })
     }
 
-    /// The next request cannot be sent. If that amounts to a hold, returns when the wait began.
-    pub fn wait(&mut self, now: Time, is_outage: bool, hold_timeout: Duration) -> Option<Time> {
+    /// The next request cannot be sent. If that amounts to a hold, returns when the request expires.
+    pub fn wait(
+        &mut self,
+        is_outage: bool,
+        hold_timeout: Duration,
+        pipeline: &mut Pipeline,
+        timer: &mut Timer,
+    ) -> Option<Time> {
         let since = match self.wait {
-            Wait::None => now,
-            Wait::Connecting { since } => since,
-            Wait::Held { since } => return Some(since),
+            Wait::None => timer.now(),
+            Wait::Connecting { since } | Wait::Held { since } => since,
         };
-        let is_held = is_outage || self.has_passed(since + CONNECT_PATIENCE.min(hold_timeout));
-        self.wait = if is_held {
-            Wait::Held { since }
-        } else {
-            Wait::Connecting { since }
+        let is_held = is_outage
+            || self.is_held()
+            || self.is_backing_off()
+            || timer.has_passed(since + CONNECT_PATIENCE.min(hold_timeout));
+        self.wait = match is_held {
+            true => Wait::Held { since },
+            false => Wait::Connecting { since },
         };
-        is_held.then_some(since)
+        is_held.then(|| pipeline.mark_held(since, timer.now()) + hold_timeout)
     }
 
-    /// Ends the wait, and returns whether it was a hold.
+    pub fn begin(&mut self, since: Time) {
+        self.wait = Wait::Held { since };
+    }
+
+    /// A request has been sent or answered, so those behind it begin to wait afresh.
     #[inline]
-    pub fn end(&mut self) -> bool {
-        matches!(std::mem::take(&mut self.wait), Wait::Held { .. })
+    pub fn end(&mut self, pipeline: &mut Pipeline) {
+        if self.is_held() {
+            pipeline.unmark_held();
+        }
+        self.wait = Wait::None;
     }
 
     /// Whatever waits now has waited through a change of master.
     pub fn note_new_node(&mut self) {
         if let Wait::Connecting { since } = self.wait {
-            self.wait = Wait::Held { since };
+            self.begin(since);
         }
     }
 
@@ -124,62 +117,35 @@ impl Hold {
         };
     }
 
-    #[inline]
-    pub fn blocked_since(&self) -> Option<Time> {
-        self.blocked_since
-    }
-
-    /// Returns when the blocking command at the front began, which is now if it had not. Its
-    /// timeout runs from then, however often it is sent.
-    pub fn begin_block(&mut self, now: Time) -> Time {
-        *self.blocked_since.get_or_insert(now)
-    }
-
-    pub fn end_block(&mut self) {
-        self.blocked_since = None;
-    }
-
     /// The node has refused requests that it may soon take.
     pub fn back_off(&mut self) {
-        self.retry = Retry::Soon;
+        self.retry = Pause::Due(REFUSAL_PAUSE);
     }
 
     #[inline]
     pub fn is_backing_off(&self) -> bool {
-        self.retry != Retry::Now
+        !matches!(self.retry, Pause::Over)
     }
 
-    /// Like `may_restore`, for the end of the pause that `back_off` began.
-    pub fn may_retry(&mut self) -> Option<bool> {
-        let deadline = match self.retry {
-            Retry::Now => return Some(true),
-            Retry::Soon => self.now? + REFUSAL_PAUSE,
-            Retry::At(deadline) => self.now.and(Some(deadline))?,
-        };
-        let has_passed = self.has_passed(deadline);
-        self.retry = if has_passed {
-            Retry::Now
-        } else {
-            Retry::At(deadline)
-        };
-        Some(has_passed)
+    /// The node has refused the client's state for now.
+    pub fn pause_restoration(&mut self) {
+        self.restoration = Pause::Due(RESTORE_PAUSE);
     }
 
-    pub fn pause_restoration(&mut self, now: Time) {
-        self.restore_at = Some(now + RESTORE_PAUSE);
-    }
-
-    /// `None` if that depends on the time, which is not known.
     #[inline]
-    pub fn may_restore(&mut self) -> Option<bool> {
-        if let Some(deadline) = self.restore_at {
-            self.now?;
-            if !self.has_passed(deadline) {
-                return Some(false);
-            }
-            self.restore_at = None;
-        }
-        Some(true)
+    pub fn may_restore(&self) -> bool {
+        matches!(self.restoration, Pause::Over)
+    }
+
+    #[inline]
+    pub fn is_pausing(&self) -> bool {
+        self.is_backing_off() || !self.may_restore()
+    }
+
+    /// Ends the pauses whose time is over.
+    pub fn advance(&mut self, timer: &mut Timer) {
+        self.restoration.advance(timer);
+        self.retry.advance(timer);
     }
 }
 
@@ -193,44 +159,43 @@ mod tests {
         Time::from_millis(milliseconds)
     }
 
-    fn turn(hold: &mut Hold, now: Time, is_outage: bool) -> Option<Time> {
-        hold.set_now(now);
-        let since = hold.wait(now, is_outage, HOLD_TIMEOUT);
-        hold.end_turn();
-        since
+    /// Returns since when the client is held, and when its next turn is due.
+    fn turn(hold: &mut Hold, now: Time, is_outage: bool) -> (Option<Time>, Option<Time>) {
+        let timer = &mut Timer::default();
+        timer.set(now);
+        hold.advance(timer);
+        let expiry = hold.wait(is_outage, HOLD_TIMEOUT, &mut Pipeline::default(), timer);
+        timer.end_turn();
+        (expiry.map(|it| it - HOLD_TIMEOUT), timer.timeout())
     }
 
     #[test]
     fn a_slow_connection_becomes_a_hold_that_counts_from_its_start() {
         let mut hold = Hold::default();
-        assert_eq!(turn(&mut hold, at(100), false), None);
-        assert_eq!(hold.timeout(), Some(at(1100)));
-        assert_eq!(turn(&mut hold, at(1100), false), Some(at(100)));
-        assert!(hold.end() && !hold.is_held());
+        assert_eq!(turn(&mut hold, at(100), false), (None, Some(at(1100))));
+        assert_eq!(turn(&mut hold, at(1100), false).0, Some(at(100)));
+        hold.end(&mut Pipeline::default());
+        assert!(!hold.is_held());
     }
 
     #[test]
     fn an_outage_or_a_new_master_makes_it_a_hold_at_once() {
-        assert_eq!(turn(&mut Hold::default(), at(5), true), Some(at(5)));
+        assert_eq!(turn(&mut Hold::default(), at(5), true).0, Some(at(5)));
         let mut hold = Hold::default();
         hold.note_new_node();
         assert!(!hold.is_held(), "nothing was waiting");
         hold.backdate(at(2));
         hold.note_new_node();
-        assert_eq!(turn(&mut hold, at(5), false), Some(at(2)));
+        assert_eq!(turn(&mut hold, at(5), false).0, Some(at(2)));
     }
 
     #[test]
-    fn the_next_turn_is_due_at_the_earliest_deadline() {
-        let mut hold = Hold::default();
-        hold.pause_restoration(at(0));
-        assert_eq!(hold.may_restore(), None);
-        hold.set_now(at(10));
-        assert_eq!(hold.may_restore(), Some(false));
-        assert!(!hold.has_passed(at(900)));
-        hold.end_turn();
-        assert_eq!((hold.timeout(), hold.now()), (Some(RESTORE_PAUSE), None));
-        hold.set_now(RESTORE_PAUSE);
-        assert_eq!(hold.may_restore(), Some(true));
+    fn a_pause_runs_from_the_next_turn() {
+        let (mut hold, end) = (Hold::default(), at(10) + RESTORE_PAUSE);
+        hold.pause_restoration();
+        assert_eq!(turn(&mut hold, at(10), false).1, Some(end));
+        assert!(!hold.may_restore());
+        turn(&mut hold, end, false);
+        assert!(hold.may_restore());
     }
 }

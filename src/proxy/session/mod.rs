@@ -6,60 +6,49 @@
 //! the next turn is due if nothing else happens. Buffers belong to the driver, which lends them
 //! through a [`Context`].
 //!
-//! `docs/session.md` has the states, and the invariants with the rules that keep them.
+//! `docs/session.md` lists the parts, and `transcripts` shows by example what a session does.
 
 #![deny(clippy::disallowed_types)]
 
-// What passes between a session and its driver.
+// What passes between the driver, the session and its parts.
 mod action;
+mod answer;
 mod context;
+mod cursors;
 mod request;
+mod unit;
 
 // The parts, each of which owns its state.
-mod attachment;
+mod amendment;
 mod binding;
+mod blocking;
 mod client_state;
 mod departure;
 mod earlier_writes;
 mod handshake;
 mod hold;
 mod input;
+mod listening;
 mod outcomes;
-mod output;
 mod pipeline;
-mod progress;
-mod subscriptions;
+mod refusal;
+mod timer;
 mod transaction;
 
-// Decisions that change nothing.
-mod local;
-mod placement;
-mod refusal;
-mod resend;
-mod unit;
+// Decisions that read several parts and change none.
+mod overview;
+mod plan;
+mod replies;
 
-// The session, which joins them. Each of these calls only those listed before it:
-// `machine`, `describe`, `cursors`, `mark`, `resolve`, `conclude`, `respond`, `amendment`,
-// `receive`, `plain`, `recover`, `listen`, `share`, `send`, `turn`.
-mod amendment;
-mod conclude;
-mod cursors;
-mod describe;
-mod listen;
+// The session, which keeps the order of a turn.
 mod machine;
-mod mark;
-mod plain;
-mod receive;
-mod recover;
-mod resolve;
-mod respond;
-mod send;
-mod share;
-mod turn;
+
+#[cfg(test)]
+mod tests;
 
 pub(crate) use action::{
-    Action, Confirmation, FeedQuestion, HandshakeRequest, LinkRequest, Login, Ticket, TopicChange,
-    Traffic,
+    Action, Confirmation, FeedQuestion, HandshakeRequest, LinkRequest, Login, Notice, Ticket,
+    TopicChange, Traffic,
 };
 pub(crate) use context::{
     Alternative, Context, Failure, LinkId, LinkLoss, LinkPhase, LinkView, NodeView, PoolView,

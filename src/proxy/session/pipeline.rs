@@ -1,13 +1,11 @@
 //! A client's unanswered requests, in order: first those in flight, then those not yet sent.
-//!
-//! It knows nothing of which connection carries them.
 
 use std::collections::VecDeque;
 
 use bytes::Bytes;
 
-use super::context::Time;
-use super::request::{Form, Request};
+use super::context::{LinkView, Time};
+use super::request::{Form, Purpose, Request};
 use crate::proxy::command::Kind;
 use crate::proxy::receipts::BatchNumber;
 
@@ -23,14 +21,6 @@ pub(super) enum Mode {
     Transaction,
     /// Requests and replies no longer pair up, so bytes are passed on as they are. It is for good.
     Relayed,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Flow {
-    #[default]
-    Open,
-    /// Nothing more is sent until all that is in flight has been answered.
-    Paused,
 }
 
 /// A request that is being sent in pieces.
@@ -55,7 +45,10 @@ pub(super) struct Pipeline {
     forgotten_marks: VecDeque<usize>,
     forgotten_answered: usize,
     mode: Mode,
-    flow: Flow,
+    /// Nothing more is sent until all that is in flight has been answered.
+    is_paused: bool,
+    /// The client has the start of a large reply to the oldest request.
+    is_streaming: bool,
     upload: Upload,
 }
 
@@ -98,16 +91,26 @@ impl Pipeline {
         self.requests.get(self.sent)
     }
 
+    /// Takes out the next request, for which no reply will come from a link.
     pub fn take_next_unsent(&mut self) -> Option<Request> {
         let request = self.requests.remove(self.sent)?;
         self.unsent_weight -= request.weight();
+        if request.form == Form::LastPiece {
+            self.upload = Upload::None;
+        }
         Some(request)
     }
 
-    /// Takes out the run of doubted requests that is next.
-    pub fn take_doubted(&mut self) -> Vec<Request> {
-        let count = self.unsent().take_while(|it| it.is_doubted).count();
-        (0..count).filter_map(|_| self.take_next_unsent()).collect()
+    pub fn note_cursor_sought(&mut self) {
+        self.requests[self.sent].has_sought_cursor = true;
+    }
+
+    /// The run of doubted requests that is next.
+    pub fn doubted(&mut self) -> &mut [Request] {
+        match self.unsent().take_while(|it| it.is_doubted).count() {
+            0 => &mut [],
+            count => &mut self.requests.make_contiguous()[self.sent..][..count],
+        }
     }
 
     /// The unsent requests that were in flight when a link to the present node broke.
@@ -180,11 +183,7 @@ impl Pipeline {
 
     #[inline]
     pub fn is_paused(&self) -> bool {
-        self.flow == Flow::Paused
-    }
-
-    pub fn pause(&mut self) {
-        self.flow = Flow::Paused;
+        self.is_paused
     }
 
     /// Whether Redis may be keeping the newest request waiting, as it does a blocking pop.
@@ -219,7 +218,7 @@ impl Pipeline {
     #[inline]
     pub fn catch_up(&mut self, is_in_transaction: bool) {
         debug_assert_eq!(self.in_flight(), 0);
-        self.flow = Flow::Open;
+        self.is_paused = false;
         self.mode = match self.mode {
             Mode::Relayed => Mode::Relayed,
             _ if is_in_transaction => Mode::Transaction,
@@ -230,7 +229,7 @@ impl Pipeline {
     /// Follows a request that was just sent on the client's own connection. It pauses after those
     /// whose outcome decides how the next may be sent, and after blocking ones, because a write
     /// that waits behind a blocked command would be in doubt for as long as that blocks.
-    pub fn advance_mode(&mut self, kind: Kind, is_multi_allowed: bool) {
+    fn advance_mode(&mut self, kind: Kind, is_multi_allowed: bool) {
         debug_assert_ne!(self.mode, Mode::Relayed);
         let is_queued = self.mode == Mode::Transaction;
         self.upload = Upload::None;
@@ -239,7 +238,7 @@ impl Pipeline {
             Kind::Exec | Kind::Discard | Kind::Reset => self.mode = Mode::Plain,
             _ => {}
         }
-        let pauses = match kind {
+        self.is_paused |= match kind {
             // Were MULTI refused, the commands behind it would run one by one.
             Kind::Multi => !is_multi_allowed,
             Kind::Reset => true,
@@ -250,9 +249,6 @@ impl Pipeline {
                         || matches!(kind, Kind::Monitor | Kind::Clients))
             }
         };
-        if pauses {
-            self.pause();
-        }
     }
 
     /// Whether requests and replies stop pairing up after a request of this kind. Inside a
@@ -264,11 +260,6 @@ impl Pipeline {
         kind == Kind::Raw || self.mode == Mode::Transaction && breaks_exec
     }
 
-    pub fn start_relay(&mut self) {
-        debug_assert_eq!(self.in_flight(), 0, "their replies would go unseen");
-        self.mode = Mode::Relayed;
-    }
-
     #[inline]
     pub fn upload(&self) -> &Upload {
         &self.upload
@@ -278,10 +269,70 @@ impl Pipeline {
         self.upload = upload;
     }
 
+    /// The link is gone. If it had part of a request, the rest cannot follow on another.
+    pub fn break_upload(&mut self) {
+        if self.upload == Upload::Sending {
+            self.upload = Upload::Failed(None);
+        }
+    }
+
     /// Whether the conversation cannot continue on another connection just now.
     #[inline]
     pub fn needs_own_connection(&self) -> bool {
         self.mode == Mode::Relayed || matches!(self.upload, Upload::Sending)
+    }
+}
+
+/// Sending on a link of the client's own.
+impl Pipeline {
+    /// Sends the next request, or `rewritten` in its place.
+    pub fn send_paired(
+        &mut self,
+        rewritten: Option<Bytes>,
+        batch: Option<BatchNumber>,
+        is_multi_allowed: bool,
+        link: &mut LinkView,
+    ) {
+        let Request { bytes, kind, .. } = &self.requests[self.sent];
+        let (kind, end) = (*kind, link.send(rewritten.as_ref().unwrap_or(bytes)));
+        self.mark_sent(end, batch);
+        self.advance_mode(kind, is_multi_allowed);
+    }
+
+    /// Sends the next request or piece, and expects no reply. Returns whether a relay begins with it.
+    pub fn send_unpaired(&mut self, link: &mut LinkView) -> bool {
+        debug_assert_eq!(self.in_flight(), 0, "their replies would go unseen");
+        let request = self.take_next_unsent().expect("there is a request to send");
+        link.send(&request.bytes);
+        let starts_relay = self.mode != Mode::Relayed && request.form != Form::Piece;
+        if starts_relay {
+            self.mode = Mode::Relayed;
+        } else if self.mode != Mode::Relayed {
+            self.upload = Upload::Sending;
+        }
+        starts_relay
+    }
+
+    /// Sends requests of the proxy's own, ahead of the client's that wait. Where their outcome
+    /// decides whether those may run, it pauses for the replies.
+    pub fn send_hidden(
+        &mut self,
+        requests: impl IntoIterator<Item = Request>,
+        link: &mut LinkView,
+    ) {
+        for request in requests {
+            use Purpose::{Marker, Requeue, Restore};
+            debug_assert!(request.is_hidden());
+            self.is_paused |= matches!(request.form, Form::Hidden(Restore | Requeue | Marker(_)));
+            let end = link.send(&request.bytes);
+            self.push_next(request);
+            self.mark_sent(end, None);
+        }
+    }
+
+    pub fn note_mark_sent(&mut self, end: u64) {
+        self.push_next(Request::mark());
+        self.mark_sent(end, None);
     }
 }
 
@@ -338,6 +389,21 @@ impl Pipeline {
         Some(request)
     }
 
+    #[inline]
+    pub fn is_streaming(&self) -> bool {
+        self.is_streaming
+    }
+
+    pub fn start_streaming(&mut self) {
+        self.is_streaming = true;
+    }
+
+    /// Returns the request whose reply has streamed.
+    pub fn end_streaming(&mut self) -> Option<Request> {
+        self.is_streaming = false;
+        self.take_oldest_sent()
+    }
+
     /// Unless it is a mark, it comes back as an anonymous write.
     #[cold]
     fn take_forgotten(&mut self) -> Request {
@@ -351,11 +417,8 @@ impl Pipeline {
 
     /// Makes room by dropping the records of ordinary requests, which then cannot be resent.
     pub fn forget_sent(&mut self) {
-        let is_ordinary = |request: &mut Request| {
-            request.kind.is_shareable() && !request.is_hidden() || request.is_mark()
-        };
-        while self.sent > 0
-            && let Some(request) = self.requests.pop_front_if(is_ordinary)
+        while self.can_forget()
+            && let Some(request) = self.requests.pop_front()
         {
             self.sent -= 1;
             self.sent_weight -= request.weight();
@@ -366,43 +429,38 @@ impl Pipeline {
         }
     }
 
+    pub fn can_forget(&self) -> bool {
+        (self.sent().next())
+            .is_some_and(|it| it.kind.is_shareable() && !it.is_hidden() || it.is_mark())
+    }
+
     pub fn has_forgotten(&self) -> bool {
         self.forgotten > 0
     }
 
     /// Takes back all requests in flight. `requeue` returns those that remain.
     pub fn recall(&mut self) -> Vec<Request> {
-        debug_assert!(!self.has_forgotten());
+        debug_assert!(!self.has_forgotten() && !self.is_streaming);
         self.sent_weight = 0;
         self.requests
             .drain(..std::mem::take(&mut self.sent))
             .collect()
     }
 
+    /// Hidden requests are left out, since they were made for the link that they were on.
     pub fn requeue(&mut self, requests: Vec<Request>) {
         debug_assert_eq!(self.in_flight(), 0, "they would be sent out of order");
-        requests
-            .into_iter()
-            .rev()
-            .for_each(|request| self.push_next(request));
+        let own = requests.into_iter().filter(|request| !request.is_hidden());
+        own.rev().for_each(|request| self.push_next(request));
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::resp::codec;
-
-    fn command(line: &str) -> Bytes {
-        codec::command(&line.split(' ').collect::<Vec<_>>())
-    }
-
-    fn request(line: &str, kind: Kind) -> Request {
-        Request::new(command(line), kind, Form::Whole)
-    }
 
     fn send(pipeline: &mut Pipeline, line: &str, kind: Kind) {
-        pipeline.push(request(line, kind));
+        pipeline.push(Request::of(line, kind));
         pipeline.mark_sent(0, None);
         pipeline.advance_mode(kind, true);
     }
@@ -412,7 +470,7 @@ mod tests {
         let mut pipeline = Pipeline::default();
         send(&mut pipeline, "GET a", Kind::Read);
         send(&mut pipeline, "GET b", Kind::Read);
-        pipeline.push(request("GET c", Kind::Read));
+        pipeline.push(Request::of("GET c", Kind::Read));
         let weight = pipeline.sent_weight() + pipeline.unsent_weight();
         let recalled = pipeline.recall();
         pipeline.requeue(recalled);
@@ -420,7 +478,10 @@ mod tests {
             .unsent()
             .map(|request| request.bytes.clone())
             .collect();
-        assert_eq!(order, ["GET a", "GET b", "GET c"].map(command));
+        assert_eq!(
+            order,
+            ["GET a", "GET b", "GET c"].map(|it| Request::of(it, Kind::Read).bytes)
+        );
         assert_eq!(
             (pipeline.sent_weight(), pipeline.unsent_weight()),
             (0, weight)
@@ -432,8 +493,7 @@ mod tests {
         let mut pipeline = Pipeline::default();
         for _ in 0..2 {
             send(&mut pipeline, "INCR a", Kind::Write);
-            pipeline.push(Request::mark());
-            pipeline.mark_sent(0, None);
+            pipeline.note_mark_sent(0);
             send(&mut pipeline, "INCR a", Kind::Write);
             pipeline.forget_sent();
             assert_eq!(pipeline.sent_weight(), 0);
@@ -470,9 +530,9 @@ mod tests {
     #[test]
     fn a_request_that_joins_a_hold_gets_its_own_full_time() {
         let (mut pipeline, at) = (Pipeline::default(), Time::from_secs);
-        pipeline.push(request("GET a", Kind::Read));
+        pipeline.push(Request::of("GET a", Kind::Read));
         assert_eq!(pipeline.mark_held(at(1), at(2)), at(1));
-        pipeline.push(request("GET b", Kind::Read));
+        pipeline.push(Request::of("GET b", Kind::Read));
         assert_eq!(pipeline.mark_held(at(1), at(5)), at(1));
         pipeline.take_next_unsent();
         assert_eq!(pipeline.mark_held(at(1), at(9)), at(5));

@@ -6,10 +6,12 @@
 use bytes::Bytes;
 
 use super::context::{NodeView, Role};
-use super::request::{Form, Request};
+use super::pipeline::{Mode, Pipeline};
+use super::request::{Form, Purpose, Request};
+use super::transaction::Transaction;
 use crate::proxy::command::Kind;
-use crate::proxy::limits::WHOLE_REQUEST_BYTES_MAX;
-use crate::resp::view;
+use crate::proxy::limits::{ATTEMPTS_MAX, WHOLE_REQUEST_BYTES_MAX};
+use crate::resp::{codec, view};
 
 const DEMOTED: &[u8] = b"READONLY You can't write against a read only replica";
 const DEMOTED_PREFIXES: [&[u8]; 3] = [b"-READONLY ", b"-REDIRECT ", b"-UNBLOCKED force unblock"];
@@ -20,7 +22,7 @@ const NO_REPLICAS: &[u8] = b"NOREPLICAS Not enough good replicas to write";
 
 /// What decides which of a node's errors are refusals.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Duty {
+enum Duty {
     Master,
     /// Its replicas may not have attached yet.
     NewMaster,
@@ -29,7 +31,7 @@ pub(super) enum Duty {
 }
 
 impl Duty {
-    pub fn of(node: &NodeView) -> Self {
+    fn of(node: &NodeView) -> Self {
         match node.role {
             Role::Master if node.is_new_master => Self::NewMaster,
             Role::Master => Self::Master,
@@ -38,80 +40,130 @@ impl Duty {
     }
 }
 
+/// What to do about a pipeline that has been refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Remedy {
+    /// A script's error proves nothing unless the node is a replica, so find that out first.
+    AskRole,
+    /// Nothing ran, and the node is a new master that its replicas have yet to join.
+    BackOff,
+    /// Nothing ran.
+    Resend,
+    Deliver,
+}
+
+/// The most that a request can have done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Impact {
+    None,
+    /// A script can write and then fail with any text. On a replica it cannot have written.
+    NoneOnReplica,
+    Possible,
+}
+
 /// The replies to the oldest requests in flight, a refusal first.
 #[derive(Default)]
 pub(super) struct Refusal {
     replies: Vec<Bytes>,
     bytes: usize,
     /// The newest request in flight is a HELLO that asks the node for its role.
-    role_asked: bool,
+    is_role_asked: bool,
 }
 
 impl Refusal {
-    pub fn push(&mut self, reply: Bytes) {
+    #[inline]
+    pub fn is_collecting(&self) -> bool {
+        !self.replies.is_empty()
+    }
+
+    /// Whether every request in flight has its reply here.
+    #[inline]
+    pub fn is_complete(&self, pipeline: &Pipeline) -> bool {
+        self.is_collecting() && self.replies.len() == pipeline.in_flight()
+    }
+
+    /// Returns false if the replies are too large to keep.
+    pub fn collect(&mut self, reply: Bytes) -> bool {
         self.bytes += reply.len();
         self.replies.push(reply);
+        self.bytes <= WHOLE_REQUEST_BYTES_MAX
     }
 
-    pub fn len(&self) -> usize {
-        self.replies.len()
+    pub fn take_replies(&mut self) -> Vec<Bytes> {
+        std::mem::take(self).replies
     }
 
-    pub fn is_too_large(&self) -> bool {
-        self.bytes > WHOLE_REQUEST_BYTES_MAX
+    /// For a refusal that is complete.
+    pub fn remedy(&self, pipeline: &Pipeline, node: &NodeView, has_link: bool) -> Remedy {
+        // Redis would queue the question, and the client's EXEC would get one reply too many.
+        let can_ask = has_link && pipeline.mode() != Mode::Transaction;
+        match (self.impact(pipeline, node), self.is_from_replica()) {
+            (Impact::NoneOnReplica, None) if can_ask => Remedy::AskRole,
+            (Impact::Possible, _) | (Impact::NoneOnReplica, None | Some(false)) => Remedy::Deliver,
+            _ if self.is_for_lack_of_replicas() => Remedy::BackOff,
+            _ => Remedy::Resend,
+        }
     }
 
-    pub fn into_replies(self) -> Vec<Bytes> {
-        self.replies
+    /// HELLO needs no permission, and is answered while the node loads.
+    pub fn ask_role(&mut self) -> Request {
+        self.is_role_asked = true;
+        Request::hidden(codec::command(&["HELLO"]), Kind::Read, Purpose::BestEffort)
     }
 
-    /// The most that `requests` can have done, going by their replies.
-    pub fn evidence<'a>(
-        &self,
-        requests: impl Iterator<Item = &'a Request>,
-        duty: Duty,
-    ) -> Evidence {
+    /// The link is lost after `written` bytes. Whether the node was refusing the pipeline, and
+    /// neither the requests that it answered nor those behind them can have had an effect.
+    pub fn is_harmless(&self, pipeline: &Pipeline, written: u64, node: &NodeView) -> bool {
+        let mut unanswered = pipeline.sent().skip(self.replies.len());
+        self.is_collecting()
+            && self.impact(pipeline, node) == Impact::None
+            && !unanswered.any(|request| request.end <= written && request.may_commit())
+    }
+
+    fn impact(&self, pipeline: &Pipeline, node: &NodeView) -> Impact {
         let is_master = self.is_for_lack_of_replicas();
-        let each = requests
-            .zip(&self.replies)
-            .map(|(request, reply)| match &reply[..] {
-                // The node's role can prove nothing here. EXEC's reply says whether it ran.
-                b"+QUEUED\r\n" if is_master && request.form != Form::LastPiece => {
-                    Evidence::NoEffect
-                }
-                _ => evidence(request, reply, duty),
-            });
-        each.max().unwrap_or(Evidence::NoEffect)
+        let each = (pipeline.sent().zip(&self.replies)).map(|(request, reply)| match &reply[..] {
+            // The node's role can prove nothing here. EXEC's reply says whether it ran.
+            b"+QUEUED\r\n" if is_master && request.form != Form::LastPiece => Impact::None,
+            _ => impact(request, reply, Duty::of(node)),
+        });
+        match each.max().unwrap_or(Impact::None) {
+            Impact::NoneOnReplica if node.is_demoted => Impact::None,
+            impact => impact,
+        }
     }
 
-    /// Whether the node is a master that only lacks replicas.
-    pub fn is_for_lack_of_replicas(&self) -> bool {
+    fn is_for_lack_of_replicas(&self) -> bool {
         let first = self.replies.first();
         first.is_some_and(|reply| memchr::memmem::find(reply, NO_REPLICAS).is_some())
     }
 
-    pub fn note_role_asked(&mut self) {
-        self.role_asked = true;
-    }
-
-    /// `None` if the node was not asked. Every request in flight must have its reply.
-    pub fn is_from_replica(&self) -> Option<bool> {
-        let hello = self.replies.last().filter(|_| self.role_asked)?;
+    /// `None` if the node was not asked.
+    fn is_from_replica(&self) -> Option<bool> {
+        let hello = self.replies.last().filter(|_| self.is_role_asked)?;
         let mut fields = view::elements(hello).map(view::text);
         Some(fields.any(|field| field == Some(b"role")) && fields.next() == Some(Some(b"replica")))
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Evidence {
-    NoEffect,
-    /// A script can write and then fail with any text. On a replica it cannot have written.
-    NoEffectOnReplica,
-    Effect,
+/// Whether the error says that the node is unfit, and the pipeline could be sent elsewhere.
+pub(super) fn begins(
+    error: &[u8],
+    pipeline: &Pipeline,
+    open: &Transaction,
+    node: &NodeView,
+) -> bool {
+    // How many replies a subscription command gets is known only by applying them.
+    let has_one_reply = |it: &Request| it.is_hidden() || !it.kind.is_subscription();
+    let is_refused =
+        |it: &Request| is_refusal(it.kind, error, Duty::of(node)) && it.attempts < ATTEMPTS_MAX;
+    pipeline.oldest_sent().is_some_and(is_refused)
+        && open.is_movable()
+        && pipeline.sent().all(has_one_reply)
 }
 
 /// Whether `reply` says that the node would not run the command.
-pub(super) fn is_refusal(kind: Kind, reply: &[u8], duty: Duty) -> bool {
+fn is_refusal(kind: Kind, reply: &[u8], duty: Duty) -> bool {
     let contains = |text: &[u8]| memchr::memmem::find(reply, text).is_some();
     let is_master = duty != Duty::Reader;
     let prefixes = || {
@@ -139,21 +191,19 @@ fn lacks_replicas(kind: Kind, error: &[u8]) -> bool {
     position.is_some_and(|position| position == 1 || kind == Kind::Exec || kind.is_script())
 }
 
-fn evidence(request: &Request, reply: &[u8], duty: Duty) -> Evidence {
+fn impact(request: &Request, reply: &[u8], duty: Duty) -> Impact {
     let refused = view::is_error(reply) && is_refusal(request.kind, reply, duty);
     match request.kind {
-        _ if request.form == Form::LastPiece => Evidence::Effect,
+        _ if request.form == Form::LastPiece => Impact::Possible,
         // Redis refuses a script's first write, so it has made none.
-        kind if refused && lacks_replicas(kind, reply) => Evidence::NoEffect,
-        kind if kind.is_script() && reply.starts_with(b"-NOSCRIPT") => Evidence::NoEffectOnReplica,
-        kind if kind.is_script() && (refused || reply == b"+QUEUED\r\n") => {
-            Evidence::NoEffectOnReplica
-        }
-        _ if refused || reply == b"+QUEUED\r\n" => Evidence::NoEffect,
-        Kind::Exec if view::is_error(reply) => Evidence::NoEffect,
-        Kind::Exec => Evidence::Effect,
-        kind if kind.has_effect() => Evidence::Effect,
-        _ => Evidence::NoEffect,
+        kind if refused && lacks_replicas(kind, reply) => Impact::None,
+        kind if kind.is_script() && reply.starts_with(b"-NOSCRIPT") => Impact::NoneOnReplica,
+        kind if kind.is_script() && (refused || reply == b"+QUEUED\r\n") => Impact::NoneOnReplica,
+        _ if refused || reply == b"+QUEUED\r\n" => Impact::None,
+        Kind::Exec if view::is_error(reply) => Impact::None,
+        Kind::Exec => Impact::Possible,
+        kind if kind.has_effect() => Impact::Possible,
+        _ => Impact::None,
     }
 }
 
@@ -165,33 +215,33 @@ mod tests {
     fn only_the_servers_own_refusal_proves_that_nothing_ran() {
         let readonly = "-READONLY You can't write against a read only replica.\r\n";
         for (kind, reply, expected) in [
-            (Kind::Write, readonly, Evidence::NoEffect),
-            (Kind::Write, "+OK\r\n", Evidence::Effect),
-            (Kind::Write, "-ERR something else\r\n", Evidence::Effect),
-            (Kind::Publish, ":0\r\n", Evidence::Effect),
-            (Kind::Read, "$-1\r\n", Evidence::NoEffect),
-            (Kind::Eval, readonly, Evidence::NoEffectOnReplica),
+            (Kind::Write, readonly, Impact::None),
+            (Kind::Write, "+OK\r\n", Impact::Possible),
+            (Kind::Write, "-ERR something else\r\n", Impact::Possible),
+            (Kind::Publish, ":0\r\n", Impact::Possible),
+            (Kind::Read, "$-1\r\n", Impact::None),
+            (Kind::Eval, readonly, Impact::NoneOnReplica),
             (
                 Kind::Eval,
                 "-LOADING so says the script\r\n",
-                Evidence::NoEffectOnReplica,
+                Impact::NoneOnReplica,
             ),
-            (Kind::Eval, ":1\r\n", Evidence::Effect),
+            (Kind::Eval, ":1\r\n", Impact::Possible),
             (
                 Kind::Exec,
                 "-EXECABORT Transaction discarded because of previous errors.\r\n",
-                Evidence::NoEffect,
+                Impact::None,
             ),
-            (Kind::Exec, "*1\r\n:1\r\n", Evidence::Effect),
+            (Kind::Exec, "*1\r\n:1\r\n", Impact::Possible),
             (
                 Kind::Blocking,
                 "-UNBLOCKED client unblocked via CLIENT UNBLOCK\r\n",
-                Evidence::Effect,
+                Impact::Possible,
             ),
         ] {
             let request = Request::new(Bytes::new(), kind, Form::Whole);
             assert_eq!(
-                evidence(&request, reply.as_bytes(), Duty::Master),
+                impact(&request, reply.as_bytes(), Duty::Master),
                 expected,
                 "{kind:?} {reply}"
             );

@@ -20,6 +20,8 @@ pub(super) enum Settlement {
 pub(super) enum Purpose {
     /// Brings back state, without which none of the client's requests may run.
     Restore,
+    /// Queues a command of the open transaction again. If that is refused, Redis itself aborts it.
+    Requeue,
     BestEffort,
     /// Looks up what the `$` at this position of the following XREAD stands for.
     NewestId(u32),
@@ -91,6 +93,12 @@ impl Request {
         }
     }
 
+    #[cfg(test)]
+    pub fn of(line: &str, kind: Kind) -> Self {
+        let bytes = crate::resp::codec::command(&Vec::from_iter(line.split(' ')));
+        Self::new(bytes, kind, Form::Whole)
+    }
+
     pub fn hidden(bytes: Bytes, kind: Kind, purpose: Purpose) -> Self {
         Self::new(bytes, kind, Form::Hidden(purpose))
     }
@@ -106,6 +114,11 @@ impl Request {
 
     pub fn is_hidden(&self) -> bool {
         matches!(self.form, Form::Hidden(_))
+    }
+
+    /// Whether running it may change data, by itself or by committing a transaction.
+    pub fn may_commit(&self) -> bool {
+        self.kind.has_effect() || self.kind == Kind::Exec
     }
 
     /// Whether it is a blocking command whose reply may be the only copy of what it has taken.

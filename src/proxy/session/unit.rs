@@ -1,11 +1,13 @@
 //! What goes onto a link with no other client's request in between: one request, or a transaction
 //! that has arrived whole.
 
-use super::context::Context;
+use super::context::{Context, LinkView};
+use super::cursors::untag;
 use super::pipeline::Pipeline;
 use super::request::{Form, Request};
 use crate::proxy::command::Kind;
 use crate::proxy::limits::SHARED_REQUEST_BYTES_MAX;
+use crate::proxy::receipts::BatchNumber;
 use crate::resp::Arguments;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +82,25 @@ impl Unit {
     #[inline]
     pub fn is_transaction(self) -> bool {
         self.requests > 1
+    }
+
+    /// Adds the unit, which is the next, to a shared link. All of a transaction counts as written
+    /// once any of it is: were MULTI refused, the commands would run one by one.
+    #[inline(always)]
+    pub fn send(
+        self,
+        pipeline: &mut Pipeline,
+        batch: Option<BatchNumber>,
+        process: u64,
+        link: &mut LinkView,
+    ) {
+        let begun = link.end() + 1;
+        for _ in 0..self.requests {
+            let request = pipeline.next_unsent().expect("it is part of the unit");
+            let untagged = untag(request.kind, &request.bytes, process);
+            let end = link.send(untagged.as_ref().unwrap_or(&request.bytes));
+            pipeline.mark_sent(if self.is_transaction() { begun } else { end }, batch);
+        }
     }
 
     /// Redis ends a transaction at its EXEC whether it runs or refuses that, so nothing of this

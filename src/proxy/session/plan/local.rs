@@ -1,17 +1,18 @@
-//! The answers that the proxy gives in Redis's place.
+//! Which requests the proxy answers in Redis's place, and how.
+
+use std::fmt::Display;
 
 use bytes::Bytes;
 
-use super::binding::Binding;
-use super::client_state::{ClientState, ReplyMode};
-use super::context::Settings;
-use super::pipeline::{Mode, Pipeline, Upload};
-use super::request::{Form, Request, Settlement};
 use crate::proxy::command::Kind;
-use crate::resp::{Arguments, ProtocolError, codec};
+use crate::proxy::session::answer::{LocalAnswer, OK, QUEUED};
+use crate::proxy::session::client_state::ReplyMode;
+use crate::proxy::session::context::{Context, Failure, Settings};
+use crate::proxy::session::overview::Overview;
+use crate::proxy::session::pipeline::{Mode, Upload};
+use crate::proxy::session::request::{Form, Request, Settlement};
+use crate::resp::{Arguments, codec};
 
-pub(super) const OK: Bytes = Bytes::from_static(b"+OK\r\n");
-pub(super) const QUEUED: Bytes = Bytes::from_static(b"+QUEUED\r\n");
 const ABORTED: &[u8] = b"-EXECABORT Transaction discarded because of previous errors.\r\n";
 pub(super) const NOT_RELAYED: Bytes = Bytes::from_static(
     b"-ERR standfast cannot run this command here for a client with shared subscriptions\r\n",
@@ -21,28 +22,13 @@ const UNSUPPORTED: Bytes = Bytes::from_static(
 );
 const REPLY_ARITY: &[u8] = b"-ERR wrong number of arguments for 'client|reply' command\r\n";
 
-pub(super) enum LocalAnswer {
-    /// What Redis would have said.
-    Reply(Bytes),
-    /// An error that Redis knows nothing of, so that an open transaction must not commit.
-    Error(Bytes),
-    InDoubt,
-    /// The request gets no reply.
-    Silence,
-    SetReplyMode(ReplyMode),
-    Quit,
-    HangUp,
-    Malformed(ProtocolError),
-}
-
 /// `None` if the request is for Redis to answer.
-pub(super) fn local_answer(
+pub(super) fn answer_known(
     request: &Request,
-    state: &ClientState,
-    pipeline: &Pipeline,
-    binding: &Binding,
+    it: &Overview,
     settings: &Settings,
 ) -> Option<LocalAnswer> {
+    let (state, pipeline) = (it.state, it.pipeline);
     let reply = |text| LocalAnswer::Reply(Bytes::from_static(text));
     let unsupported = || LocalAnswer::Error(UNSUPPORTED);
     let (transaction, is_queued) = (state.transaction(), pipeline.mode() == Mode::Transaction);
@@ -62,13 +48,14 @@ pub(super) fn local_answer(
         (_, kind) if pipeline.starts_relay(kind) => {
             (is_queued && (settings.replicated || transaction.is_spoiled())).then(unsupported)?
         }
-        (_, Kind::Quit) => LocalAnswer::Quit,
+        (_, Kind::Quit) if state.reply_mode() == ReplyMode::On => LocalAnswer::Farewell(OK),
+        (_, Kind::Quit) => LocalAnswer::Farewell(Bytes::new()),
         (_, Kind::Http) => LocalAnswer::HangUp,
         (_, Kind::ReplyMode) => reply_mode(request, state.reply_mode()),
         (_, Kind::Exec) if !is_queued || !transaction.is_spoiled() => return None,
         (_, Kind::Exec) if transaction.is_aborted() => reply(ABORTED),
         (_, Kind::Exec) => LocalAnswer::Reply(state.identity().protocol.null()),
-        (_, Kind::Wait | Kind::WaitAof) if binding.may_ask_wait() => return None,
+        (_, Kind::Wait | Kind::WaitAof) if it.binding.may_ask_wait() => return None,
         (_, Kind::Wait | Kind::WaitAof) if is_queued => unsupported(),
         (_, Kind::Wait) => reply(b":0\r\n"),
         (_, Kind::WaitAof) => reply(b"*2\r\n:0\r\n:0\r\n"),
@@ -76,6 +63,38 @@ pub(super) fn local_answer(
         (_, Kind::Monitor) if state.is_monitoring() && !is_queued => LocalAnswer::Silence,
         _ => return None,
     })
+}
+
+/// Fails the next request, such that nothing pipelined behind it runs in the wrong state.
+pub(in crate::proxy::session) fn answer_unsendable(
+    error: &Bytes,
+    it: &Overview,
+) -> Option<LocalAnswer> {
+    let (request, error) = (it.pipeline.next_unsent()?, error.clone());
+    let is_open = it.state.transaction().is_open();
+    Some(match (request.form, request.kind) {
+        (Form::Piece | Form::LastPiece, _) => LocalAnswer::UploadError(error),
+        (Form::Malformed(_), _) => LocalAnswer::Farewell(error),
+        // The proxy can keep these promises itself. Were MULTI to fail, the commands behind it
+        // could run one by one.
+        (_, Kind::Multi | Kind::Unwatch) if !is_open => LocalAnswer::Reply(OK),
+        (_, Kind::Discard) if is_open => LocalAnswer::Reply(OK),
+        // What follows would run as the wrong user, or in the wrong database.
+        (_, kind) if kind.changes_identity() && it.pipeline.len() > 1 => {
+            LocalAnswer::FatalError(error)
+        }
+        _ => LocalAnswer::Error(error),
+    })
+}
+
+/// Why a request that has been held for `hold_timeout` is not sent.
+pub(in crate::proxy::session) fn expiry(lacks_replicas: bool, cx: &Context) -> Failure {
+    let reason: &dyn Display = match lacks_replicas {
+        true => &"too few replicas follow the master to confirm a write",
+        false => &cx.node.hold_reason,
+    };
+    let error = format!("MASTERDOWN {reason}; the command was not run");
+    Failure::Rejected(codec::error(&error))
 }
 
 /// Redis's error for a subscriber in RESP2. `command` is `None` if the server does not list it.

@@ -5,10 +5,11 @@
 //! that the client sent after it. Still sent again are blocking pops, and commands that change
 //! nothing but the lost connection.
 
-use super::request::{Break, Form, Request, Settlement};
-use super::transaction::Transaction;
+use crate::metrics::proxy::ProxyMetrics;
 use crate::proxy::command::{CommandTable, Kind};
-use crate::proxy::limits::STALLS_MAX;
+use crate::proxy::limits::{ATTEMPTS_MAX, STALLS_MAX};
+use crate::proxy::session::request::{Break, Form, Request, Settlement};
+use crate::proxy::session::transaction::Transaction;
 
 /// Whether any of the requests can have had an effect. `open` is as for `settle`.
 pub(super) fn may_have_effect(requests: &[Request], open: Option<bool>) -> bool {
@@ -87,21 +88,37 @@ pub(super) fn note_stall(
 
 /// Judges the requests whose link broke, now that their node proves to have died. One of them may
 /// have used up its memory. A node that was answering until the end was more likely killed from
-/// outside, so then all of them get one more chance. Returns whether they are now in doubt.
-pub(super) fn note_death(
-    requests: &mut [Request],
-    open: &Transaction,
-    commands: &CommandTable,
-) -> bool {
+/// outside, so then all of them get one more chance.
+pub(super) fn note_death(requests: &mut [Request], open: &Transaction, commands: &CommandTable) {
     let was_silent = (requests.iter()).any(|it| it.broken == Some(Break::AfterSilence));
-    let is_suspect = note_stall(requests, open, |it| !was_silent || commands.is_quick(it));
-    if is_suspect {
+    if note_stall(requests, open, |it| !was_silent || commands.is_quick(it)) {
         settle_all(requests, open.has_effect());
         for request in requests {
             request.is_doubted &= request.form == Form::Whole;
         }
     }
-    is_suspect
+}
+
+/// The requests are about to be queued again. One that has had too many attempts is in doubt
+/// instead. Returns false if that may have changed the connection, so that the client must go.
+pub(in crate::proxy::session) fn count_attempt(
+    requests: &mut [Request],
+    metrics: &ProxyMetrics,
+) -> bool {
+    let mut may_go_on = true;
+    for request in requests.iter_mut().filter(|it| !it.is_hidden()) {
+        request.held_since = None;
+        // A pop may wait through any number of failovers.
+        request.attempts += u8::from(!request.kind.blocks());
+        match request.form {
+            Form::Whole if request.attempts <= ATTEMPTS_MAX => metrics.resent.inc(),
+            Form::Whole if !request.kind.is_shareable() => may_go_on = false,
+            Form::Whole | Form::LastPiece => request.form = Form::Settled(Settlement::InDoubt),
+            _ => {}
+        }
+        request.is_doubted &= request.form == Form::Whole;
+    }
+    may_go_on
 }
 
 /// Like `settle`, even if none of them has an effect.

@@ -4,16 +4,16 @@ use std::collections::VecDeque;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::action::Ticket;
-use super::request::Request;
 use crate::proxy::buffer::Outbox;
 use crate::proxy::command::Kind;
 use crate::proxy::limits::QUEUED_BYTES_MAX;
 use crate::proxy::receipts::Receipt;
+use crate::proxy::session::action::Ticket;
+use crate::proxy::session::request::Request;
 
 /// What keeps a reply from its client.
 #[derive(Clone, Copy)]
-pub(super) enum Wait {
+pub(super) enum Gate {
     /// Only the replies before it.
     Turn,
     /// It is MULTI's. If EXEC's comes before it is written, the transaction can be taken back whole.
@@ -64,19 +64,11 @@ impl Withheld {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Delivery {
-    #[default]
-    Open,
-    /// The client cannot be written to. What it has sent still runs, as it would on Redis.
-    Discarding,
-}
-
 /// Too few replicas have the write that the next reply would acknowledge.
 pub(super) struct Unconfirmed;
 
 #[derive(Default)]
-pub(super) struct Output {
+pub(in crate::proxy::session) struct Output {
     withheld: VecDeque<Withheld>,
     withheld_weight: usize,
     /// The requests of the newest withheld replies, as far back as each of them could run again.
@@ -85,7 +77,8 @@ pub(super) struct Output {
     /// The newest ticket that a reply awaits, and those that the driver has not been given.
     issued: Ticket,
     unasked: VecDeque<(Ticket, Option<Receipt>)>,
-    delivery: Delivery,
+    /// The client cannot be written to. What it has sent still runs, as it would on Redis.
+    is_discarding: bool,
 }
 
 impl Output {
@@ -101,11 +94,11 @@ impl Output {
 
     #[inline]
     pub fn is_discarding(&self) -> bool {
-        self.delivery == Delivery::Discarding
+        self.is_discarding
     }
 
     #[inline]
-    pub fn push(&mut self, reply: &Bytes, outbox: &mut Outbox) {
+    pub(super) fn push(&mut self, reply: &Bytes, outbox: &mut Outbox) {
         if self.is_withholding() {
             self.forget_requests();
             self.keep(reply, Fate::Cleared, false);
@@ -116,7 +109,7 @@ impl Output {
 
     /// Moves replies from the front of `input`.
     #[inline]
-    pub fn take_from(&mut self, input: &mut BytesMut, length: usize, outbox: &mut Outbox) {
+    pub(super) fn take_from(&mut self, input: &mut BytesMut, length: usize, outbox: &mut Outbox) {
         debug_assert!(
             !self.is_withholding(),
             "they would overtake a withheld reply"
@@ -130,18 +123,18 @@ impl Output {
 
     /// Takes Redis's reply to a request, and the request itself if it could run again.
     #[inline]
-    pub fn answer(
+    pub(super) fn answer(
         &mut self,
         reply: &Bytes,
-        wait: Wait,
+        gate: Gate,
         request: Option<Request>,
         outbox: &mut Outbox,
     ) {
-        match wait {
+        match gate {
             _ if self.is_discarding() => return,
-            Wait::Turn if !self.is_withholding() => return outbox.push(reply),
-            Wait::Turn | Wait::Exec => self.keep(reply, Fate::Cleared, false),
-            Wait::Replicas { receipt, is_item } => {
+            Gate::Turn if !self.is_withholding() => return outbox.push(reply),
+            Gate::Turn | Gate::Exec => self.keep(reply, Fate::Cleared, false),
+            Gate::Replicas { receipt, is_item } => {
                 let ticket = self.ticket_for(receipt);
                 if request.as_ref().is_some_and(|it| it.kind == Kind::Exec)
                     && !self.bind_transaction(ticket)
@@ -160,12 +153,12 @@ impl Output {
 
     /// The oldest ticket that the driver has not been given.
     #[inline]
-    pub fn poll_ticket(&mut self) -> Option<(Ticket, Option<Receipt>)> {
+    pub(super) fn poll_ticket(&mut self) -> Option<(Ticket, Option<Receipt>)> {
         self.unasked.pop_front()
     }
 
     #[inline]
-    pub fn decide(&mut self, ticket: Ticket, confirmed: bool) {
+    pub(super) fn decide(&mut self, ticket: Ticket, confirmed: bool) {
         for withheld in &mut self.withheld {
             match withheld.fate.ticket() {
                 Some(later) if later > ticket => return,
@@ -176,7 +169,7 @@ impl Output {
     }
 
     /// Decides against every reply that still awaits a confirmation, whatever that will say.
-    pub fn doubt_all(&mut self) {
+    pub(super) fn doubt_all(&mut self) {
         self.withheld.iter_mut().for_each(|it| it.decide(false));
     }
 
@@ -185,22 +178,22 @@ impl Output {
     }
 
     /// The client is about to be closed. Gives up waiting as far as its last item, which would be lost.
-    pub fn release_items(&mut self) {
+    pub(super) fn release_items(&mut self) {
         let count = self.withheld.iter().rposition(|it| it.is_item);
         let released = self.withheld.range_mut(..count.map_or(0, |last| last + 1));
         released.for_each(|it| it.decide(false));
     }
 
-    pub fn oldest_awaited(&self) -> Option<Ticket> {
+    pub(super) fn oldest_awaited(&self) -> Option<Ticket> {
         self.withheld.iter().find_map(|it| it.fate.ticket())
     }
 
-    pub fn requests(&self) -> impl Iterator<Item = &Request> {
+    pub(super) fn requests(&self) -> impl Iterator<Item = &Request> {
         self.requests.iter()
     }
 
     /// Drops the replies from the ticket's first on, and returns their requests, if it has them all.
-    pub fn take_back(&mut self, ticket: Ticket) -> Option<Vec<Request>> {
+    pub(super) fn take_back(&mut self, ticket: Ticket) -> Option<Vec<Request>> {
         let first = (self.withheld.iter()).position(|it| it.fate.ticket() == Some(ticket))?;
         let kept = (self.requests.len()).checked_sub(self.withheld.len() - first)?;
         let requests: Vec<_> = self.requests.drain(kept..).collect();
@@ -213,14 +206,14 @@ impl Output {
 
     /// Something has happened that cannot be taken back, and so neither can what came before it.
     #[inline]
-    pub fn forget_requests(&mut self) {
+    pub(super) fn forget_requests(&mut self) {
         self.requests.clear();
         self.requests_weight = 0;
     }
 
     /// Takes the oldest withheld reply, once its fate is known.
     #[inline]
-    pub fn pop_decided(&mut self) -> Option<Result<Bytes, Unconfirmed>> {
+    pub(super) fn pop_decided(&mut self) -> Option<Result<Bytes, Unconfirmed>> {
         let next = (self.withheld).pop_front_if(|next| next.fate.ticket().is_none())?;
         self.withheld_weight -= next.weight();
         if self.requests.len() > self.withheld.len() {
@@ -232,20 +225,20 @@ impl Output {
         })
     }
 
-    pub fn drop_withheld(&mut self) {
+    pub(super) fn drop_withheld(&mut self) {
         self.withheld = VecDeque::new();
         self.withheld_weight = 0;
         self.forget_requests();
     }
 
     /// Drops this and all later output.
-    pub fn discard(&mut self, outbox: &mut Outbox) {
+    pub(super) fn discard(&mut self, outbox: &mut Outbox) {
         self.drop_withheld();
-        self.delivery = Delivery::Discarding;
+        self.is_discarding = true;
         outbox.clear();
     }
 
-    pub fn trim(&mut self) {
+    pub(super) fn trim(&mut self) {
         self.withheld.shrink_to_fit();
         self.requests.shrink_to_fit();
         self.unasked.shrink_to_fit();
@@ -303,14 +296,14 @@ mod tests {
     use super::*;
     use crate::proxy::session::request::Form;
 
-    const WRITE: Wait = Wait::Replicas {
+    const WRITE: Gate = Gate::Replicas {
         receipt: None,
         is_item: false,
     };
 
-    fn answer(output: &mut Output, reply: &'static str, wait: Wait, kind: Option<Kind>) {
+    fn answer(output: &mut Output, reply: &'static str, gate: Gate, kind: Option<Kind>) {
         let request = kind.map(|kind| Request::new(reply.into(), kind, Form::Whole));
-        output.answer(&reply.into(), wait, request, &mut Outbox::default());
+        output.answer(&reply.into(), gate, request, &mut Outbox::default());
     }
 
     fn write(output: &mut Output, reply: &'static str, kind: Kind) -> Ticket {
@@ -326,7 +319,7 @@ mod tests {
     fn replies_leave_in_order_whichever_confirmation_comes_first() {
         let mut output = Output::default();
         let first = write(&mut output, "first", Kind::Write);
-        answer(&mut output, "read", Wait::Turn, None);
+        answer(&mut output, "read", Gate::Turn, None);
         let second = write(&mut output, "second", Kind::Write);
         assert_eq!(output.poll_ticket(), None);
 
@@ -351,9 +344,9 @@ mod tests {
     fn a_reply_is_taken_back_only_with_all_that_follow_it() {
         let mut output = Output::default();
         let first = write(&mut output, "first", Kind::Write);
-        answer(&mut output, "select", Wait::Turn, None);
+        answer(&mut output, "select", Gate::Turn, None);
         let second = write(&mut output, "second", Kind::Write);
-        answer(&mut output, "read", Wait::Turn, Some(Kind::Read));
+        answer(&mut output, "read", Gate::Turn, Some(Kind::Read));
         assert!(output.take_back(first).is_none());
         let requests = output.take_back(second).unwrap();
         assert!(requests.iter().map(|it| &it.bytes).eq(["second", "read"]));
@@ -365,11 +358,11 @@ mod tests {
     fn a_transaction_is_taken_back_whole_or_not_at_all() {
         for has_multi_left in [false, true] {
             let mut output = Output::default();
-            answer(&mut output, "multi", Wait::Exec, Some(Kind::Multi));
+            answer(&mut output, "multi", Gate::Exec, Some(Kind::Multi));
             if has_multi_left {
                 released(&mut output);
             }
-            answer(&mut output, "queued", Wait::Turn, Some(Kind::Write));
+            answer(&mut output, "queued", Gate::Turn, Some(Kind::Write));
             let ticket = write(&mut output, "exec", Kind::Exec);
             let count = output.take_back(ticket).map(|requests| requests.len());
             assert_eq!(count, (!has_multi_left).then_some(3));
@@ -379,12 +372,12 @@ mod tests {
     #[test]
     fn an_item_is_released_with_all_that_is_ahead_of_it() {
         let mut output = Output::default();
-        let item = Wait::Replicas {
+        let item = Gate::Replicas {
             receipt: None,
             is_item: true,
         };
-        for (reply, wait) in [("before", WRITE), ("item", item), ("after", WRITE)] {
-            answer(&mut output, reply, wait, None);
+        for (reply, gate) in [("before", WRITE), ("item", item), ("after", WRITE)] {
+            answer(&mut output, reply, gate, None);
         }
         output.release_items();
         assert_eq!(released(&mut output), [None, Some("item".into())]);
