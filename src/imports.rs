@@ -84,11 +84,7 @@ fn no_file_imports_itself_by_way_of_others() {
         }
         reached.contains(start)
     };
-    let caught = all
-        .keys()
-        .filter(|it| it[0] == "proxy")
-        .filter(is_in_circle)
-        .map(|it| it.join("::"));
+    let caught = all.keys().filter(is_in_circle).map(|it| it.join("::"));
     assert_eq!(Vec::from_iter(caught), [""; 0], "these are in circles");
 }
 
@@ -101,6 +97,7 @@ fn the_state_machines_do_not_name_tokio() {
         "proxy::backend",
         "proxy::multiplexer",
         "proxy::durability",
+        "proxy::opening",
     ];
     for (module, code) in sources() {
         let is_pure = pure.iter().any(|it| module.join("::").starts_with(it));

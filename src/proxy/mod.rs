@@ -7,6 +7,7 @@
 //! - `multiplexer` has the table of clients, and joins their sessions to the backend;
 //! - `durability` finds out whether replicas hold a write, and whether a master lacks it;
 //! - `backend` has the tables of nodes, pools and links;
+//! - `opening` has the dialogues that verify a new connection and log it in;
 //! - `session` has the rules for one client;
 //! - `receipts` names the marks around writes, and keeps those that were heard;
 //! - `command` knows Redis's commands.
@@ -22,6 +23,7 @@ mod durability;
 mod identity;
 mod limits;
 mod multiplexer;
+mod opening;
 mod receipts;
 mod scripts;
 mod session;

@@ -2,20 +2,19 @@
 
 use crate::engine::simulated::Segment;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Persistence {
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Persistence {
+    #[default]
     None,
     /// An RDB file, saved now and then and at shutdown. A master on Redis 6.2 ignores the
     /// replication id in it.
-    Snapshots {
-        master_keeps_id: bool,
-    },
-    /// It has no replication id.
+    Snapshots { master_keeps_id: bool },
+    /// An append-only file, which has no replication id.
     Aof(Fsync),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Fsync {
+pub enum Fsync {
     Always,
     EverySecond,
     No,
@@ -23,7 +22,7 @@ pub(super) enum Fsync {
 
 /// How a node's process ends.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Stop {
+pub enum Exit {
     Shutdown,
     /// The kernel still writes out what the process gave it.
     Crash,
@@ -32,13 +31,14 @@ pub(super) enum Stop {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Image {
+pub struct Image {
     pub data: Vec<usize>,
     /// Its place in the replication stream, if the file says.
     pub position: Option<Segment>,
 }
 
-pub(super) struct Disk {
+#[derive(Default)]
+pub struct Disk {
     pub persistence: Persistence,
     image: Image,
     /// Redis turns its AOF off while it takes a full copy.
@@ -46,16 +46,8 @@ pub(super) struct Disk {
 }
 
 impl Disk {
-    pub(super) fn new() -> Self {
-        Self {
-            persistence: Persistence::None,
-            image: Image::default(),
-            is_suspended: false,
-        }
-    }
-
     /// Makes `memory` survive a power cut.
-    pub(super) fn save(&mut self, memory: Image) {
+    pub fn save(&mut self, memory: Image) {
         self.is_suspended = false;
         self.image = match self.persistence {
             Persistence::None => Image::default(),
@@ -67,13 +59,13 @@ impl Disk {
         };
     }
 
-    /// Whether this second's housekeeping saves.
-    pub(super) fn saves_now(&self, is_due: bool) -> bool {
+    /// Whether this second's housekeeping saves. `is_due` says that the node has reason to anyway.
+    pub fn saves_now(&self, is_due: bool) -> bool {
         !self.is_suspended && (is_due || self.persistence == Persistence::Aof(Fsync::EverySecond))
     }
 
     /// Keeps `memory` as it was before a full copy flushed it.
-    pub(super) fn suspend(&mut self, memory: Image) {
+    pub fn suspend(&mut self, memory: Image) {
         if matches!(self.persistence, Persistence::Aof(_)) && !self.is_suspended {
             self.save(memory);
         }
@@ -81,14 +73,14 @@ impl Disk {
     }
 
     /// What is left after the process ends.
-    pub(super) fn stop(&mut self, how: Stop, memory: Image) -> Image {
+    pub fn stop(&mut self, how: Exit, memory: Image) -> Image {
         let is_written = match (self.persistence, how) {
             (Persistence::Aof(_), _) if self.is_suspended => false,
-            (_, Stop::Shutdown) | (Persistence::Aof(Fsync::Always), _) => true,
-            (Persistence::Aof(_), Stop::Crash) => true,
+            (_, Exit::Shutdown) | (Persistence::Aof(Fsync::Always), _) => true,
+            (Persistence::Aof(_), Exit::Crash) => true,
             _ => false,
         };
-        if how == Stop::DiskLost {
+        if how == Exit::DiskLost {
             self.save(Image::default());
         } else if is_written {
             self.save(memory);
@@ -98,7 +90,7 @@ impl Disk {
     }
 
     /// The place in the stream that a start in this role recovers.
-    pub(super) fn position(&self, as_master: bool) -> Option<Segment> {
+    pub fn position(&self, as_master: bool) -> Option<Segment> {
         let forgets = Persistence::Snapshots {
             master_keeps_id: false,
         };

@@ -4,9 +4,9 @@ use std::fmt::Debug;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 /// Does nothing unless it has been asked for, since it makes a run several times slower.
-pub(super) struct Fingerprint(Option<DefaultHasher>);
+pub struct RunDigest(Option<DefaultHasher>);
 
-impl Fingerprint {
+impl RunDigest {
     pub fn from_environment() -> Self {
         Self(std::env::var_os("SIMULATE_FINGERPRINT").map(|_| DefaultHasher::new()))
     }

@@ -4,12 +4,13 @@ use std::io;
 
 use bytes::Bytes;
 
+use super::dialogue::converse;
 use super::handle::Handle;
-use super::login::{ConnectError, log_in};
 use super::pace::Pace;
 use crate::net::Exchange;
 use crate::proxy::command::CommandTable;
 use crate::proxy::identity::Identity;
+use crate::proxy::opening::{ConnectError, log_in};
 use crate::resp::codec;
 use crate::resp::view::{self, quote};
 
@@ -101,7 +102,8 @@ async fn set_keyspace_events(
         ..Identity::default()
     };
     let set = codec::command(&[&b"CONFIG"[..], b"SET", b"notify-keyspace-events", &classes]);
-    let cause = match log_in(&mut exchange, &setter, handle.has_own_login()).await {
+    let has_own_login = handle.has_own_login();
+    let cause = match converse(&mut exchange, |it| log_in(&setter, has_own_login, it)).await {
         Err(ConnectError::Io(error)) => return Err(error),
         Err(_) => "its client's login is refused".into(),
         Ok(_) => match exchange.ask(set).await? {

@@ -17,8 +17,8 @@ use tokio::time::{sleep, timeout};
 
 use super::briefing::brief;
 use super::capacity::SHORTAGE_PAUSE;
+use super::dialogue::converse;
 use super::handle::Handle;
-use super::login::{ConnectError, LoggedIn, log_in, select_and_log_in};
 use super::pace::{Pace, Queue};
 use crate::config::{Address, Durability};
 use crate::metrics::proxy::Limit;
@@ -26,22 +26,18 @@ use crate::net::Exchange;
 use crate::proxy::backend::{Backend, BackendId, Connect};
 use crate::proxy::command::Marker;
 use crate::proxy::identity::{Credentials, Identity, Locality};
+use crate::proxy::opening::{
+    ConnectError, LoggedIn, RECONNECT_PAUSE, is_process, log_in, select_and_log_in, verify,
+};
 use crate::proxy::session::{Failure, LinkId, Role};
+use crate::resp::codec;
 use crate::resp::view::{self, quote};
-use crate::resp::{InfoFields, codec};
 use crate::route::{Hint, Node};
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-pub(super) const RECONNECT_PAUSE: Duration = Duration::from_millis(20);
 const NO_REMOTE_ADDRESS: &str = "ERR standfast cannot show Redis that this client is on another \
     host: the node is named by loopback, and the proxy's host has no other address of that family. \
     Name the node by an address of the family that the host uses";
-
-#[derive(PartialEq)]
-enum Greeting {
-    Verified,
-    Busy,
-}
 
 pub(super) struct Dialer {
     handle: Rc<Handle>,
@@ -53,7 +49,6 @@ pub(super) struct Dialer {
     retry_turn: Mutex<()>,
     logged_cause: RefCell<String>,
     is_denial_logged: Cell<bool>,
-    /// Redis 6.2 lets only an authorised user RESET.
     reset_needs_login: Cell<bool>,
 }
 
@@ -88,7 +83,7 @@ impl Dialer {
         self.is(|backend| !backend.is_replaced())
     }
 
-    /// A failure that nobody has met again says nothing about now.
+    /// The node stops counting as failing, unless some connection is still retrying.
     pub fn forget_failure(&self) {
         if self.retry_turn.try_lock().is_ok() {
             self.note_outcome(false);
@@ -111,11 +106,12 @@ impl Dialer {
         self.persist(async || {
             let has_own_login = self.handle.has_own_login();
             let mut exchange = self.open_for(identity, marker).await?;
-            let id = match log_in(&mut exchange, identity, has_own_login).await? {
+            let id = match converse(&mut exchange, |it| log_in(identity, has_own_login, it)).await?
+            {
                 LoggedIn::Wholly(id) => id,
                 LoggedIn::WithoutDatabase => {
                     exchange = self.open_for(identity, marker).await?;
-                    select_and_log_in(&mut exchange, identity).await?
+                    converse(&mut exchange, |it| select_and_log_in(identity, it)).await?
                 }
             };
             Ok((exchange, id))
@@ -132,7 +128,7 @@ impl Dialer {
         .await
     }
 
-    /// The same or, if that login is refused, one that is not verified. A handshake touches no data.
+    /// If the proxy's own login is refused, the connection is not verified: a handshake touches no data.
     pub async fn connect_for_handshakes(&self, locality: Locality) -> Result<Exchange, Failure> {
         self.persist(async || match self.open(locality).await {
             Err(ConnectError::LoginRefused(_)) => self.dial(locality).await,
@@ -147,7 +143,7 @@ impl Dialer {
         let auth = self.handle.own_credentials().auth_command();
         let questions = [auth.as_slice(), &[codec::command(&["INFO", "server"])]].concat();
         let server = exchange.call(&questions).await.ok()?.pop()?;
-        self.is_routed_process(&server).then_some(exchange)
+        is_process(&server, &self.node.run_id).then_some(exchange)
     }
 
     /// Two commands that make a connection that of a newcomer, whoever had it before.
@@ -245,7 +241,7 @@ impl Dialer {
         }
     }
 
-    /// It is one client's affair, so the node does not count as failing for the others.
+    /// A denial concerns only clients from other hosts, so the node does not count as failing for the others.
     fn report_denial(&self, error: &[u8]) {
         if !self.is_denial_logged.replace(true) {
             let (master, node, cause) = (self.handle.name(), &self.node.address, quote(error));
@@ -290,7 +286,7 @@ impl Dialer {
         if matches!(greeting, Err(ConnectError::LoginRefused(_))) {
             self.handle.hint(Hint::TurnedAway);
         }
-        if greeting? == Greeting::Verified {
+        if greeting? {
             let master = (self.role == Role::Master).then_some(self.node.run_id.as_str());
             let connect = async || self.connect_in_any_role().await;
             brief(&self.handle, &self.pace, master, &mut exchange, connect).await?;
@@ -298,7 +294,7 @@ impl Dialer {
         Ok(exchange)
     }
 
-    /// Under a client's login, because the node has answered the proxy's with `own_refusal`.
+    /// Verifies under a client's login, because the node has answered the proxy's with `own_refusal`.
     async fn open_as(
         &self,
         client: &Identity,
@@ -322,78 +318,24 @@ impl Dialer {
         })
     }
 
+    /// Returns whether the node is verified. If not, it is busy with a script.
     async fn greet(
         &self,
         exchange: &mut Exchange,
         login: &Credentials,
         locality: Locality,
-    ) -> Result<Greeting, ConnectError> {
-        let auth = login.auth_command();
-        let questions =
-            [&["INFO", "server"][..], &["INFO", "replication"], &["PING"]].map(codec::command);
-        exchange
-            .send(&[auth.as_slice(), &questions].concat())
-            .await?;
-        let first = exchange.reply().await?;
-        if first.starts_with(b"-ERR max number of clients") {
-            return Err(ConnectError::Final(Failure::Rejected(first)));
-        }
-        if first.starts_with(b"-DENIED ") && locality == Locality::Remote {
-            return Err(denied(first));
-        }
-        let server = match auth {
-            Some(_) => exchange.reply().await?,
-            None => first.clone(),
+    ) -> Result<bool, ConnectError> {
+        let (run_id, role) = (&self.node.run_id, self.role);
+        let verified = converse(exchange, |it| verify(run_id, role, login, locality, it));
+        let Some(verified) = verified.await? else {
+            return Ok(false);
         };
-        let (replication, pong) = (exchange.reply().await?, exchange.reply().await?);
-        // A refused AUTH does no harm if the node needs no password.
-        if server.starts_with(b"-NOAUTH") || server.starts_with(b"-NOPERM") {
-            let refusal = if first.starts_with(b"-WRONGPASS") {
-                &first
-            } else {
-                &server
-            };
-            return Err(ConnectError::LoginRefused(quote(refusal)));
+        (self.handle).with(|it| it.handle_node_verified(self.backend, &verified.replication));
+        self.reset_needs_login.set(verified.reset_needs_login);
+        if role == Role::Master {
+            self.handle.shared.note_master(run_id);
         }
-        // A node that is busy with a script cannot be verified, but SCRIPT KILL must reach it.
-        // That is safe, because only a node that was already given traffic runs a script.
-        if [&server, &replication]
-            .iter()
-            .any(|reply| reply.starts_with(b"-BUSY "))
-        {
-            return Ok(Greeting::Busy);
-        }
-        self.verify(&server, &replication, &pong)
-            .map_err(ConnectError::Unfit)?;
-        self.handle
-            .with(|multiplexer| multiplexer.handle_node_verified(self.backend, &replication));
-        let version = InfoFields::of_reply(&server).text("redis_version");
-        self.reset_needs_login
-            .set(version.is_none_or(|version| version.starts_with("6.")));
-        if self.role == Role::Master {
-            self.handle.shared.note_master(&self.node.run_id);
-        }
-        Ok(Greeting::Verified)
-    }
-
-    /// Whether this `INFO server` comes from the process that the route names.
-    fn is_routed_process(&self, server: &[u8]) -> bool {
-        InfoFields::of_reply(server).text("run_id") == Some(&self.node.run_id)
-    }
-
-    fn verify(&self, server: &[u8], replication: &[u8], pong: &[u8]) -> Result<(), String> {
-        let role = InfoFields::of_reply(replication).text("role");
-        if view::is_error(server) {
-            Err(format!("INFO is refused: {}", quote(server)))
-        } else if !self.is_routed_process(server) {
-            Err("the node has restarted".into())
-        } else if self.role == Role::Master && role != Some("master") {
-            Err("the node is not a master".into())
-        } else if pong.starts_with(b"-LOADING") || pong.starts_with(b"-MASTERDOWN") {
-            Err(quote(pong))
-        } else {
-            Ok(())
-        }
+        Ok(true)
     }
 }
 
@@ -410,17 +352,13 @@ pub(super) async fn dial(
     let exchange = match locality {
         Locality::Local => connector.connect(address).await?,
         Locality::Remote => (connector.connect_as_remote(address).await?)
-            .ok_or_else(|| denied(codec::error(NO_REMOTE_ADDRESS)))?,
+            .ok_or_else(|| ConnectError::Final(Failure::Denied(codec::error(NO_REMOTE_ADDRESS))))?,
     };
     handle.shared.metrics.opened.inc();
     Ok(exchange.counted_by(descriptor))
 }
 
-fn denied(error: Bytes) -> ConnectError {
-    ConnectError::Final(Failure::Denied(error))
-}
-
-/// `why_it_matters` continues the sentence.
+/// `why_it_matters` continues the message's first clause.
 fn login_refused(refusal: &str, why_it_matters: &str) -> ConnectError {
     ConnectError::Final(Failure::Rejected(codec::error(&format!(
         "ERR Redis refuses the proxy's own login ({refusal}){why_it_matters}: correct the password \

@@ -14,11 +14,11 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::dialer::Dialer;
-use super::login::login_failure;
 use crate::net::Exchange;
 use crate::proxy::backend::ClientId;
 use crate::proxy::identity::Locality;
 use crate::proxy::limits::IDLE_LINK_TIMEOUT;
+use crate::proxy::opening::login_failure;
 use crate::proxy::session::{Failure, HandshakeRequest, Login};
 use crate::resp::view;
 

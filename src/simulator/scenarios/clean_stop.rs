@@ -2,7 +2,10 @@
 
 use super::{AOF, running};
 use crate::config::Durability;
-use crate::simulator::{Fault, Layout, Stop, World, ms};
+use crate::simulator::disk::Exit;
+use crate::simulator::fault::Fault;
+use crate::simulator::layout::{Layout, ms};
+use crate::simulator::world::World;
 
 fn patient(durability: Durability) -> World {
     let mut layout = Layout::new(3, 3);
@@ -17,7 +20,7 @@ fn patient(durability: Durability) -> World {
 #[test]
 fn a_master_that_stops_is_replaced_at_once_and_nothing_is_lost() {
     for durability in [Durability::Async, Durability::Replicated] {
-        for fault in [Fault::BeginShutdown(0), Fault::restart(0, Stop::Shutdown)] {
+        for fault in [Fault::BeginShutdown(0), Fault::restart(0, Exit::Shutdown)] {
             let mut world = patient(durability);
             world.inject(fault);
             world.run_until("another is served", ms(100), |world| {
@@ -36,7 +39,7 @@ fn a_master_that_stops_ahead_of_its_replicas_is_waited_for() {
         world.run_for(lagged_for);
         world.inject(Fault::BeginShutdown(0));
         world.run_for(ms(500));
-        let master = world.inject(Fault::restart(0, Stop::Shutdown));
+        let master = world.inject(Fault::restart(0, Exit::Shutdown));
         world.run_for(ms(3000));
         assert_eq!(world.count_events("+try-failover"), 0);
         world.heal(master);

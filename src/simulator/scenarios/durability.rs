@@ -4,9 +4,12 @@ use super::{AOF, RDB, replicated, world};
 use crate::config::Durability;
 use crate::engine::Request;
 use crate::route::{Hold, Target};
-use crate::simulator::{Fault, NAME, Stop, World, ms, node_address};
+use crate::simulator::disk::Exit;
+use crate::simulator::fault::Fault;
+use crate::simulator::layout::{NAME, ms, node_address};
+use crate::simulator::world::World;
 
-fn restart_master(world: &mut World, how: Stop, loading_ms: u64) {
+fn restart_master(world: &mut World, how: Exit, loading_ms: u64) {
     let kill = world.inject(Fault::KillNode {
         node: 0,
         how,
@@ -21,7 +24,7 @@ fn a_proxy_cut_off_with_the_master_holds_before_the_others_promote() {
     let mut world = world(3, 3);
     let cut = world.inject(Fault::partition([0, world.proxy_host(0)]));
     world.await_event("+elected-leader");
-    assert_eq!(world.proxies[0].route.target, Target::Hold(Hold::Fenced));
+    assert_eq!(world.proxies[0].route().target, Target::Hold(Hold::Fenced));
     world.run_for(ms(3000));
     world.heal(cut);
     world.run_until("it follows", ms(3000), |world| {
@@ -51,7 +54,7 @@ fn a_proxy_that_starts_beside_a_deposed_master_does_not_serve_it() {
     world.heal(kill);
     world.run_for(ms(10_000));
     assert_eq!(
-        world.proxies[0].route.target,
+        world.proxies[0].route().target,
         Target::Hold(Hold::Unconfirmed)
     );
 }
@@ -59,10 +62,10 @@ fn a_proxy_that_starts_beside_a_deposed_master_does_not_serve_it() {
 #[test]
 fn a_master_that_cannot_prove_its_data_yields_at_once_to_a_replica_that_can() {
     let restarts = [
-        (RDB, Stop::DiskLost, 0),
-        (AOF, Stop::Crash, 0),
-        (RDB, Stop::Crash, 0),
-        (RDB, Stop::Shutdown, 60_000),
+        (RDB, Exit::DiskLost, 0),
+        (AOF, Exit::Crash, 0),
+        (RDB, Exit::Crash, 0),
+        (RDB, Exit::Shutdown, 60_000),
     ];
     for (persistence, how, loading_ms) in restarts {
         let mut world = world(3, 3).with(persistence);
@@ -79,9 +82,9 @@ fn a_master_that_cannot_prove_its_data_yields_at_once_to_a_replica_that_can() {
 #[test]
 fn a_restarted_master_serves_again_if_no_replica_has_more() {
     for (mut world, how) in [
-        (world(1, 3), Stop::DiskLost),
-        (world(3, 3).with(RDB), Stop::Shutdown),
-        (replicated(3).with(RDB), Stop::Shutdown),
+        (world(1, 3), Exit::DiskLost),
+        (world(3, 3).with(RDB), Exit::Shutdown),
+        (replicated(3).with(RDB), Exit::Shutdown),
     ] {
         restart_master(&mut world, how, 0);
         world.run_until("it is served", ms(100), |world| world.serves(0) == Some(0));
@@ -94,11 +97,11 @@ fn a_restarted_master_is_not_kept_while_a_replica_is_loading() {
     let mut world = replicated(2).with(RDB);
     let replica = world.inject(Fault::KillNode {
         node: 1,
-        how: Stop::Shutdown,
+        how: Exit::Shutdown,
         loading: ms(2000),
     });
     world.heal(replica);
-    restart_master(&mut world, Stop::DiskLost, 0);
+    restart_master(&mut world, Exit::DiskLost, 0);
     assert_eq!(world.replace(0).0, 1);
     world.check_nothing_is_lost(1);
 }
@@ -107,12 +110,12 @@ fn a_restarted_master_is_not_kept_while_a_replica_is_loading() {
 fn an_empty_master_is_refilled_from_a_replica_that_may_not_be_promoted() {
     let mut world = world(2, 3);
     world.nodes[1].priority = 0;
-    let data = world.nodes[1].data.clone();
-    restart_master(&mut world, Stop::DiskLost, 0);
+    let data = world.nodes[1].data().to_vec();
+    restart_master(&mut world, Exit::DiskLost, 0);
     world.run_until("it is served", ms(2000), |world| {
         world.agreed_master() == Some(0)
     });
-    assert!(!data.is_empty() && world.nodes[0].data.starts_with(&data));
+    assert!(!data.is_empty() && world.nodes[0].data().starts_with(&data));
 }
 
 #[test]
@@ -154,7 +157,7 @@ fn no_replica_is_promoted_while_one_that_may_hold_a_write_is_away() {
 fn a_replica_that_restarted_does_not_count_toward_the_overlap() {
     let mut world = replicated(3).with(RDB);
     world.run_for(ms(100));
-    let replica = world.inject(Fault::restart(2, Stop::Crash));
+    let replica = world.inject(Fault::restart(2, Exit::Crash));
     world.inject(Fault::FreezeNode(0));
     world.heal(replica);
     world.run_for(ms(8000));
@@ -166,7 +169,7 @@ fn a_replica_that_restarted_does_not_count_toward_the_overlap() {
 fn voters_that_disagree_on_durability_are_reported() {
     let mut world = replicated(3);
     let kill = world.inject(Fault::kill_proxy(2));
-    world.layout.master.durability = Durability::Async;
+    world.env.layout.master.durability = Durability::Async;
     world.heal(kill);
     world.run_for(ms(1000));
     (0..3).for_each(|proxy| world.assert_problem(proxy, "disagrees on durability"));
@@ -183,7 +186,7 @@ fn the_fence_also_closes_on_a_proxy_that_could_not_reach_the_replicas_before() {
     assert_eq!(world.serves(0), Some(0));
     world.inject(Fault::partition([0, from]));
     world.await_event("+promoted-slave");
-    assert_eq!(world.proxies[0].route.target, Target::Hold(Hold::Fenced));
+    assert_eq!(world.proxies[0].route().target, Target::Hold(Hold::Fenced));
 }
 
 #[test]
@@ -192,7 +195,7 @@ fn half_of_the_voters_hold_if_one_of_them_has_voted_for_a_leader_in_the_other_ha
     let request = Request::IsMasterDown {
         address: node_address(0),
         epoch: 1,
-        candidate: Some(world.proxies[2].id.to_string()),
+        candidate: Some(world.proxies[2].id().to_string()),
     };
     world.ask(0, request).unwrap();
     world.inject(Fault::partition([
@@ -216,8 +219,8 @@ fn an_operator_can_give_up_a_node_that_is_gone_for_good() {
 fn a_dead_voter_does_not_keep_the_others_in_replicated_mode() {
     let mut world = stuck_without_a_replica();
     world.inject(Fault::kill_proxy(2));
-    world.layout.master.durability = Durability::Async;
-    (0..2).for_each(|proxy| world.reload(proxy));
+    world.env.layout.master.durability = Durability::Async;
+    (0..2).for_each(|proxy| world.proxy(proxy).reload());
     assert_eq!(world.replace(0).0, 1);
 }
 
@@ -256,7 +259,7 @@ fn a_copy_that_succeeds_unseen_counts_though_an_earlier_one_failed() {
 #[test]
 fn a_master_that_has_stepped_down_goes_on_if_its_target_is_lost() {
     let mut world = replicated(3);
-    world.network.latency = ms(2);
+    world.env.network.latency = ms(2);
     world.nodes[2].priority = 0;
     world.run_for(ms(500));
     world.fail_over(0, Some(1)).unwrap();
@@ -284,7 +287,7 @@ fn a_sync_tool_that_the_master_lists_does_not_block_a_failover() {
 #[test]
 fn replicas_that_keep_their_keys_through_a_failed_copy_are_chosen_by_them() {
     let mut world = replicated(3);
-    world.network.latency = ms(1);
+    world.env.network.latency = ms(1);
     let copies = [1, 2].map(|node| {
         world.nodes[node].swaps_copies_in = true;
         world.inject(Fault::FailCopies(node))

@@ -2,7 +2,10 @@
 
 use super::{running, world};
 use crate::engine::{Answer, Refusal, Request};
-use crate::simulator::{Fault, Layout, Role, World, ms, node_address};
+use crate::simulator::fault::Fault;
+use crate::simulator::layout::{Layout, ms, node_address};
+use crate::simulator::node::RedisRole;
+use crate::simulator::world::World;
 
 fn ask_vote(world: &mut World, candidate: &str, epoch: u64) -> Result<Option<String>, Refusal> {
     let (address, candidate) = (node_address(0), Some(candidate.to_owned()));
@@ -142,7 +145,7 @@ fn an_epoch_that_would_use_up_the_rest_is_refused() {
 fn a_leader_that_dies_is_followed_within_its_lease() {
     for moment in ["+try-failover", "+elected-leader", "+promoted-slave"] {
         let mut world = world(3, 3);
-        world.network.latency = ms(4);
+        world.env.network.latency = ms(4);
         world.inject(Fault::crash(0));
         world.await_event(moment);
         let (_, leader, _) = world
@@ -184,15 +187,15 @@ fn a_stall_causes_no_failover_and_delays_none() {
 #[test]
 fn roles_swapped_by_hand_are_adopted() {
     let mut world = world(3, 3);
-    world.set_role(2, Role::Master);
-    world.set_role(0, Role::ReplicaOf(2));
+    world.set_role(2, RedisRole::Master);
+    world.set_role(0, RedisRole::ReplicaOf(2));
     assert_eq!(world.replace(0).0, 2);
 }
 
 #[test]
 fn a_replica_promoted_by_hand_is_demoted() {
     let mut world = world(3, 3);
-    world.set_role(2, Role::Master);
+    world.set_role(2, RedisRole::Master);
     world.await_event("+convert-to-slave");
     world.run_until("all is as before", ms(3000), |world| {
         world.agreed_master() == Some(0)

@@ -3,14 +3,17 @@
 use super::{AOF, RDB, in_sync, running};
 use crate::config::{Address, Durability};
 use crate::engine::{Refusal, Request};
-use crate::simulator::{Fault, Layout, NAME, Stop, World, ms, node_address};
+use crate::simulator::disk::Exit;
+use crate::simulator::fault::Fault;
+use crate::simulator::layout::{Layout, NAME, ms, node_address};
+use crate::simulator::world::World;
 
 const OBSERVER: usize = 3;
 
 impl World {
     /// The nodes that a proxy counts, and how many of them it waits for.
     fn awaited_by(&self, proxy: usize) -> (Vec<usize>, usize) {
-        let route = &self.proxies[proxy].route;
+        let route = self.proxies[proxy].route();
         let is_counted = |&node: &usize| route.acknowledgers.concat().contains(&node_address(node));
         let nodes = (0..self.nodes.len()).filter(is_counted);
         (nodes.collect(), route.acks_needed)
@@ -61,7 +64,7 @@ fn the_only_proxy_waits_for_a_replica_and_goes_on_without_it() {
     let mut layout = Layout::new(2, 1);
     layout.master.durability = Durability::InSync;
     let mut world = World::new(layout, 1);
-    world.start_proxy(0);
+    world.proxy(0).start();
     world.await_writes(2000);
     world.await_set(&[1], 0);
     world.inject(Fault::crash(1));
@@ -105,7 +108,7 @@ fn a_replica_of_priority_zero_is_never_waited_for() {
 #[test]
 fn the_last_node_takes_over_soon_after_another_replica_has_gone() {
     for (fault, after_ms) in [
-        (Fault::restart(2, Stop::Crash), 100),
+        (Fault::restart(2, Exit::Crash), 100),
         (Fault::FreezeNode(2), 4000),
     ] {
         let mut world = in_sync(3).with(AOF);
@@ -121,7 +124,7 @@ fn the_last_node_takes_over_soon_after_another_replica_has_gone() {
 fn a_member_that_may_hold_a_write_is_waited_for_only_while_it_can_bring_it_back() {
     for (keeps_disk, fault) in [
         (false, Fault::FreezeNode(2)),
-        (true, Fault::restart(2, Stop::Crash)),
+        (true, Fault::restart(2, Exit::Crash)),
         (false, Fault::crash(2)),
     ] {
         let mut world = if keeps_disk {
@@ -174,7 +177,7 @@ fn a_master_that_refuses_connections_is_replaced_at_once_though_it_was_ahead() {
         world.inject(Fault::Lag { node, by: ms(300) });
     }
     world.run_for(ms(500));
-    world.inject(Fault::restart(0, Stop::Crash));
+    world.inject(Fault::restart(0, Exit::Crash));
     let (master, took) = world.replace(0);
     assert!(took < ms(100), "{took:?}");
     world.check_nothing_is_lost(master);
@@ -190,7 +193,7 @@ fn the_master_may_die_at_any_moment_after_a_node_has_come_back() {
             let mut layout = Layout::new(3, 3);
             layout.master.durability = durability;
             let mut world = running(layout).with(RDB);
-            let restart = world.inject(Fault::restart(2, Stop::Crash));
+            let restart = world.inject(Fault::restart(2, Exit::Crash));
             world.run_for(ms(away_ms));
             world.heal(restart);
             world.run_for(ms(back_ms));
@@ -204,7 +207,7 @@ fn the_master_may_die_at_any_moment_after_a_node_has_come_back() {
 fn replicas_that_restart_in_turn_never_leave_the_master_alone() {
     let mut world = in_sync(3).with(RDB);
     for node in [1, 2, 1] {
-        let restart = world.inject(Fault::restart(node, Stop::Shutdown));
+        let restart = world.inject(Fault::restart(node, Exit::Shutdown));
         world.await_writes(300);
         world.run_for(ms(1000));
         world.heal(restart);
@@ -301,7 +304,7 @@ fn a_switchover_that_failed_earlier_does_not_keep_half_of_the_voters_from_going_
 
 #[test]
 fn a_master_that_is_alone_restarts_without_its_silent_replica() {
-    for (alone_ms, how) in [(2000, Stop::Shutdown), (10_000, Stop::DiskLost)] {
+    for (alone_ms, how) in [(2000, Exit::Shutdown), (10_000, Exit::DiskLost)] {
         let mut world = in_sync(2).with(RDB);
         world.inject(Fault::partition([1]));
         world.run_for(ms(alone_ms));
@@ -321,7 +324,7 @@ fn a_node_that_has_left_the_set_changes_no_choice() {
         by: ms(150),
     });
     world.run_for(ms(700));
-    let crashes = [0, 1].map(|node| world.inject(Fault::restart(node, Stop::Crash)));
+    let crashes = [0, 1].map(|node| world.inject(Fault::restart(node, Exit::Crash)));
     crashes.into_iter().for_each(|crash| world.heal(crash));
     world.run_until("a master", ms(1000), |world| world.serves(0).is_some());
     assert_eq!(world.serves(0), Some(0));
@@ -333,9 +336,9 @@ fn a_replica_behind_address_translation_is_still_promoted_and_that_is_a_finding(
     layout.master.durability = Durability::InSync;
     layout.master.nodes.push(node_address(1));
     let mut world = World::new(layout, 1);
-    world.nodes[1].announced = Address::new("172.17.0.2", 6379);
-    world.invariants.lossless = false;
-    (0..3).for_each(|proxy| world.start_proxy(proxy));
+    world.nodes[1].announced = Some(Address::new("172.17.0.2", 6379));
+    world.env.data.lossless = false;
+    (0..3).for_each(|proxy| world.proxy(proxy).start());
     world.run_for(ms(3000));
     world.assert_problem(0, "replica-announce-ip");
     world.await_writes(500);
@@ -349,7 +352,7 @@ fn a_proxy_that_hears_no_voter_stops_going_on_alone_when_a_replica_turns_up() {
     (layout.master.durability, layout.observers) = (Durability::InSync, 1);
     let mut world = World::new(layout, 1);
     let absence = world.inject(Fault::crash(1));
-    (0..=OBSERVER).for_each(|proxy| world.start_proxy(proxy));
+    (0..=OBSERVER).for_each(|proxy| world.proxy(proxy).start());
     world.run_for(ms(3000));
     world.cut_off_from_voters(OBSERVER);
     world.inject(Fault::Sever {
@@ -462,7 +465,7 @@ fn no_single_fault_loses_a_write_or_stops_them_for_long() {
             let (node, voter) = (random.usize(..nodes), random.usize(..3));
             let fault = world.inject(match random.u8(..7) {
                 0 => Fault::crash(node),
-                1 => Fault::restart(node, Stop::PowerCut),
+                1 => Fault::restart(node, Exit::PowerCut),
                 2 => Fault::FreezeNode(node),
                 3 => Fault::partition([node, world.proxy_host(voter)]),
                 4 => Fault::Lag { node, by: ms(3000) },
@@ -505,17 +508,17 @@ fn a_master_that_was_alone_keeps_its_aof_over_a_replica_that_is_never_waited_for
         by: ms(150),
     });
     world.run_for(ms(700));
-    let crash = world.inject(Fault::restart(0, Stop::Crash));
-    let data = world.nodes[0].data.clone();
+    let crash = world.inject(Fault::restart(0, Exit::Crash));
+    let data = world.nodes[0].data().to_vec();
     world.heal(crash);
     world.run_until("it is served", ms(1000), |world| world.serves(0) == Some(0));
-    assert!(world.nodes[0].data.starts_with(&data));
+    assert!(world.nodes[0].data().starts_with(&data));
 }
 
 #[test]
 fn the_master_can_be_replaced_as_soon_as_no_problem_is_shown() {
     let mut world = in_sync(2).with(AOF);
-    let restart = world.inject(Fault::restart(1, Stop::Crash));
+    let restart = world.inject(Fault::restart(1, Exit::Crash));
     world.run_for(ms(1000));
     world.heal(restart);
     world.run_until("all is well", ms(4000), |world| {

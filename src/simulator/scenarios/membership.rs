@@ -2,7 +2,9 @@
 
 use super::{running, world};
 use crate::engine::{Answer, Refusal, Request, Setting};
-use crate::simulator::{Fault, Layout, NAME, World, ms, node_address, proxy_address};
+use crate::simulator::fault::Fault;
+use crate::simulator::layout::{Layout, NAME, Party, ms, node_address};
+use crate::simulator::world::World;
 
 fn restart(world: &mut World, proxy: usize, loses_state: bool) {
     let kill = world.inject(Fault::KillProxy { proxy, loses_state });
@@ -63,7 +65,7 @@ fn a_voter_without_state_waits_for_those_that_may_know_its_vote() {
 #[test]
 fn a_forged_hello_changes_nothing() {
     let mut world = world(3, 3);
-    let known = world.proxies[1].id.clone();
+    let known = world.proxies[1].id().clone();
     for sender in [
         format!("10.0.1.1,26379,{known}"),
         "10.0.1.1,26379,stranger".into(),
@@ -89,7 +91,7 @@ fn a_forged_hello_changes_nothing() {
 fn only_a_dead_voter_is_forgotten() {
     let mut world = world(3, 4);
     let forget = Request::Forget {
-        voter: proxy_address(3).to_string(),
+        voter: Party::Proxy(3).address().to_string(),
     };
     assert!(matches!(
         world.ask(0, forget.clone()),
@@ -115,7 +117,7 @@ fn a_setting_made_at_run_time_holds_until_the_file_changes_that_setting() {
             },
         )
         .unwrap();
-    world.layout.master.quorum = 1;
+    world.env.layout.master.quorum = 1;
     restart(&mut world, 0, false);
     let settings = world.proxies[0].status().settings;
     assert_eq!(

@@ -10,14 +10,17 @@ mod pause;
 mod restarts;
 mod selection;
 mod splits;
+mod stock;
 mod strangers;
 mod switchover;
 
 use std::time::Duration;
 
-use super::{Fsync, Layout, NAME, Persistence, World, ms, node_address};
 use crate::config::Durability;
 use crate::engine::{Answer, FailoverMode, Refusal, Request};
+use crate::simulator::disk::{Fsync, Persistence};
+use crate::simulator::layout::{Layout, NAME, ms, node_address};
+use crate::simulator::world::World;
 
 const AOF: Persistence = Persistence::Aof(Fsync::Always);
 const RDB: Persistence = Persistence::Snapshots {
@@ -66,16 +69,12 @@ impl World {
     }
 
     fn with(mut self, persistence: Persistence) -> Self {
-        for node in &mut self.nodes {
+        for node in self.nodes.iter_mut() {
             node.disk.persistence = persistence;
             node.save();
         }
         self.audit_nodes();
         self
-    }
-
-    fn serves(&self, proxy: usize) -> Option<usize> {
-        self.served_by(&self.proxies[proxy])
     }
 
     fn fail_over(&mut self, proxy: usize, to: Option<usize>) -> Result<Answer, Refusal> {

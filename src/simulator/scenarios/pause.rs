@@ -2,7 +2,11 @@
 
 use super::{AOF, RDB, replicated, world};
 use crate::engine::{Answer, Request};
-use crate::simulator::{Fault, NAME, Role, Stop, World, ms};
+use crate::simulator::disk::Exit;
+use crate::simulator::fault::Fault;
+use crate::simulator::layout::{NAME, ms};
+use crate::simulator::node::RedisRole;
+use crate::simulator::world::World;
 
 impl World {
     /// Tells one voter, and gives the others time to hear of it. A length of 0 resumes.
@@ -34,7 +38,7 @@ fn a_dead_master_is_replaced_only_when_the_pause_has_expired() {
 fn a_stray_node_is_repaired_only_after_the_pause() {
     let mut world = world(3, 3);
     world.pause(1, 60_000);
-    world.set_role(2, Role::Master);
+    world.set_role(2, RedisRole::Master);
     world.run_for(ms(15_000));
     assert!(world.nodes[2].is_master());
     world.pause(2, 0);
@@ -81,7 +85,7 @@ fn a_switchover_during_a_pause_moves_every_node() {
 fn a_master_that_restarts_with_its_data_during_a_pause_stays_the_master() {
     for mut world in [AOF, RDB].map(|persistence| world(3, 3).with(persistence)) {
         world.pause(0, 60_000);
-        let stop = world.inject(Fault::restart(0, Stop::Shutdown));
+        let stop = world.inject(Fault::restart(0, Exit::Shutdown));
         world.run_for(ms(3000));
         world.heal(stop);
         world.run_until("it is served", ms(5000), |world| {
@@ -97,13 +101,13 @@ fn a_master_that_restarts_empty_during_a_pause_is_neither_served_nor_copied() {
         world.pause(0, 60_000);
         let crash = world.inject(Fault::crash(0));
         world.run_for(ms(1500));
-        let data = world.nodes[1].data.clone();
+        let data = world.nodes[1].data().to_vec();
         world.heal(crash);
         world.run_for(ms(10_000));
-        assert_eq!((world.serves(0), &world.nodes[1].data), (None, &data));
+        assert_eq!((world.serves(0), world.nodes[1].data()), (None, &data[..]));
         world.pause(0, 0);
         let master = world.replace(0).0;
-        assert!(world.nodes[master].data.starts_with(&data));
+        assert!(world.nodes[master].data().starts_with(&data));
     }
 }
 
@@ -112,7 +116,7 @@ fn the_aof_of_a_master_whose_host_went_down_is_not_trusted_over_a_replica() {
     let mut world = world(3, 3).with(AOF);
     world.pause(0, 60_000);
     let silence = world.inject(Fault::partition([0]));
-    let cut = world.inject(Fault::restart(0, Stop::PowerCut));
+    let cut = world.inject(Fault::restart(0, Exit::PowerCut));
     world.run_for(ms(3000));
     world.heal(silence);
     world.run_for(ms(1000));
@@ -138,7 +142,7 @@ fn the_restart_guard_is_as_quick_after_a_long_absence() {
 fn a_switchover_whose_leader_dies_during_a_pause_is_finished_by_another() {
     for moment in 0..30 {
         let mut world = world(3, 3);
-        world.network.latency = ms(1);
+        world.env.network.latency = ms(1);
         world.pause(0, 60_000);
         world.fail_over(1, Some(2)).unwrap();
         world.run_for(ms(moment));
@@ -152,7 +156,7 @@ fn a_switchover_whose_leader_dies_during_a_pause_is_finished_by_another() {
 fn a_switchover_leaves_a_node_that_was_set_aside_during_the_pause() {
     let mut world = world(4, 3);
     world.pause(0, 60_000);
-    world.set_role(3, Role::Master);
+    world.set_role(3, RedisRole::Master);
     world.run_for(ms(2000));
     world.fail_over(1, Some(2)).unwrap();
     world.run_until("it is over", ms(1000), |world| {

@@ -1,7 +1,11 @@
 //! Nodes that come back from their own disks, and the ways out when the voters name no master.
 
 use super::{AOF, RDB, replicated, running, world};
-use crate::simulator::{Fault, Layout, Persistence, Role, Stop, World, ms};
+use crate::simulator::disk::{Exit, Persistence};
+use crate::simulator::fault::Fault;
+use crate::simulator::layout::{Layout, ms};
+use crate::simulator::node::RedisRole;
+use crate::simulator::world::World;
 
 impl World {
     /// Returns once the voters know that these replicas are behind.
@@ -12,14 +16,14 @@ impl World {
         self.run_for(ms(1500));
     }
 
-    fn stop_node(&mut self, node: usize, how: Stop, loading_ms: u64) -> Fault {
+    fn stop_node(&mut self, node: usize, how: Exit, loading_ms: u64) -> Fault {
         self.nodes.iter_mut().for_each(|node| node.lag = ms(0));
         let loading = ms(loading_ms);
         self.inject(Fault::KillNode { node, how, loading })
     }
 
     /// Stops everything and starts the voters. Returns each node's fault, to start it with.
-    fn stop_site(&mut self, nodes: [(Stop, u64); 3]) -> [Fault; 3] {
+    fn stop_site(&mut self, nodes: [(Exit, u64); 3]) -> [Fault; 3] {
         let voters = [0, 1, 2].map(|voter| self.inject(Fault::kill_proxy(voter)));
         let nodes = [0, 1, 2].map(|node| self.stop_node(node, nodes[node].0, nodes[node].1));
         self.run_for(ms(1000));
@@ -42,14 +46,14 @@ fn in_each_mode(persistence: Persistence) -> [World; 2] {
     [world(3, 3), replicated(3)].map(|world| world.with(persistence))
 }
 
-const CLEAN: (Stop, u64) = (Stop::Shutdown, 0);
+const CLEAN: (Exit, u64) = (Exit::Shutdown, 0);
 
 #[test]
 fn a_master_that_is_back_with_its_data_is_kept_over_replicas_that_are_behind() {
     for persistence in [AOF, RDB] {
         let mut world = world(3, 3).with(persistence);
         world.hold_back(&[1, 2]);
-        let master = world.stop_node(0, Stop::Shutdown, 0);
+        let master = world.stop_node(0, Exit::Shutdown, 0);
         world.heal(master);
         assert_eq!(world.await_master_with_everything(), 0);
     }
@@ -59,7 +63,7 @@ fn a_master_that_is_back_with_its_data_is_kept_over_replicas_that_are_behind() {
 fn a_live_replica_that_is_behind_does_not_win_against_two_that_restarted() {
     for mut world in [AOF, RDB].into_iter().flat_map(in_each_mode) {
         world.hold_back(&[2]);
-        let pair = [1, 0].map(|node| world.stop_node(node, Stop::Shutdown, 0));
+        let pair = [1, 0].map(|node| world.stop_node(node, Exit::Shutdown, 0));
         pair.into_iter().for_each(|node| world.heal(node));
         assert_ne!(world.await_master_with_everything(), 2);
     }
@@ -70,7 +74,7 @@ fn a_master_that_is_known_to_be_ahead_is_waited_for_however_long_it_loads() {
     for persistence in [AOF, RDB] {
         let mut world = world(3, 3).with(persistence);
         world.hold_back(&[1, 2]);
-        let nodes = world.stop_site([(Stop::Shutdown, 20_000), CLEAN, CLEAN]);
+        let nodes = world.stop_site([(Exit::Shutdown, 20_000), CLEAN, CLEAN]);
         nodes.into_iter().for_each(|node| world.heal(node));
         world.run_for(ms(19_000));
         world.assert_problem(0, "waiting for 10.0.0.0:6379 to load");
@@ -80,8 +84,8 @@ fn a_master_that_is_known_to_be_ahead_is_waited_for_however_long_it_loads() {
 
 #[test]
 fn after_a_power_cut_the_most_complete_node_may_come_back_last() {
-    let cut = (Stop::PowerCut, 0);
-    for (master, last) in [(cut, 0), ((Stop::DiskLost, 0), 1)] {
+    let cut = (Exit::PowerCut, 0);
+    for (master, last) in [(cut, 0), ((Exit::DiskLost, 0), 1)] {
         let mut world = world(3, 3).with(AOF);
         world.hold_back(if last == 0 { &[1, 2] } else { &[2] });
         let mut nodes = Vec::from(world.stop_site([master, cut, cut]));
@@ -104,7 +108,7 @@ fn a_leader_that_was_away_learns_from_the_others_who_fell_behind() {
     let away = world.inject(Fault::kill_proxy(0));
     world.hold_back(&[1]);
     world.inject(Fault::kill_proxy(2));
-    let [_, one, two] = [0, 1, 2].map(|node| world.stop_node(node, Stop::PowerCut, 0));
+    let [_, one, two] = [0, 1, 2].map(|node| world.stop_node(node, Exit::PowerCut, 0));
     [away, one, two]
         .into_iter()
         .for_each(|fault| world.heal(fault));
@@ -166,8 +170,8 @@ fn a_node_promoted_by_hand_while_there_is_no_master_is_adopted() {
         world.inject(Fault::crash(0));
         world.run_for(ms(3000));
         world.assert_problem(0, "cannot be replaced");
-        world.invariants.lossless = false;
-        world.set_role(1, Role::Master);
+        world.env.data.lossless = false;
+        world.set_role(1, RedisRole::Master);
         assert_eq!(world.replace(0).0, 1);
         assert_eq!(world.count_events("+promoted-slave"), 1);
     }
@@ -177,8 +181,8 @@ fn a_node_promoted_by_hand_while_there_is_no_master_is_adopted() {
 fn keys_that_come_back_after_an_empty_node_was_named_are_not_overwritten() {
     let mut world = world(3, 3).with(AOF);
     let replicas = [1, 2].map(|node| world.inject(Fault::crash(node)));
-    let master = world.stop_node(0, Stop::Crash, 0);
-    let data = world.nodes[0].data.clone();
+    let master = world.stop_node(0, Exit::Crash, 0);
+    let data = world.nodes[0].data().to_vec();
     replicas.into_iter().for_each(|node| world.heal(node));
     let (empty, _) = world.replace(0);
     world.run_for(ms(1000));
@@ -186,10 +190,10 @@ fn keys_that_come_back_after_an_empty_node_was_named_are_not_overwritten() {
     world.heal(master);
     world.run_for(ms(5000));
     world.assert_problem(0, "has keys from before an empty node");
-    assert_eq!(world.nodes[0].data, data);
+    assert_eq!(world.nodes[0].data(), data);
     world.force(0, 0).unwrap();
     assert_eq!(world.replace(empty).0, 0);
-    assert!(world.nodes[0].data.starts_with(&data));
+    assert!(world.nodes[0].data().starts_with(&data));
 }
 
 #[test]
@@ -213,8 +217,8 @@ fn an_observer_that_starts_beside_an_empty_master_first_listens_for_the_voters()
     (layout.observers, layout.master.fence) = (1, false);
     let mut world = running(layout).with(AOF);
     let observer = world.inject(Fault::kill_proxy(3));
-    let slow = (Stop::Shutdown, 4000);
-    let nodes = world.stop_site([(Stop::DiskLost, 0), slow, slow]);
+    let slow = (Exit::Shutdown, 4000);
+    let nodes = world.stop_site([(Exit::DiskLost, 0), slow, slow]);
     nodes.into_iter().for_each(|node| world.heal(node));
     world.run_for(ms(100));
     world.heal(observer);
@@ -261,8 +265,7 @@ fn a_learner_that_knows_no_replica_does_not_make_the_others_accept_an_empty_mast
     world.heal(crash);
     world.run_for(ms(500));
     let learnt = world.proxies[1]
-        .report
-        .as_ref()
+        .report()
         .and_then(|it| it.voter_state.as_ref());
     assert_eq!(
         learnt.unwrap().history.restarts,
@@ -271,7 +274,7 @@ fn a_learner_that_knows_no_replica_does_not_make_the_others_accept_an_empty_mast
     );
     world.heal(partition);
     world.run_for(ms(5000));
-    assert_eq!(world.writes_missing_on(0), [0; 0]);
+    assert_eq!(world.env.data.writes().missing_on(&world.nodes[0]), [0; 0]);
 }
 
 #[test]
@@ -321,9 +324,9 @@ fn a_voter_without_state_finds_the_others_through_a_former_master() {
 fn a_leaders_promotion_that_arrives_late_does_not_pass_for_an_operators() {
     let mut world = world(2, 3).with(AOF);
     world.hold_back(&[1]);
-    let master = world.stop_node(0, Stop::Shutdown, 3000);
+    let master = world.stop_node(0, Exit::Shutdown, 3000);
     while world.count_events("+selected-slave") == 0 {
-        world.run_for(world.network.latency / 4);
+        world.run_for(world.env.network.latency / 4);
     }
     let frozen = world.inject(Fault::FreezeNode(1));
     world.await_event("-failover-abort-no-good-slave");
@@ -338,11 +341,11 @@ fn a_leaders_promotion_that_arrives_late_does_not_pass_for_an_operators() {
 fn a_voter_that_was_away_does_not_take_a_promoted_replica_for_a_stranger() {
     let mut world = world(2, 3).with(AOF);
     let away = world.inject(Fault::kill_proxy(0));
-    let [_, replica] = [0, 1].map(|node| world.stop_node(node, Stop::Shutdown, 0));
+    let [_, replica] = [0, 1].map(|node| world.stop_node(node, Exit::Shutdown, 0));
     world.heal(replica);
     world.run_for(ms(500));
     world.inject(Fault::kill_proxy(1));
-    world.set_role(1, Role::Master);
+    world.set_role(1, RedisRole::Master);
     let stalled = world.inject(Fault::StallProxy(2));
     world.heal(away);
     world.run_for(ms(300));
@@ -356,12 +359,12 @@ fn a_replica_that_has_just_resumed_from_an_old_snapshot_is_not_level() {
     let master_keeps_id = false;
     let mut world = replicated(2).with(Persistence::Snapshots { master_keeps_id });
     world.run_for(ms(100));
-    let replica = world.stop_node(1, Stop::PowerCut, 0);
+    let replica = world.stop_node(1, Exit::PowerCut, 0);
     world.run_for(ms(1000));
     world.nodes[1].lag = ms(60_000);
     world.heal(replica);
     world.await_event("+reboot");
-    let master = world.stop_node(0, Stop::Shutdown, 0);
+    let master = world.stop_node(0, Exit::Shutdown, 0);
     world.heal(master);
     assert_eq!(world.await_master_with_everything(), 0);
 }
@@ -372,16 +375,16 @@ fn a_donor_that_restarts_as_a_master_is_no_stranger() {
     world.nodes[1].priority = 0;
     world.run_for(ms(500));
     let master = world.inject(Fault::crash(0));
-    let replica = world.stop_node(1, Stop::Shutdown, 0);
-    world.nodes[1].configured_role = Role::Detached;
+    let replica = world.stop_node(1, Exit::Shutdown, 0);
+    world.nodes[1].configured_role = RedisRole::Detached;
     [replica, master]
         .into_iter()
         .for_each(|node| world.heal(node));
     while !world.nodes[1].is_master() {
-        world.run_for(world.network.latency / 4);
+        world.run_for(world.env.network.latency / 4);
     }
-    let donor = world.stop_node(1, Stop::Shutdown, 0);
-    world.nodes[1].configured_role = Role::Master;
+    let donor = world.stop_node(1, Exit::Shutdown, 0);
+    world.nodes[1].configured_role = RedisRole::Master;
     world.heal(donor);
     assert_eq!(world.await_master_with_everything(), 0);
 }
@@ -393,8 +396,8 @@ fn a_master_that_loads_without_a_word_is_waited_for_too() {
         world.nodes[0].loads_mutely = true;
         world.hold_back(&[1, 2]);
         let nodes = match is_whole_site {
-            true => Vec::from(world.stop_site([(Stop::Shutdown, 20_000), CLEAN, CLEAN])),
-            false => vec![world.stop_node(0, Stop::Shutdown, 20_000)],
+            true => Vec::from(world.stop_site([(Exit::Shutdown, 20_000), CLEAN, CLEAN])),
+            false => vec![world.stop_node(0, Exit::Shutdown, 20_000)],
         };
         if !is_whole_site {
             world.run_for(ms(100));
@@ -410,7 +413,7 @@ fn a_master_that_loads_without_a_word_is_waited_for_too() {
 fn force_outlasts_an_election_that_it_runs_into() {
     for moment in 0..40 {
         let mut world = replicated(3).with(AOF);
-        world.network.latency = ms(5);
+        world.env.network.latency = ms(5);
         let [_, one, two] = world.stop_site([CLEAN; 3]);
         [one, two].into_iter().for_each(|node| world.heal(node));
         world.await_event("+sdown");
@@ -426,7 +429,7 @@ fn a_voter_that_was_cut_off_does_not_take_a_loading_node_for_gone() {
         for absence in (1100..1500).step_by(40) {
             let mut world = world(2, 3).with(AOF);
             world.hold_back(&[1]);
-            let replica = world.stop_node(1, Stop::Crash, 4000);
+            let replica = world.stop_node(1, Exit::Crash, 4000);
             world.run_for(ms(700));
             world.heal(replica);
             world.run_for(ms(200));

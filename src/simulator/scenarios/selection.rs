@@ -1,7 +1,10 @@
 //! Which replica is promoted.
 
 use super::world;
-use crate::simulator::{Fault, Layout, Role, World, ms};
+use crate::simulator::fault::Fault;
+use crate::simulator::layout::{Layout, ms};
+use crate::simulator::node::RedisRole;
+use crate::simulator::world::World;
 
 /// Crashes the master once the voters have seen how things stand.
 fn winner(mut world: World) -> usize {
@@ -32,7 +35,7 @@ fn the_highest_offset_wins_at_equal_priority() {
 #[test]
 fn the_smallest_run_id_breaks_a_tie() {
     let mut world = world(4, 3);
-    let smallest = (1..4).min_by_key(|&node| world.nodes[node].run_id.clone());
+    let smallest = (1..4).min_by_key(|&node| world.nodes[node].run_id().clone());
     world.nodes[0].frozen = true;
     assert_eq!(Some(winner(world)), smallest);
 }
@@ -58,12 +61,12 @@ fn a_replica_that_never_synced_is_not_promoted() {
     world.inject(Fault::FailCopies(1));
     let replica = world.inject(Fault::crash(1));
     world.heal(replica);
-    (0..3).for_each(|proxy| world.start_proxy(proxy));
+    (0..3).for_each(|proxy| world.proxy(proxy).start());
     world.run_for(ms(3000));
     world.inject(Fault::crash(0));
     world.run_for(ms(10_000));
     world.assert_problem(0, "never synced");
-    assert_eq!(world.nodes[1].role, Role::ReplicaOf(0));
+    assert_eq!(world.nodes[1].role(), RedisRole::ReplicaOf(0));
 }
 
 #[test]
@@ -72,7 +75,7 @@ fn a_replica_whose_copy_failed_does_not_win_by_its_old_offset() {
     world.nodes[1].priority = 10;
     world.inject(Fault::FailCopies(1));
     world.run_until("it is flushed", ms(100), |world| {
-        world.nodes[1].data.is_empty()
+        world.nodes[1].data().is_empty()
     });
     world.inject(Fault::crash(0));
     world.await_event("+promoted-slave");

@@ -2,7 +2,11 @@
 
 use super::{RDB, replicated, world};
 use crate::engine::Request;
-use crate::simulator::{Fault, NAME, Role, Stop, World, ms};
+use crate::simulator::disk::Exit;
+use crate::simulator::fault::Fault;
+use crate::simulator::layout::{NAME, ms};
+use crate::simulator::node::RedisRole;
+use crate::simulator::world::World;
 
 const FORGOTTEN: usize = 3;
 
@@ -21,7 +25,7 @@ fn forget_a_node(world: &mut World) -> Fault {
 fn with_a_replica_of_an_unknown_master() -> World {
     let mut world = world(4, 3);
     forget_a_node(&mut world);
-    world.nodes[2].configured_role = Role::ReplicaOf(FORGOTTEN);
+    world.nodes[2].configured_role = RedisRole::ReplicaOf(FORGOTTEN);
     let crash = world.inject(Fault::crash(2));
     world.heal(crash);
     world
@@ -31,7 +35,7 @@ fn with_a_replica_of_an_unknown_master() -> World {
 fn a_replica_gets_a_minute_to_hear_from_an_unknown_master() {
     let mut world = with_a_replica_of_an_unknown_master();
     world.run_for(ms(59_000));
-    assert_eq!(world.nodes[2].role, Role::ReplicaOf(FORGOTTEN));
+    assert_eq!(world.nodes[2].role(), RedisRole::ReplicaOf(FORGOTTEN));
     world.assert_problem(0, "another deployment");
     world.run_until("it is repaired", ms(3000), |world| {
         world.nodes[2].source() == Some(0)
@@ -45,17 +49,17 @@ fn a_failover_does_not_touch_a_replica_that_waits_for_an_unknown_master() {
     world.inject(Fault::crash(0));
     world.await_event("+failover-end");
     assert_eq!(world.serves(0), Some(1));
-    assert_eq!(world.nodes[2].role, Role::ReplicaOf(FORGOTTEN));
+    assert_eq!(world.nodes[2].role(), RedisRole::ReplicaOf(FORGOTTEN));
 }
 
 #[test]
 fn a_replica_that_loads_its_snapshot_is_waited_for_whatever_master_it_names() {
     let mut world = replicated(4).with(RDB);
     forget_a_node(&mut world);
-    world.nodes[2].configured_role = Role::ReplicaOf(FORGOTTEN);
+    world.nodes[2].configured_role = RedisRole::ReplicaOf(FORGOTTEN);
     let replica = world.inject(Fault::KillNode {
         node: 2,
-        how: Stop::Shutdown,
+        how: Exit::Shutdown,
         loading: ms(5000),
     });
     let master = world.inject(Fault::crash(0));

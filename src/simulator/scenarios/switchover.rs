@@ -2,7 +2,9 @@
 
 use super::{failover, replicated, running, world};
 use crate::engine::{Answer, FailoverMode, Refusal, Request};
-use crate::simulator::{Fault, Layout, NAME, World, ms, node_address};
+use crate::simulator::fault::Fault;
+use crate::simulator::layout::{Layout, NAME, ms, node_address};
+use crate::simulator::world::World;
 
 #[test]
 fn a_switchover_waits_for_a_lagging_target_and_loses_nothing() {
@@ -31,7 +33,7 @@ fn switchovers_can_follow_each_other_at_once() {
 fn two_requests_to_vacate_one_node_move_the_master_once() {
     for moment in 0..60 {
         let mut world = world(3, 3);
-        world.network.latency = ms(1);
+        world.env.network.latency = ms(1);
         let vacate = || Request::Failover {
             master: NAME.to_owned(),
             from: Some(node_address(0)),
@@ -68,7 +70,7 @@ fn a_target_that_does_not_catch_up_rolls_it_back() {
 fn a_leader_that_dies_at_any_moment_loses_nothing() {
     for moment in 0..30 {
         let mut world = world(3, 3);
-        world.network.latency = ms(1);
+        world.env.network.latency = ms(1);
         world.nodes[1].priority = 10;
         world.nodes[1].lag = ms(100);
         world.fail_over(0, Some(2)).unwrap();
@@ -174,7 +176,7 @@ fn nodes_at_maxmemory_still_change_roles() {
 fn a_target_that_a_failed_copy_empties_is_not_promoted() {
     for moment in 0..40 {
         let mut world = world(2, 3);
-        world.network.latency = ms(5);
+        world.env.network.latency = ms(5);
         world.fail_over(0, Some(1)).unwrap();
         world.run_for(ms(moment * 3));
         let copies = world.inject(Fault::FailCopies(1));
@@ -217,14 +219,14 @@ fn a_replica_that_lags_is_passed_over_whatever_its_priority() {
 #[test]
 fn every_node_that_can_resume_follows_before_the_new_master_takes_a_write() {
     let mut world = world(5, 3);
-    world.network.latency = ms(5);
+    world.env.network.latency = ms(5);
     world.fail_over(0, Some(1)).unwrap();
     world.run_until("it is promoted", ms(1000), |world| {
         world.nodes[1].is_master()
     });
-    let promoted_with = world.nodes[1].data.len();
+    let promoted_with = world.nodes[1].data().len();
     world.run_until("a write", ms(1000), |world| {
-        world.nodes[1].data.len() > promoted_with
+        world.nodes[1].data().len() > promoted_with
     });
     let sources = [0, 2, 3, 4].map(|node| world.nodes[node].source());
     assert_eq!(sources, [Some(1); 4]);
