@@ -6,18 +6,23 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::address::{Address, Listen};
 use super::error::{Error, Invalid};
+use super::model::{
+    AdminConfig, Config, Connections, Durability, InDoubt, Intended, MasterConfig, ReplicaChoice,
+    Role, SentinelConfig,
+};
 use super::node_url::NodeUrl;
+use super::renamed_commands::RenamedCommands;
 use super::scalar::{Scalar, list, or};
 use super::secret::PasswordKeys;
+use super::secret::{Credentials, Secret};
+use super::socket_mode::SocketMode;
+use super::stock;
 use super::text::{decode, read_bytes};
+use super::tls::ClientTls;
 use super::tls::{ClientTable, PeerTable, ServerTable};
 use super::user_table::{self, UserTable};
-use super::{
-    Address, AdminConfig, ClientTls, Config, Connections, Credentials, Durability, InDoubt,
-    Intended, Listen, MasterConfig, RenamedCommands, ReplicaChoice, Role, Secret, SentinelConfig,
-    SocketMode, stock,
-};
 
 /// Reads a file of either kind, and also returns warnings for the operator.
 pub(crate) fn load(path: &Path) -> Result<(Config, Vec<String>), Error> {

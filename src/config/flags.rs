@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
+use super::address::{Address, Listen};
 use super::error::Invalid;
 use super::file::{Document, MasterTable, SentinelTable, load};
+use super::model::{Config, InDoubt, Intended, Role};
 use super::scalar::{FromText, Scalar};
-use super::{Address, Config, InDoubt, Intended, Listen, Role, SocketMode};
+use super::socket_mode::SocketMode;
 
 pub(crate) const DEFAULT_FILE: &str = "proxy.toml";
 /// Passwords have no flags, which every user of the host could read.
@@ -95,7 +97,7 @@ struct InsteadOfFile {
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum LoadError {
     #[error(transparent)]
-    File(#[from] super::Error),
+    File(#[from] super::error::Error),
     #[error(transparent)]
     Flag(#[from] Invalid),
     #[error("there is no {DEFAULT_FILE} here: give --config FILE, or --node HOST:PORT")]

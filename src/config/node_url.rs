@@ -3,8 +3,9 @@
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use super::address::{Address, REDIS_PORT};
 use super::scalar::FromText;
-use super::{Address, Credentials, REDIS_PORT, Secret};
+use super::secret::{Credentials, Secret};
 
 pub(super) struct NodeUrl {
     pub address: Address,

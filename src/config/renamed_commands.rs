@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::Secret;
+use super::secret::Secret;
 use crate::resp::{Arguments, codec};
 
 /// By the usual name, in upper case.

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 
-use super::{Address, Listen, SENTINEL_PORT, SocketMode};
+use super::address::{Address, Listen, SENTINEL_PORT};
+use super::socket_mode::SocketMode;
 
 /// The bound catches slips such as `5M`, which means five months.
 pub(crate) const DURATION_MAX: Duration = Duration::from_secs(24 * 60 * 60);

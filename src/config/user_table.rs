@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use super::acl::Users;
 use super::acl::{Access, User};
 use super::error::Invalid;
 use super::secret::PasswordKeys;
-use super::{Credentials, Secret, Users};
+use super::secret::{Credentials, Secret};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table, [[sentinel.user]]")]

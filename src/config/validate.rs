@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use humantime::format_duration;
 
+use super::address::Listen;
 use super::error::Invalid;
-use super::{Config, DURATION_MAX, Listen, MasterConfig, SentinelConfig};
+use super::model::{Config, MasterConfig, SentinelConfig};
+use super::scalar::DURATION_MAX;
 
 const WORKERS_MAX: usize = 256;
 const CLIENTS_MAX: usize = 10_000_000;

@@ -10,8 +10,11 @@ use socket2::SockRef;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio_rustls::TlsConnector;
 
+use super::exchange::Exchange;
+use super::resolver::resolve;
+use super::stream::Stream;
 use super::tls::Certificates;
-use super::{Exchange, Stream, flow, netlink};
+use super::{flow, netlink};
 use crate::config::{Address, ClientTls, MasterConfig, RenamedCommands, SentinelConfig};
 
 /// How long one of a name's several addresses may keep the next from being tried.
@@ -56,7 +59,7 @@ impl Connector {
     /// Like `connect`, but never from a loopback address, so that the far end does not take the
     /// connection for a local one. `None` if this host has no other address to come from.
     pub async fn connect_as_remote(&self, address: &Address) -> io::Result<Option<Exchange>> {
-        let targets = super::resolve(address).await?.into_iter();
+        let targets = resolve(address).await?.into_iter();
         let paths = Vec::from_iter(targets.filter_map(Path::as_remote));
         if paths.is_empty() {
             return Ok(None);
@@ -67,7 +70,7 @@ impl Connector {
 
     /// The first half of [`connect`](Self::connect), which the far end's kernel answers.
     pub async fn dial(&self, address: &Address) -> io::Result<TcpStream> {
-        let targets = super::resolve(address).await?.into_iter();
+        let targets = resolve(address).await?.into_iter();
         connect_to_any(&Vec::from_iter(targets.map(Path::direct))).await
     }
 

@@ -5,7 +5,8 @@ use std::io;
 use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{Descriptor, Stream};
+use super::descriptors::Descriptor;
+use super::stream::Stream;
 use crate::config::{Credentials, RenamedCommands, Secret};
 use crate::resp::codec::{self, Decoder, Frame};
 use crate::resp::{ReplyScanner, view};

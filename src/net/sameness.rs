@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 
-use super::resolve;
+use super::resolver::resolve;
 use crate::config::Address;
 
 /// Only an address of this host can be bound.

@@ -13,7 +13,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsStream;
 
-use super::{SendState, flow, netlink};
+use super::netlink::SendState;
+use super::{flow, netlink};
 
 /// TLS buffers what is written, so callers must flush.
 #[derive(Debug)]

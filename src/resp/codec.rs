@@ -6,7 +6,8 @@ use redis_protocol::resp2::encode::extend_encode_borrowed;
 use redis_protocol::resp2::types::BorrowedFrame;
 pub(crate) use redis_protocol::resp2::types::BytesFrame as Frame;
 
-use super::{MalformedReply, ReplyScanner, view};
+use super::reply::{MalformedReply, ReplyScanner};
+use super::view;
 
 const REPLY_BYTES_MAX: usize = 4 * 1024 * 1024;
 const NESTING_MAX: usize = 8;

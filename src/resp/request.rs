@@ -6,8 +6,9 @@
 
 use bytes::{Buf, Bytes, BytesMut};
 
+use super::codec;
+use super::inline::split_inline;
 use super::number::Header;
-use super::{codec, split_inline};
 
 const INLINE_BYTES_MAX: usize = 64 * 1024;
 

@@ -1,7 +1,7 @@
 //! Looks inside a scanned frame without copying it.
 
-use super::ReplyScanner;
 use super::number::Header;
+use super::reply::ReplyScanner;
 
 /// Splits a frame into the number in its header and what follows.
 #[inline]

@@ -17,7 +17,7 @@ pub(crate) use self::commands::served_commands;
 use self::passwords::Passwords;
 pub(super) use self::selector::AclChannels;
 use self::selector::Selector;
-use super::{Credentials, DEFAULT_USER, Secret};
+use super::secret::{Credentials, DEFAULT_USER, Secret};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Users(BTreeMap<String, Arc<User>>);

@@ -2,7 +2,7 @@
 
 use ring::digest::{SHA256, digest};
 
-use crate::config::{Credentials, Secret};
+use crate::config::secret::{Credentials, Secret};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Passwords {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 use std::rc::Rc;
 
-use crate::config::Error;
+use crate::config::error::Error;
 use crate::resp::split_inline;
 
 #[derive(Clone)]

@@ -5,7 +5,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use super::lines::File;
 use super::logins;
 use super::values::{port, yes_or_no};
-use crate::config::{Address, Error, Listen, MasterConfig, SENTINEL_PORT, SentinelConfig};
+use crate::config::address::{Address, Listen, SENTINEL_PORT};
+use crate::config::error::Error;
+use crate::config::model::{MasterConfig, SentinelConfig};
 
 /// Each of these can move the master, or keep a failover from moving it.
 const MOVE_THE_MASTER: [&str; 5] = [

@@ -7,7 +7,9 @@ use std::collections::HashMap;
 
 use super::lines::{File, Line};
 use crate::config::acl::AclChannels;
-use crate::config::{Credentials, DEFAULT_USER, Error, Secret, User, Users};
+use crate::config::acl::{User, Users};
+use crate::config::error::Error;
+use crate::config::secret::{Credentials, DEFAULT_USER, Secret};
 
 const VOTE: &str = "sentinel|is-master-down-by-addr";
 /// What a standfast voter asks its peers, and a stock Sentinel does not.

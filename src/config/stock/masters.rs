@@ -6,9 +6,12 @@ use std::time::Duration;
 
 use super::lines::File;
 use super::values::{epoch, id, port};
+use crate::config::address::Address;
+use crate::config::error::Error;
 use crate::config::inherited::InheritedMaster;
+use crate::config::model::MasterConfig;
 use crate::config::scalar::FromText;
-use crate::config::{Address, Credentials, Error, MasterConfig, Secret};
+use crate::config::secret::{Credentials, Secret};
 
 /// Stock Sentinel's defaults, so that a takeover changes no timing.
 const DOWN_AFTER: Duration = Duration::from_secs(30);

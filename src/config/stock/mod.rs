@@ -19,7 +19,9 @@ use std::path::Path;
 use self::lines::{File, Line};
 use self::source::{ConfigText, NESTING_MAX};
 use self::values::{epoch, id, socket_mode};
-use super::{Config, Error, Inherited, SentinelConfig};
+use super::error::Error;
+use super::inherited::Inherited;
+use super::model::{Config, SentinelConfig};
 
 /// Whether a file is meant for stock Sentinel, by its lines or else by its name.
 pub(super) fn recognizes(path: &Path, text: &[u8]) -> bool {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use glob::{MatchOptions, Pattern};
 
 use super::lines::Line;
-use crate::config::Error;
+use crate::config::error::Error;
 use crate::config::text::{FILE_BYTES_MAX, read_bytes};
 
 pub(super) const NESTING_MAX: usize = 8;

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use super::lines::File;
 use super::values::{port, yes_or_no};
-use crate::config::{ClientTls, Error, PeerTls, ServerTls, TlsIdentity};
+use crate::config::error::Error;
+use crate::config::tls::{ClientTls, PeerTls, ServerTls, TlsIdentity};
 
 /// The TLS port and its settings, which also serve towards the nodes.
 pub(super) fn take(file: &mut File<'_>, directory: &Path) -> Result<Option<(u16, PeerTls)>, Error> {

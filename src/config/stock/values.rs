@@ -1,6 +1,6 @@
 //! Reads the values of directives.
 
-use crate::config::SocketMode;
+use crate::config::socket_mode::SocketMode;
 
 pub(super) fn port(word: &str) -> Result<u16, String> {
     word.parse()

@@ -9,7 +9,6 @@
 
 mod fitness;
 mod review;
-mod set;
+pub(super) mod set;
 
 pub(super) use review::review;
-pub(super) use set::InSyncSet;

@@ -18,6 +18,7 @@ use crate::engine::limits::SETTLING_TIME;
 use crate::engine::link::Link;
 use crate::engine::node::Node;
 use crate::engine::peer::Peer;
+use crate::engine::report::Report;
 use crate::engine::report::{NodeRecord, VOTER_STATE_FIELD, VOTER_STATE_VERSION, VoterState};
 use crate::engine::time::{Time, milliseconds};
 use crate::findings::Finding;
@@ -91,7 +92,7 @@ impl Overview<'_> {
 
     /// What other voters will parse from our record, without the text in between.
     #[cfg(test)]
-    pub fn report(&self) -> crate::engine::Report {
+    pub fn report(&self) -> Report {
         use crate::engine::limits::PATIENCE;
         use crate::engine::report::Activity;
 
@@ -99,7 +100,7 @@ impl Overview<'_> {
         let owed_since = master.health().owed_since();
         let is_prompt = owed_since.is_none_or(|since| self.context.now < since + PATIENCE);
         let is_linked = master.connection.link().is_open();
-        crate::engine::Report {
+        Report {
             address: master.address().clone(),
             run_id: master.run_id().cloned(),
             config_epoch: view.epoch(),

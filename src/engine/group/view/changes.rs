@@ -13,7 +13,7 @@ use crate::engine::command::Input;
 use crate::engine::context::{Context, FarEnd, LinkId};
 use crate::engine::event::{Event, Instance};
 use crate::engine::group::dispute;
-use crate::engine::group::in_sync::InSyncSet;
+use crate::engine::group::in_sync::set::InSyncSet;
 use crate::engine::group::maintenance::Maintenance;
 use crate::engine::group::nodes::Nodes;
 use crate::engine::hello::Hello;

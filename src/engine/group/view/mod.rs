@@ -9,7 +9,7 @@ pub(super) mod questions;
 use std::ops::Index;
 
 use super::configuration::Configuration;
-use super::in_sync::InSyncSet;
+use super::in_sync::set::InSyncSet;
 use super::maintenance::Maintenance;
 use super::nodes::Nodes;
 use super::saving::{Fact, LastSaved};
