@@ -27,7 +27,7 @@ pub(crate) struct Node {
 
 /// Why requests must wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Hold {
+pub(crate) enum HoldReason {
     /// No master has been confirmed yet.
     Unconfirmed,
     /// No master has been confirmed, because the proxy cannot log in to it.
@@ -41,7 +41,7 @@ pub(crate) enum Hold {
     Restarted,
 }
 
-impl fmt::Display for Hold {
+impl fmt::Display for HoldReason {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
             Self::Unconfirmed => "no master is confirmed",
@@ -61,7 +61,7 @@ pub(crate) enum Target {
     /// No new request is sent to the master, and none of its replies is delivered unless
     /// `previous_answers`. Connections stay open for `hold_timeout`, so a hold that ends with the
     /// same node costs no request.
-    Hold(Hold),
+    Hold(HoldReason),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -125,7 +125,7 @@ impl Routes {
     /// A master that has no route yet is held.
     pub fn get(&self, master: &str) -> Arc<Route> {
         let published = self.current.load().get(master).cloned();
-        published.unwrap_or_else(|| Arc::new(Route::new(Target::Hold(Hold::Unconfirmed))))
+        published.unwrap_or_else(|| Arc::new(Route::new(Target::Hold(HoldReason::Unconfirmed))))
     }
 
     /// Replaces a master's route and wakes the workers, unless nothing changed.

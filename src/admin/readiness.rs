@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::config::MasterConfig;
-use crate::route::{Hold, Routes, Target};
+use crate::route::{HoldReason, Routes, Target};
 use crate::threads::lock;
 
 pub(crate) struct Readiness {
@@ -85,7 +85,7 @@ impl Readiness {
 
 impl HoldTimer {
     /// Returns the hold, if it has lasted too long.
-    fn observe(&mut self, target: &Target, now: Instant) -> Option<Hold> {
+    fn observe(&mut self, target: &Target, now: Instant) -> Option<HoldReason> {
         let Target::Hold(hold) = target else {
             self.unready_from = None;
             return None;
@@ -129,7 +129,7 @@ mod tests {
         routes.publish("m", Route::new(Target::Serve(Node { address, run_id })));
         assert_eq!(at(1), None);
 
-        routes.publish("m", Route::new(Target::Hold(Hold::Unreachable)));
+        routes.publish("m", Route::new(Target::Hold(HoldReason::Unreachable)));
         assert_eq!((at(10), at(15)), (None, None));
         assert_eq!(at(16).unwrap(), "m: the master does not answer");
     }

@@ -23,16 +23,15 @@ mod validate;
 
 pub(crate) use acl::{Denial, User, Users, served_commands};
 pub(crate) use address::{Address, Listen, REDIS_PORT, SENTINEL_PORT};
-pub(crate) use error::Error;
 pub(crate) use file::load;
 pub(crate) use flags::{DEFAULT_FILE, Flags, LoadError, SENTINEL_PASSWORD};
 pub(crate) use inherited::Inherited;
 pub(crate) use model::{
-    AdminConfig, Config, Connections, Durability, InDoubt, Intended, MasterConfig, ReplicaChoice,
-    Role, SentinelConfig,
+    Config, Connections, Durability, InDoubt, Intended, MasterConfig, ReplicaChoice, Role,
+    SentinelConfig,
 };
 pub(crate) use renamed_commands::RenamedCommands;
 pub(crate) use scalar::{DURATION_MAX, parse_duration};
 pub(crate) use secret::{Credentials, DEFAULT_USER, Secret};
 pub(crate) use socket_mode::SocketMode;
-pub(crate) use tls::{ClientTls, PeerTls, ServerTls, TlsIdentity};
+pub(crate) use tls::{ClientTls, ServerTls, TlsIdentity};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::config::Address;
-use crate::route::Hold;
+use crate::route::HoldReason;
 
 /// An event in words, before the driver has numbered and dated it.
 #[derive(Clone, Debug)]
@@ -107,7 +107,7 @@ pub(super) enum Event {
     },
     ConvertedToReplica(Instance),
     ReplicaRepointed(Instance),
-    Hold(Hold),
+    Hold(HoldReason),
     HoldCleared,
     /// Apps' requests go to a master again, after at most this long.
     Serving(Duration),

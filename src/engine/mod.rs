@@ -1,5 +1,5 @@
 //! The Sentinel algorithm, with no I/O, clock or randomness of its own. Production and the
-//! simulator drive the same code, and `docs/failover.md` explains its rules.
+//! simulator drive the same code, and `docs/engine.md` explains its rules.
 
 #![deny(clippy::disallowed_types)]
 

@@ -10,7 +10,7 @@ use prometheus::{IntGauge, IntGaugeVec};
 
 use super::family::{Family, by_name, opts};
 use crate::findings::Kind;
-use crate::route::{Hold, Route, Routes, Target};
+use crate::route::{HoldReason, Route, Routes, Target};
 use crate::status::{MasterStatus, NodeRole, NodeStatus, StatusBoard};
 
 #[rustfmt::skip]
@@ -104,11 +104,11 @@ impl MasterSeries<'_> {
 
     fn measure_route(&self, route: &Route) {
         let holds = |reason| route.target == Target::Hold(reason);
-        let is_unconfirmed = holds(Hold::Unconfirmed) || holds(Hold::Refused);
+        let is_unconfirmed = holds(HoldReason::Unconfirmed) || holds(HoldReason::Refused);
         self.set("hold", &["unconfirmed"], is_unconfirmed);
-        self.set("hold", &["unreachable"], holds(Hold::Unreachable));
-        self.set("hold", &["fenced"], holds(Hold::Fenced));
-        self.set("hold", &["restarted"], holds(Hold::Restarted));
+        self.set("hold", &["unreachable"], holds(HoldReason::Unreachable));
+        self.set("hold", &["fenced"], holds(HoldReason::Fenced));
+        self.set("hold", &["restarted"], holds(HoldReason::Restarted));
         self.set("replicas_in_sync", &[], route.acknowledgers.len());
         self.set("acks_needed", &[], route.acks_needed);
     }

@@ -130,13 +130,13 @@ impl Outbox {
         }
     }
 
-    /// All that waits, if it is in one piece.
+    /// The bytes that wait, if they are in one piece.
     #[inline]
     pub fn contiguous(&self) -> Option<&[u8]> {
         self.chunks.is_empty().then_some(&self.tail)
     }
 
-    /// All that waits, in order.
+    /// The bytes that wait, in order.
     pub fn pieces(&self) -> impl Iterator<Item = &[u8]> {
         let chunks = self.chunks.iter().map(|chunk| &chunk[..]);
         chunks.chain([&self.tail[..]])

@@ -28,7 +28,7 @@ impl Credentials {
         }
     }
 
-    /// As Redis's ACL knows it.
+    /// The user's name in Redis's ACL.
     #[inline]
     pub fn user(&self) -> &[u8] {
         match self {

@@ -7,20 +7,21 @@ const MIB: usize = 1024 * KIB;
 
 /// Redis closes a connection whose request passes a limit that can be set as low as 1 MiB.
 pub(super) const SHARED_REQUEST_BYTES_MAX: usize = 512 * KIB;
-/// That limit is also on all that Redis has read and not run. One client's share must fit in this.
+/// Redis's limit on a request also covers all that it has read and not yet run, so a shared link
+/// keeps less than that unanswered.
 pub(super) const SHARED_UNANSWERED_BYTES_MAX: usize = 960 * KIB;
 /// A deeper pipeline takes a connection of its own, so that it delays nobody.
 pub(super) const SHARED_PIPELINE_MAX: usize = 256;
 /// A larger request streams through, and so cannot be sent again.
 pub(super) const WHOLE_REQUEST_BYTES_MAX: usize = 8 * MIB;
-/// The same for commands that must be read whole, because they change a connection's state.
+/// A command that changes a connection's state must be read whole, and is refused above this size.
 pub(super) const STATEFUL_REQUEST_BYTES_MAX: usize = 64 * MIB;
 /// A larger reply streams through, and so costs the client its socket if it breaks off.
 pub(super) const WHOLE_REPLY_BYTES_MAX: usize = 256 * KIB;
 
 /// What one client may have waiting, and as much again in flight, before it is no longer read.
 pub(super) const QUEUED_BYTES_MAX: usize = MIB;
-/// What may wait behind a blocking command instead.
+/// What one client may have waiting behind a blocking command.
 pub(super) const BLOCKED_BYTES_MAX: usize = 64 * MIB;
 pub(super) const UNAUTHENTICATED_BYTES_MAX: usize = 20 * KIB;
 /// What one worker holds for a master before it reads only from clients with nothing waiting.
@@ -30,7 +31,8 @@ pub(super) const HELD_BYTES_MAX: usize = 256 * MIB;
 pub(super) const OUTPUT_BYTES_PAUSE: usize = MIB;
 /// Redis's own default for a subscriber.
 pub(super) const OUTPUT_BYTES_MAX: usize = 32 * MIB;
-/// What one worker keeps beyond that, so that others' writes are answered behind a slow reader.
+/// The unread output that one worker keeps beyond its clients' own limits, so that other clients'
+/// writes are answered behind a slow reader.
 pub(super) const UNREAD_BYTES_MAX: usize = 256 * MIB;
 /// How long a client at the output limit may hold up its connection before it is closed.
 pub(super) const OUTPUT_PATIENCE: Duration = Duration::from_secs(2);
@@ -44,13 +46,13 @@ pub(super) const KILL_GRACE: Duration = Duration::from_secs(5);
 pub(super) const TRANSACTION_BYTES_MAX: usize = 8 * MIB;
 /// Bounds the resends of a request that itself makes Redis drop the connection.
 pub(super) const ATTEMPTS_MAX: u8 = 8;
-/// The same after its master fell silent or died. After a silence, only a quick request is resent.
+/// Bounds the resends of a request whose master fell silent or died, since it may be the cause.
 pub(super) const STALLS_MAX: u8 = 1;
 
 /// Of how many connections a listener remembers the newest mark.
 pub(super) const HEARD_SOURCES_MAX: usize = 16 * 1024;
 
-/// For each identity and kind of traffic. More than one is opened only while the others are stuck.
+/// The shared links for each identity and lane. A further one opens only while the others are stuck.
 pub(super) const SHARED_LINKS_MAX: usize = 4;
 pub(super) const IDLE_LINKS_MAX: usize = 1024;
 pub(super) const IDLE_LINK_TIMEOUT: Duration = Duration::from_secs(10);

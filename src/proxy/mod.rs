@@ -43,7 +43,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 pub(crate) use self::driver::{Capacity, Service};
-use self::driver::{Commons, Order, Paces, Worker};
+use self::driver::{Commons, Paces, Worker, WorkerOrder};
 use self::shared::SharedState;
 use crate::apps::Apps;
 use crate::metrics::proxy::ProxyFamilies;
@@ -51,7 +51,7 @@ use crate::route::Routes;
 
 /// The running workers. Dropping it ends them without waiting for their clients.
 pub(crate) struct Proxy {
-    orders: watch::Sender<Order>,
+    orders: watch::Sender<WorkerOrder>,
     workers: Vec<JoinHandle<()>>,
     families: ProxyFamilies,
     masters: HashMap<String, Arc<SharedState>>,
@@ -67,7 +67,7 @@ impl Proxy {
         registry: &Registry,
     ) -> io::Result<Self> {
         let families = ProxyFamilies::register(registry).map_err(io::Error::other)?;
-        let orders = watch::Sender::new(Order::Serve(Vec::new()));
+        let orders = watch::Sender::new(WorkerOrder::Serve(Vec::new()));
         let commons = Arc::new(Commons {
             routes,
             apps: Arc::clone(apps),
@@ -94,7 +94,7 @@ impl Proxy {
                 shared.or_insert_with(|| Arc::new(SharedState::new(self.families.master(name))));
             (service, Arc::clone(shared))
         };
-        self.orders.send_replace(Order::Serve(
+        self.orders.send_replace(WorkerOrder::Serve(
             services.into_iter().map(with_shared).collect(),
         ));
     }
@@ -102,7 +102,7 @@ impl Proxy {
     /// Stops accepting, and blocks until requests under way are answered or `limit` has passed.
     pub fn shutdown(self, limit: Duration) {
         let deadline = Instant::now() + limit;
-        self.orders.send_replace(Order::Stop { deadline });
+        self.orders.send_replace(WorkerOrder::Stop { deadline });
         for worker in self.workers {
             // A worker's panic has already been reported.
             let _ = worker.join();
@@ -113,7 +113,7 @@ impl Proxy {
 fn spawn_worker(
     index: usize,
     commons: Arc<Commons>,
-    orders: watch::Receiver<Order>,
+    orders: watch::Receiver<WorkerOrder>,
 ) -> io::Result<JoinHandle<()>> {
     let (report, started) = mpsc::sync_channel(1);
     let thread = thread::Builder::new()

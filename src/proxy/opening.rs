@@ -11,7 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::identity::{Credentials, Identity, Locality};
-use super::session::{Failure, Role};
+use super::session::{Failure, Tier};
 use crate::resp::view::{self, quote};
 use crate::resp::{InfoFields, codec, parse_integer};
 
@@ -61,7 +61,7 @@ pub(crate) enum LoggedIn {
 /// KILL must reach it. That is safe, because only a node that was already given traffic runs a script.
 pub(crate) fn verify(
     run_id: &str,
-    role: Role,
+    role: Tier,
     login: &Credentials,
     locality: Locality,
     replies: &[Bytes],
@@ -92,7 +92,7 @@ pub(crate) fn verify(
         format!("INFO is refused: {}", quote(server))
     } else if !is_process(server, run_id) {
         "the node has restarted".into()
-    } else if role == Role::Master && !is_master {
+    } else if role == Tier::Master && !is_master {
         "the node is not a master".into()
     } else if pong.starts_with(b"-LOADING") || pong.starts_with(b"-MASTERDOWN") {
         quote(pong)
@@ -255,7 +255,7 @@ mod tests {
             ),
         ] {
             let (writes, outcome) = run(
-                |it| verify("a", Role::Master, &login, Locality::Local, it),
+                |it| verify("a", Tier::Master, &login, Locality::Local, it),
                 replies,
             );
             let outcome = outcome.map_or_else(

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::command::CommandTable;
 use super::identity::Identity;
 use super::scripts::Scripts;
-use super::session::Notice;
+use super::session::SideEffect;
 use crate::metrics::proxy::{Limit, ProxyMetrics};
 
 pub(crate) struct SharedState {
@@ -84,19 +84,19 @@ impl SharedState {
     }
 
     /// `client` is the one whose command has brought this about.
-    pub fn note(&self, notice: Notice, client: &Identity) {
-        match notice {
-            Notice::Script(body, origin) => {
+    pub fn note(&self, effect: SideEffect, client: &Identity) {
+        match effect {
+            SideEffect::Script(body, origin) => {
                 if lock(&self.scripts).remember(&body, origin).is_err() {
                     self.metrics.reached(Limit::Scripts);
                 }
             }
-            Notice::ScriptsFlushed => *lock(&self.scripts) = Scripts::default(),
-            Notice::KeyspaceEvents(classes) => {
+            SideEffect::ScriptsFlushed => *lock(&self.scripts) = Scripts::default(),
+            SideEffect::KeyspaceEvents(classes) => {
                 *lock(&self.keyspace_events) = Some((client.clone(), classes));
             }
-            Notice::AccessChange => _ = self.access_changes.fetch_add(1, Ordering::Release),
-            Notice::UnlistedCommand => self.forget_commands(),
+            SideEffect::AccessChange => _ = self.access_changes.fetch_add(1, Ordering::Release),
+            SideEffect::UnlistedCommand => self.forget_commands(),
         }
     }
 

@@ -11,6 +11,6 @@ pub(crate) use super::multiplexer::{
 };
 pub(crate) use super::opening::{ConnectError, LoggedIn, Opening, RECONNECT_PAUSE, log_in, verify};
 pub(crate) use super::session::{
-    Failure, HandshakeRequest, LinkId, LinkPhase, Login, Role, Status,
+    Failure, HandshakeRequest, LinkId, LinkPhase, Login, NodeStatus, Tier,
 };
 pub(crate) use super::shared::SharedState;

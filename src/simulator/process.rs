@@ -10,7 +10,7 @@ use crate::engine::simulated::Id;
 use crate::engine::{
     Answer, Definition, Engine, LinkId, Membership, Refusal, Report, SavedState, Time,
 };
-use crate::route::{Hold, Route, Target};
+use crate::route::{HoldReason, Route, Target};
 use crate::status::MasterStatus;
 
 /// An answer is for a socket, or with `None` for a test's own request.
@@ -52,7 +52,7 @@ impl ProxyProcess {
             id: Id::default(),
             life: 0,
             engine: None,
-            route: Route::new(Target::Hold(Hold::Unconfirmed)),
+            route: Route::new(Target::Hold(HoldReason::Unconfirmed)),
             report: None,
             started_at: Time::ZERO,
             wake_at: Time::MAX,
@@ -133,7 +133,7 @@ impl ProxyProcess {
         let written = (self.saving.take()).filter(|_| !self.disk_fails && clock.random.bool());
         self.disk = written.or(self.disk.take());
         (self.engine, self.report, self.stalled) = (None, None, false);
-        self.route = Route::new(Target::Hold(Hold::Unconfirmed));
+        self.route = Route::new(Target::Hold(HoldReason::Unconfirmed));
     }
 
     /// Has a turn come after `delay` at the latest.

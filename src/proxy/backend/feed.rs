@@ -17,7 +17,7 @@ struct Audience {
     listeners: BTreeSet<ClientId>,
     /// SUBSCRIBEs in flight. An UNSUBSCRIBE that followed them would undo what they confirm.
     awaited: usize,
-    /// Redis has confirmed one of them.
+    /// Redis has confirmed a SUBSCRIBE for this topic.
     is_subscribed: bool,
 }
 
@@ -31,7 +31,7 @@ struct Pending {
     error: Option<Bytes>,
 }
 
-/// The end of a client's question. It must be given back to `conclude`.
+/// Redis's answer to a client's question. It must be given back to `conclude`.
 pub(crate) struct FeedAnswer {
     pub client: ClientId,
     pub serial: u32,
@@ -45,10 +45,10 @@ pub(crate) struct StrayReply;
 #[derive(Default)]
 pub(crate) struct Feed {
     audiences: HashMap<Topic, Audience>,
-    /// Also those that have only asked so far.
+    /// Each client's topics. A client whose first SUBSCRIBE is still in flight has none.
     clients: BTreeMap<ClientId, BTreeSet<Topic>>,
     pending: VecDeque<Pending>,
-    /// The node could not take their UNSUBSCRIBE just then.
+    /// Topics whose UNSUBSCRIBE met a temporary error, and is sent again at the next sweep.
     unwanted: BTreeSet<Topic>,
     /// Its user may not unsubscribe, so only closing it ends its subscriptions.
     is_retired: bool,

@@ -55,7 +55,7 @@ impl Feeds {
         Some(outcome)
     }
 
-    /// Its link is closed.
+    /// Forgets a feed whose link is closed.
     pub fn remove(&mut self, id: LinkId) -> Option<Feed> {
         self.table.remove(&id)
     }

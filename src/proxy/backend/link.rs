@@ -21,17 +21,17 @@ use crate::proxy::session::{LinkPhase, LinkView};
 const IDLE_CLAIMS: usize = 64;
 
 const PING: Bytes = Bytes::from_static(b"*1\r\n$4\r\nPING\r\n");
-/// After a stall, the answer to the first can overtake replies that were due on other links.
+/// A probe takes two PINGs. After a stall, the reply to the first can overtake replies that were due
+/// on other links.
 const PROBE_ROUNDS: u8 = 2;
 
 /// The replies that one client is owed for requests that it sent together.
 struct Claim {
     /// Null if they go to nobody.
     client: ClientId,
-    /// It is for the reply to a mark.
     is_mark: bool,
     replies_left: usize,
-    /// Where in the link's stream what came before it ends.
+    /// Where in the link's stream the claim's requests begin.
     start: u64,
 }
 
@@ -80,7 +80,7 @@ pub(crate) struct Link {
     labels: Labels,
     /// What has gathered since the last closing mark.
     batch: Batch,
-    /// Its name in its marks, once it has had one.
+    /// The number that names this connection in its marks, once it has had a batch.
     source: Option<u64>,
     /// How many of the claims are for marks.
     marks_due: usize,
@@ -150,7 +150,7 @@ impl Link {
         self.claims.len()
     }
 
-    /// The same, without those of marks.
+    /// How many claims await replies to clients' requests, and not to marks.
     #[inline]
     pub fn clients_claims(&self) -> usize {
         self.claims.len() - self.marks_due
@@ -170,7 +170,7 @@ impl Link {
         }
     }
 
-    /// Those that await replies on a shared link, some perhaps more than once.
+    /// The clients that await replies on a shared link. One may be listed more than once.
     pub fn clients(&self) -> Vec<ClientId> {
         let clients = self.claims.iter().map(|claim| claim.client);
         clients.filter(|client| !client.is_null()).collect()
@@ -219,7 +219,7 @@ impl Link {
         self.probe_rounds == 0
     }
 
-    /// The reply goes to nobody.
+    /// Sends a PING whose reply goes to nobody.
     #[cold]
     fn ping(&mut self) {
         self.outbox.push(&PING);

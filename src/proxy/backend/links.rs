@@ -7,7 +7,7 @@ use slotmap::SlotMap;
 
 use super::ids::{BackendId, ClientId, PoolId};
 use super::link::{Link, Sharing, Usage};
-use crate::proxy::command::Marker;
+use crate::proxy::command::Noop;
 use crate::proxy::identity::Identity;
 use crate::proxy::session::{Failure, LinkId, LinkLoss, LinkPhase};
 use crate::proxy::shared::SharedState;
@@ -18,12 +18,12 @@ pub(crate) struct Connect {
     pub link: LinkId,
     pub backend: BackendId,
     pub identity: Identity,
-    pub marker: Option<Marker>,
+    pub noop: Option<Noop>,
 }
 
 /// Who may be bound to a link.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Users {
+pub(crate) enum LinkUsers {
     None,
     Owner(ClientId),
     Pool(PoolId),
@@ -33,8 +33,8 @@ pub(crate) enum Users {
 pub(crate) enum LinkEvent {
     /// Its socket has something to do.
     Due(LinkId),
-    Connected(LinkId, Users),
-    Lost(Box<LinkLoss>, Users),
+    Connected(LinkId, LinkUsers),
+    Lost(Box<LinkLoss>, LinkUsers),
 }
 
 pub(crate) struct Links {
@@ -84,18 +84,13 @@ impl Links {
         self.events.push_back(LinkEvent::Due(id));
     }
 
-    pub fn open(
-        &mut self,
-        backend: BackendId,
-        identity: Identity,
-        marker: Option<Marker>,
-    ) -> LinkId {
+    pub fn open(&mut self, backend: BackendId, identity: Identity, noop: Option<Noop>) -> LinkId {
         let link = self.table.insert(Link::new(backend));
         self.connects.push_back(Connect {
             link,
             backend,
             identity,
-            marker,
+            noop,
         });
         link
     }
@@ -213,11 +208,11 @@ impl Links {
     }
 }
 
-fn users(link: &Link) -> Users {
+fn users(link: &Link) -> LinkUsers {
     match link.usage() {
-        Usage::Idle => Users::None,
-        Usage::Feed => Users::Feed,
-        Usage::Shared(pool, _) => Users::Pool(pool),
-        Usage::Exclusive(owner) | Usage::Relayed(owner) => Users::Owner(owner),
+        Usage::Idle => LinkUsers::None,
+        Usage::Feed => LinkUsers::Feed,
+        Usage::Shared(pool, _) => LinkUsers::Pool(pool),
+        Usage::Exclusive(owner) | Usage::Relayed(owner) => LinkUsers::Owner(owner),
     }
 }

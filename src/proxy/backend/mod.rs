@@ -14,6 +14,6 @@ mod pool;
 pub(crate) use feeds::Feeds;
 pub(crate) use ids::{BackendId, ClientId, PoolId};
 pub(crate) use link::{Link, Recipient};
-pub(crate) use links::{Connect, LinkEvent, Links, Users};
+pub(crate) use links::{Connect, LinkEvent, LinkUsers, Links};
 pub(crate) use nodes::{Backend, Nodes};
 pub(crate) use pool::Pools;

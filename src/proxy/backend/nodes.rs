@@ -9,8 +9,8 @@ use super::ids::BackendId;
 use super::links::Links;
 use crate::config::Address;
 use crate::proxy::command::CursorTag;
-use crate::proxy::session::{Alternative, NodeView, Role, Status, Time};
-use crate::route::{Hold, Node, Route, Target};
+use crate::proxy::session::{Alternative, NodeStatus, NodeView, Tier, Time};
+use crate::route::{HoldReason, Node, Route, Target};
 
 /// How long a replaced node that still answers may take to settle what it was sent.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
@@ -23,8 +23,8 @@ pub(crate) struct Backend {
     node: Node,
     /// A hash of its run id, the same on every proxy.
     process: u64,
-    role: Role,
-    status: Status,
+    role: Tier,
+    status: NodeStatus,
     /// It is held only for want of a successor, so the requests that it has may be answered.
     answers_while_held: bool,
     /// When it is given up, if it is draining.
@@ -37,12 +37,12 @@ pub(crate) struct Backend {
     is_distrusted: bool,
     /// The latest attempt to connect failed.
     is_failing: bool,
-    /// A reader for which the route has nearer ones.
+    /// It is a reader that is used only while all nearer ones fail.
     is_distant: bool,
-    /// For a master, as the route has them. One that was replaced has none.
+    /// The replicas whose acknowledgements count for this master. A replaced master has none.
     acknowledgers: Vec<Vec<Address>>,
     acks_needed: usize,
-    /// For a master, all that might succeed it, as the last route that served it has them.
+    /// The replicas that might succeed this master, as of the last route that served it.
     replicas: Vec<Address>,
     lacks_replicas: bool,
 }
@@ -62,25 +62,25 @@ impl Backend {
         &self.replicas
     }
 
-    pub fn role(&self) -> Role {
+    pub fn role(&self) -> Tier {
         self.role
     }
 
     #[inline]
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> NodeStatus {
         self.status
     }
 
     #[inline]
     pub fn is_replaced(&self) -> bool {
-        matches!(self.status, Status::Draining | Status::Gone)
+        matches!(self.status, NodeStatus::Draining | NodeStatus::Gone)
     }
 
     /// Whether its links must be neither read nor written for now. A held master may have been
     /// replaced, so a reply from it could acknowledge a write that is lost.
     #[inline]
     pub fn is_muted(&self) -> bool {
-        matches!(self.status, Status::Held { .. }) && !self.answers_while_held
+        matches!(self.status, NodeStatus::Held { .. }) && !self.answers_while_held
     }
 
     pub fn successor(&self) -> Option<BackendId> {
@@ -95,7 +95,7 @@ impl Backend {
     /// on alone: one that is held may have been replaced.
     #[inline]
     pub fn acks_needed(&self) -> usize {
-        (self.acks_needed).max(usize::from(self.status != Status::Serving))
+        (self.acks_needed).max(usize::from(self.status != NodeStatus::Serving))
     }
 
     pub fn is_failing(&self) -> bool {
@@ -104,7 +104,7 @@ impl Backend {
 
     /// During a hold the route may speak of the next master, so it can only make this one stricter.
     fn follow_replicas(&mut self, route: &Route) {
-        if self.status == Status::Serving {
+        if self.status == NodeStatus::Serving {
             self.acknowledgers.clone_from(&route.acknowledgers);
             self.acks_needed = route.acks_needed;
             self.replicas.clone_from(&route.replicas);
@@ -115,23 +115,23 @@ impl Backend {
         self.lacks_replicas = route.lacks_replicas;
     }
 
-    fn hold(&mut self, reason: Hold, answers: bool, now: Time) {
+    fn hold(&mut self, reason: HoldReason, answers: bool, now: Time) {
         self.answers_while_held = answers && !self.is_muted();
         self.status = match self.status {
             // A doubt about this node stands while its successor is being confirmed.
-            held @ Status::Held { .. } if reason == Hold::Unconfirmed => held,
-            Status::Held { since, .. } => Status::Held { reason, since },
-            _ => Status::Held { reason, since: now },
+            held @ NodeStatus::Held { .. } if reason == HoldReason::Unconfirmed => held,
+            NodeStatus::Held { since, .. } => NodeStatus::Held { reason, since },
+            _ => NodeStatus::Held { reason, since: now },
         };
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Nodes {
-    /// Also those that were replaced, until no client has them.
+    /// A replaced node stays here until no client has it.
     table: SlotMap<BackendId, Backend>,
     master: Option<BackendId>,
-    /// For a client that has the master, which needs it several times for each request.
+    /// The view of the master, kept ready because each request needs it several times.
     master_view: Option<NodeView>,
     readers: Vec<BackendId>,
     next_reader: usize,
@@ -155,12 +155,12 @@ impl Nodes {
 
     pub fn is_serving(&self, id: BackendId) -> bool {
         self.get(id)
-            .is_some_and(|backend| backend.status == Status::Serving)
+            .is_some_and(|backend| backend.status == NodeStatus::Serving)
     }
 
     /// The node for a client of the master's port or of the replicas' port.
-    pub fn choose(&mut self, port: Role) -> Option<BackendId> {
-        if port == Role::Master {
+    pub fn choose(&mut self, port: Tier) -> Option<BackendId> {
+        if port == Tier::Master {
             return self.master;
         }
         self.next_reader = self.next_reader.wrapping_add(1);
@@ -192,9 +192,9 @@ impl Nodes {
 
     /// What a client of `port` that uses `current` needs to know.
     #[inline(always)]
-    pub fn view(&self, current: Option<BackendId>, port: Role) -> NodeView {
+    pub fn view(&self, current: Option<BackendId>, port: Tier) -> NodeView {
         match self.master_view {
-            Some(view) if port == Role::Master && current == self.master => {
+            Some(view) if port == Tier::Master && current == self.master => {
                 debug_assert_eq!(view, self.work_out_view(current, port), "it is stale");
                 view
             }
@@ -203,25 +203,25 @@ impl Nodes {
     }
 
     fn refresh_master_view(&mut self) {
-        self.master_view = Some(self.work_out_view(self.master, Role::Master));
+        self.master_view = Some(self.work_out_view(self.master, Tier::Master));
     }
 
-    fn work_out_view(&self, current: Option<BackendId>, port: Role) -> NodeView {
+    fn work_out_view(&self, current: Option<BackendId>, port: Tier) -> NodeView {
         let backend = current.map(|id| &self.table[id]);
-        let has_reader = || port == Role::Reader && self.working_readers().next().is_some();
+        let has_reader = || port == Tier::Reader && self.working_readers().next().is_some();
         let alternative = match backend {
             None if self.master.is_some() || has_reader() => Alternative::Required,
             Some(backend) if backend.is_replaced() => Alternative::Required,
-            Some(backend) if backend.role == Role::Reader && backend.is_failing => {
+            Some(backend) if backend.role == Tier::Reader && backend.is_failing => {
                 Alternative::Better
             }
             Some(backend) if backend.is_distant && self.has_near_reader() => Alternative::Better,
-            Some(backend) if backend.role == Role::Master && has_reader() => Alternative::Better,
+            Some(backend) if backend.role == Tier::Master && has_reader() => Alternative::Better,
             _ => Alternative::None,
         };
         NodeView {
             status: backend.map(Backend::status),
-            role: backend.map_or(Role::Master, Backend::role),
+            role: backend.map_or(Tier::Master, Backend::role),
             process: backend.map_or(0, |backend| backend.process),
             alternative,
             is_new_master: backend.is_some_and(|backend| backend.promoted_at.is_some()),
@@ -229,13 +229,14 @@ impl Nodes {
             has_replicas: backend.is_some_and(|backend| !backend.replicas.is_empty()),
             needs_acks: backend.is_some_and(|backend| backend.acks_needed > 0),
             lacks_replicas: backend.is_some_and(|backend| backend.lacks_replicas),
-            is_demoted: backend
-                .is_some_and(|backend| backend.is_distrusted || backend.status == Status::Draining),
+            is_demoted: backend.is_some_and(|backend| {
+                backend.is_distrusted || backend.status == NodeStatus::Draining
+            }),
             hold_reason: match self.master.map(|id| self.table[id].status) {
-                Some(Status::Held { reason, .. }) => reason,
-                Some(_) => Hold::Unreachable,
-                None if self.is_refused => Hold::Refused,
-                None => Hold::Unconfirmed,
+                Some(NodeStatus::Held { reason, .. }) => reason,
+                Some(_) => HoldReason::Unreachable,
+                None if self.is_refused => HoldReason::Refused,
+                None => HoldReason::Unconfirmed,
             },
         }
     }
@@ -247,7 +248,7 @@ impl Nodes {
         self.refresh_master_view();
     }
 
-    /// Returns whether that is a change.
+    /// Returns whether the node has changed between failing and working.
     pub fn set_failing(&mut self, id: BackendId, is_failing: bool) -> bool {
         let backend = self.table.get_mut(id);
         let has_changed = backend.is_some_and(|backend| {
@@ -282,18 +283,19 @@ impl Nodes {
 
     fn follow_master(&mut self, route: &Route, now: Time, links: &mut Links) {
         match (&route.target, self.master) {
-            (Target::Hold(reason), None) => self.is_refused = *reason == Hold::Refused,
+            (Target::Hold(reason), None) => self.is_refused = *reason == HoldReason::Refused,
             (Target::Hold(reason), Some(id)) => {
                 self.table[id].hold(*reason, route.previous_answers, now);
             }
             (Target::Serve(node), Some(id)) if self.table[id].node == *node => {
-                if std::mem::replace(&mut self.table[id].status, Status::Serving) != Status::Serving
+                if std::mem::replace(&mut self.table[id].status, NodeStatus::Serving)
+                    != NodeStatus::Serving
                 {
                     links.wake_all(id);
                 }
             }
             (Target::Serve(node), previous) => {
-                let id = self.add(node, Role::Master);
+                let id = self.add(node, Tier::Master);
                 self.master = Some(id);
                 self.table[id].promoted_at = previous.and(Some(now));
                 if let Some(previous) = previous {
@@ -316,20 +318,20 @@ impl Nodes {
         }
         for node in nodes {
             if self.readers.iter().all(|id| self.table[*id].node != *node) {
-                let id = self.add(node, Role::Reader);
+                let id = self.add(node, Tier::Reader);
                 self.readers.push(id);
             }
         }
     }
 
-    fn add(&mut self, node: &Node, role: Role) -> BackendId {
+    fn add(&mut self, node: &Node, role: Tier) -> BackendId {
         self.table.insert(Backend {
             node: node.clone(),
             process: node.run_id.bytes().fold(FNV_OFFSET, |hash, byte| {
                 (hash ^ u64::from(byte)).wrapping_mul(FNV_PRIME)
             }),
             role,
-            status: Status::Serving,
+            status: NodeStatus::Serving,
             answers_while_held: false,
             drained_at: None,
             promoted_at: None,
@@ -349,14 +351,13 @@ impl Nodes {
     fn replace(&mut self, id: BackendId, answers: bool, now: Time, links: &mut Links) {
         let backend = &mut self.table[id];
         backend.acknowledgers.clear();
-        let is_doubted =
-            matches!(backend.status, Status::Held { reason, .. } if reason != Hold::Unconfirmed);
+        let is_doubted = matches!(backend.status, NodeStatus::Held { reason, .. } if reason != HoldReason::Unconfirmed);
         if answers && !is_doubted {
-            backend.status = Status::Draining;
+            backend.status = NodeStatus::Draining;
             backend.drained_at = Some(now + DRAIN_TIMEOUT);
             links.wake_all(id);
         } else {
-            backend.status = Status::Gone;
+            backend.status = NodeStatus::Gone;
             links.close_all(id);
         }
     }
@@ -376,7 +377,7 @@ impl Nodes {
                 .take_if(|deadline| now >= *deadline)
                 .is_some()
             {
-                backend.status = Status::Gone;
+                backend.status = NodeStatus::Gone;
                 links.close_all(id);
             }
         }
@@ -385,7 +386,7 @@ impl Nodes {
     /// Gives up every node, because the master is no longer served.
     pub fn abandon(&mut self, links: &mut Links) {
         for (id, backend) in &mut self.table {
-            (backend.status, backend.drained_at) = (Status::Gone, None);
+            (backend.status, backend.drained_at) = (NodeStatus::Gone, None);
             links.close_all(id);
         }
         (self.master, self.readers) = (None, Vec::new());
@@ -393,7 +394,7 @@ impl Nodes {
     }
 
     /// Ends the wait of requests in flight on a node that has been held for `hold_timeout`, and
-    /// forgets the nodes that are gone. Clients have those `in_use`.
+    /// forgets the nodes that are gone. `in_use` has the nodes that some client still uses.
     pub fn sweep(
         &mut self,
         in_use: &HashSet<BackendId>,
@@ -402,11 +403,11 @@ impl Nodes {
         links: &mut Links,
     ) {
         self.table.retain(|id, backend| {
-            if matches!(backend.status, Status::Held { since, .. } if now >= since + hold_timeout) {
+            if matches!(backend.status, NodeStatus::Held { since, .. } if now >= since + hold_timeout) {
                 links.close_all(id);
             }
             backend.promoted_at.take_if(|at| now >= *at + hold_timeout);
-            backend.status != Status::Gone || in_use.contains(&id)
+            backend.status != NodeStatus::Gone || in_use.contains(&id)
         });
         self.refresh_master_view();
     }

@@ -10,9 +10,9 @@ use super::links::Links;
 use crate::metrics::proxy::{Limit, ProxyMetrics};
 use crate::proxy::identity::Identity;
 use crate::proxy::limits::{IDLE_LINK_TIMEOUT, IDLE_LINKS_MAX, SHARED_LINKS_MAX};
-use crate::proxy::session::{Failure, LinkId, PoolView, Time, Traffic};
+use crate::proxy::session::{Failure, Lane, LinkId, PoolView, Time};
 
-struct Idle {
+struct IdleLink {
     link: LinkId,
     /// The first sweep that found it idle, so that giving a link back reads no clock.
     since: Option<Time>,
@@ -22,10 +22,10 @@ struct Idle {
 struct Pool {
     backend: BackendId,
     identity: Identity,
-    /// New batches take the first for their traffic that is not stuck.
-    shared: Vec<(Traffic, LinkId)>,
+    /// A new batch takes the first link in its lane that is not stuck.
+    shared: Vec<(Lane, LinkId)>,
     /// Leases take the newest, so that a surplus ages out.
-    idle: Vec<Idle>,
+    idle: Vec<IdleLink>,
     view: PoolView,
 }
 
@@ -53,7 +53,7 @@ impl Pools {
             })
     }
 
-    /// As Redis's ACL knows it.
+    /// The pool's user, as Redis's ACL names it.
     #[inline]
     pub fn user(&self, id: PoolId) -> Option<&[u8]> {
         Some(self.table.get(id)?.identity.credentials.user())
@@ -86,14 +86,14 @@ impl Pools {
 
     /// The link for a new batch. It may still be connecting.
     #[inline]
-    pub fn shared_link(&mut self, id: PoolId, traffic: Traffic, links: &mut Links) -> LinkId {
-        self.table[id].shared_link(id, traffic, links)
+    pub fn shared_link(&mut self, id: PoolId, lane: Lane, links: &mut Links) -> LinkId {
+        self.table[id].shared_link(id, lane, links)
     }
 
     /// The shared links that get no replies, and may be waiting at a write.
     pub fn stuck_links(&self, id: PoolId, links: &Links) -> Vec<LinkId> {
         let shared = self.table.get(id).into_iter().flat_map(|pool| &pool.shared);
-        let with_writes = shared.filter(|(traffic, _)| traffic.takes_writes());
+        let with_writes = shared.filter(|(lane, _)| lane.takes_writes());
         let is_stuck = |link: &LinkId| links.get(*link).is_some_and(Link::is_stuck);
         with_writes
             .map(|(_, link)| *link)
@@ -108,7 +108,7 @@ impl Pools {
 
     /// Asks on the pool's link for reads whether the node is running.
     pub fn probe(&mut self, id: PoolId, links: &mut Links) {
-        let link = self.shared_link(id, Traffic::Reads, links);
+        let link = self.shared_link(id, Lane::Reads, links);
         links.get_mut(link).into_iter().for_each(Link::start_probe);
         links.wake(link);
     }
@@ -164,7 +164,7 @@ impl Pools {
         }
     }
 
-    /// Closes the links and drops the pools that are not needed. Clients have those `in_use`.
+    /// Closes the links and drops the pools that are not needed. `in_use` has the pools that have clients.
     pub fn sweep(
         &mut self,
         in_use: &HashSet<PoolId>,
@@ -180,7 +180,7 @@ impl Pools {
             pool.unshare_surplus(usize::from(has_clients), links, metrics);
             // Redis closes a deleted user's connections. Trying again is how idle clients find out.
             if has_clients && pool.shared.is_empty() && is_serving(pool.backend) {
-                pool.shared_link(id, Traffic::Commands, links);
+                pool.shared_link(id, Lane::Commands, links);
             }
             in_use.contains(&id) || !pool.shared.is_empty() || !pool.idle.is_empty()
         });
@@ -190,27 +190,27 @@ impl Pools {
 
 impl Pool {
     #[inline]
-    fn shared_link(&mut self, id: PoolId, traffic: Traffic, links: &mut Links) -> LinkId {
+    fn shared_link(&mut self, id: PoolId, lane: Lane, links: &mut Links) -> LinkId {
         let is_free = |link| links.get(link).is_some_and(|link| !link.is_stuck());
-        if let Some(link) = self.shared_for(traffic).find(|link| is_free(*link)) {
+        if let Some(link) = self.shared_for(lane).find(|link| is_free(*link)) {
             return link;
         }
         self.forget_closed(links);
-        if let Some(last) = self.shared_for(traffic).nth(SHARED_LINKS_MAX - 1) {
+        if let Some(last) = self.shared_for(lane).nth(SHARED_LINKS_MAX - 1) {
             return last;
         }
         let link = self.lease(links);
         links.share(link, id);
-        self.shared.push((traffic, link));
+        self.shared.push((lane, link));
         link
     }
 
     #[inline]
-    fn shared_for(&self, traffic: Traffic) -> impl Iterator<Item = LinkId> {
+    fn shared_for(&self, lane: Lane) -> impl Iterator<Item = LinkId> {
         let matching = self
             .shared
             .iter()
-            .filter(move |(carries, _)| *carries == traffic);
+            .filter(move |(carries, _)| *carries == lane);
         matching.map(|(_, link)| *link)
     }
 
@@ -226,7 +226,7 @@ impl Pool {
             links.close(link, Failure::Lost);
         } else {
             links.set_idle(link);
-            self.idle.push(Idle { link, since: None });
+            self.idle.push(IdleLink { link, since: None });
         }
     }
 
@@ -243,7 +243,7 @@ impl Pool {
     /// Takes the shared links after the first `kept` out of use, unless they await replies.
     fn unshare_surplus(&mut self, kept: usize, links: &mut Links, metrics: &ProxyMetrics) {
         let is_unused =
-            |(_, link): &mut (Traffic, LinkId)| links.get(*link).map(Link::claims) == Some(0);
+            |(_, link): &mut (Lane, LinkId)| links.get(*link).map(Link::claims) == Some(0);
         let first = kept.min(self.shared.len());
         let surplus: Vec<_> = self.shared.extract_if(first.., is_unused).collect();
         for (_, link) in surplus {

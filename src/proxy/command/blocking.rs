@@ -7,7 +7,7 @@ use bytes::Bytes;
 use crate::resp::{Arguments, codec, parse_integer};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Unit {
+enum TimeUnit {
     Seconds,
     Milliseconds,
 }
@@ -15,7 +15,7 @@ enum Unit {
 pub(crate) struct BlockingCall<'a> {
     words: Vec<&'a [u8]>,
     timeout_at: usize,
-    unit: Unit,
+    unit: TimeUnit,
     /// For XREAD, where its keys start. As many ids follow them.
     keys_at: Option<usize>,
 }
@@ -30,12 +30,12 @@ impl<'a> BlockingCall<'a> {
                 let (timeout_at, keys_at) = stream_options(&words)?;
                 (
                     timeout_at,
-                    Unit::Milliseconds,
+                    TimeUnit::Milliseconds,
                     (name == b"xread").then_some(keys_at),
                 )
             }
-            b"blmpop" | b"bzmpop" => (1, Unit::Seconds, None),
-            _ => (words.len() - 1, Unit::Seconds, None),
+            b"blmpop" | b"bzmpop" => (1, TimeUnit::Seconds, None),
+            _ => (words.len() - 1, TimeUnit::Seconds, None),
         };
         Some(Self {
             words,
@@ -49,10 +49,10 @@ impl<'a> BlockingCall<'a> {
     pub fn timeout(&self) -> Option<Duration> {
         let word = self.words.get(self.timeout_at)?;
         let timeout = match self.unit {
-            Unit::Seconds => {
+            TimeUnit::Seconds => {
                 Duration::try_from_secs_f64(str::from_utf8(word).ok()?.parse().ok()?).ok()?
             }
-            Unit::Milliseconds => Duration::from_millis(parse_integer(word)?.try_into().ok()?),
+            TimeUnit::Milliseconds => Duration::from_millis(parse_integer(word)?.try_into().ok()?),
         };
         Some(timeout).filter(|timeout| !timeout.is_zero())
     }
@@ -65,8 +65,8 @@ impl<'a> BlockingCall<'a> {
             .saturating_sub(elapsed)
             .max(Duration::from_millis(2));
         let rest = match self.unit {
-            Unit::Seconds => format!("{:.3}", rest.as_secs_f64()),
-            Unit::Milliseconds => rest.as_millis().to_string(),
+            TimeUnit::Seconds => format!("{:.3}", rest.as_secs_f64()),
+            TimeUnit::Milliseconds => rest.as_millis().to_string(),
         };
         Some(self.replacing(&[(self.timeout_at, rest)]))
     }

@@ -77,7 +77,7 @@ const OVERRIDES: &[(Kind, &str)] = &[
 ];
 
 #[derive(Debug)]
-struct Entry {
+struct CommandEntry {
     kind: Kind,
     /// The server flags the command itself `fast`.
     is_fast: bool,
@@ -86,7 +86,7 @@ struct Entry {
 
 #[derive(Debug)]
 pub(crate) struct CommandTable {
-    commands: FxHashMap<Box<[u8]>, Entry>,
+    commands: FxHashMap<Box<[u8]>, CommandEntry>,
 }
 
 impl Default for CommandTable {
@@ -183,7 +183,7 @@ impl CommandTable {
         let entry = self
             .commands
             .entry(command.into())
-            .or_insert_with(|| Entry {
+            .or_insert_with(|| CommandEntry {
                 kind: Kind::Unknown,
                 is_fast: false,
                 subcommands: FxHashMap::default(),

@@ -11,7 +11,7 @@ use crate::net::{Descriptor, Descriptors};
 /// With this many descriptors free, a client is admitted although not every client could have a
 /// link of its own. Most never need one, and a large crowd must not be refused for their sake.
 const AMPLE: usize = 4096;
-/// Clients that are being told that there is no room.
+/// How many clients at a time are told that there is no room.
 const REFUSALS_MAX: usize = 8;
 /// How often a link that waits for a descriptor looks again.
 pub(super) const SHORTAGE_PAUSE: Duration = Duration::from_millis(20);
@@ -57,7 +57,7 @@ impl Capacity {
         }
     }
 
-    /// Leave to keep a refused client's socket open until it has been told. A TLS client can
+    /// A permit to keep a refused client's socket open until it has been told. A TLS client can
     /// stall its handshake, so when none is left such a client is closed in silence, as by Redis.
     pub(super) async fn refusal(&self, has_tls: bool) -> Option<OwnedSemaphorePermit> {
         let refusals = Arc::clone(&self.refusals);
@@ -71,7 +71,7 @@ impl Capacity {
         self.free() > self.reserve / 2
     }
 
-    /// For one backend connection.
+    /// A descriptor for one backend connection, if any is left.
     pub(super) fn descriptor(&self) -> Option<Descriptor> {
         let descriptor = self.connections.take();
         (self.used() <= self.descriptors).then_some(descriptor)

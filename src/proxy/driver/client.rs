@@ -20,14 +20,14 @@ use crate::proxy::backend::{BackendId, ClientId};
 use crate::proxy::buffer::{Inbox, Outbox};
 use crate::proxy::identity::Locality;
 use crate::proxy::multiplexer::{Arrival, ClientIo, HandshakeOrder, Next, Read, Wake};
-use crate::proxy::session::{Failure, Role, Time};
+use crate::proxy::session::{Failure, Tier, Time};
 
 /// Bounds the last words to a client that does not read them.
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) async fn serve(
     incoming: Incoming,
-    port: Role,
+    port: Tier,
     upstream: Rc<Upstream>,
     _permit: OwnedSemaphorePermit,
 ) {
@@ -73,7 +73,7 @@ pub(super) async fn turn_away(incoming: Incoming) {
     let _ = timeout(GOODBYE_TIMEOUT, refusal).await;
 }
 
-struct Handshake {
+struct PendingHandshake {
     /// The node that must be serving for it to go on, if that matters.
     gate: Option<BackendId>,
     answer: Pin<Box<dyn Future<Output = Result<Bytes, Failure>>>>,
@@ -83,9 +83,9 @@ struct ClientTask {
     id: ClientId,
     locality: Locality,
     upstream: Rc<Upstream>,
-    handshake: Option<Handshake>,
+    handshake: Option<PendingHandshake>,
     timer: Timer,
-    /// All its input has been read.
+    /// The client has closed its side, and all its input has been read.
     has_left: bool,
 }
 
@@ -135,7 +135,7 @@ impl ClientTask {
                 let gate = (!request.is_intervention).then_some(backend);
                 let client = self.id;
                 let answer = Box::pin(async move { handshaker.answer(client, &request).await });
-                Some(Handshake { gate, answer })
+                Some(PendingHandshake { gate, answer })
             }
             HandshakeOrder::Cancel => None,
         };
@@ -146,7 +146,7 @@ impl ClientTask {
     #[inline]
     fn poll_handshake(&mut self, cx: &mut Context<'_>) -> bool {
         let handle = self.upstream.handle();
-        if let Some(Handshake { gate, answer }) = &mut self.handshake
+        if let Some(PendingHandshake { gate, answer }) = &mut self.handshake
             && gate.is_none_or(|node| handle.with(|it| it.nodes().is_serving(node)))
             && let Poll::Ready(answer) = answer.as_mut().poll(cx)
         {

@@ -24,12 +24,12 @@ use crate::config::{Address, Durability};
 use crate::metrics::proxy::Limit;
 use crate::net::Exchange;
 use crate::proxy::backend::{Backend, BackendId, Connect};
-use crate::proxy::command::Marker;
+use crate::proxy::command::Noop;
 use crate::proxy::identity::{Credentials, Identity, Locality};
 use crate::proxy::opening::{
     ConnectError, LoggedIn, RECONNECT_PAUSE, is_process, log_in, select_and_log_in, verify,
 };
-use crate::proxy::session::{Failure, LinkId, Role};
+use crate::proxy::session::{Failure, LinkId, Tier};
 use crate::resp::codec;
 use crate::resp::view::{self, quote};
 use crate::route::{Hint, Node};
@@ -43,7 +43,7 @@ pub(super) struct Dialer {
     handle: Rc<Handle>,
     backend: BackendId,
     node: Node,
-    role: Role,
+    role: Tier,
     pace: Arc<Pace>,
     /// While the node fails, its connections take turns to retry, however many there are.
     retry_turn: Mutex<()>,
@@ -75,7 +75,7 @@ impl Dialer {
         self.backend
     }
 
-    pub fn role(&self) -> Role {
+    pub fn role(&self) -> Tier {
         self.role
     }
 
@@ -97,7 +97,7 @@ impl Dialer {
 
     /// A connection that acts as the order's identity, and the id by which the node knows it.
     pub async fn connect_link(&self, order: &Connect) -> Result<(Exchange, Option<u64>), Failure> {
-        let (identity, marker) = (&order.identity, order.marker);
+        let (identity, noop) = (&order.identity, order.noop);
         let queue = self.queue_of(order.link);
         let _turn = self.pace.turn(queue).await;
         if queue != Queue::Shared {
@@ -105,12 +105,12 @@ impl Dialer {
         }
         self.persist(async || {
             let has_own_login = self.handle.has_own_login();
-            let mut exchange = self.open_for(identity, marker).await?;
+            let mut exchange = self.open_for(identity, noop).await?;
             let id = match converse(&mut exchange, |it| log_in(identity, has_own_login, it)).await?
             {
                 LoggedIn::Wholly(id) => id,
                 LoggedIn::WithoutDatabase => {
-                    exchange = self.open_for(identity, marker).await?;
+                    exchange = self.open_for(identity, noop).await?;
                     converse(&mut exchange, |it| select_and_log_in(identity, it)).await?
                 }
             };
@@ -256,16 +256,16 @@ impl Dialer {
     async fn open_for(
         &self,
         client: &Identity,
-        marker: Option<Marker>,
+        noop: Option<Noop>,
     ) -> Result<Exchange, ConnectError> {
         let mut exchange = match self.open(client.locality).await {
             Err(ConnectError::LoginRefused(own)) => self.open_as(client, &own).await?,
             outcome => outcome?,
         };
-        let Some(marker) = marker else {
+        let Some(noop) = noop else {
             return Ok(exchange);
         };
-        let reply = exchange.ask(marker.command()).await?;
+        let reply = exchange.ask(noop.command()).await?;
         if reply.starts_with(b"-READONLY") {
             Err(ConnectError::Unfit(quote(&reply)))
         } else if view::is_error(&reply) {
@@ -287,7 +287,7 @@ impl Dialer {
             self.handle.hint(Hint::TurnedAway);
         }
         if greeting? {
-            let master = (self.role == Role::Master).then_some(self.node.run_id.as_str());
+            let master = (self.role == Tier::Master).then_some(self.node.run_id.as_str());
             let connect = async || self.connect_in_any_role().await;
             brief(&self.handle, &self.pace, master, &mut exchange, connect).await?;
         }
@@ -332,7 +332,7 @@ impl Dialer {
         };
         (self.handle).with(|it| it.handle_node_verified(self.backend, &verified.replication));
         self.reset_needs_login.set(verified.reset_needs_login);
-        if role == Role::Master {
+        if role == Tier::Master {
             self.handle.shared.note_master(run_id);
         }
         Ok(true)

@@ -16,7 +16,7 @@ use crate::net::Connector;
 use crate::proxy::backend::ClientId;
 use crate::proxy::durability::ExchangeId;
 use crate::proxy::identity::Credentials;
-use crate::proxy::multiplexer::{Census, Multiplexer, Wake};
+use crate::proxy::multiplexer::{Listing, Multiplexer, Wake};
 use crate::proxy::session::{LinkId, Time};
 use crate::proxy::shared::SharedState;
 use crate::route::{Hint, Routes};
@@ -137,7 +137,7 @@ impl Handle {
         self.commons.routes.hint(&self.config().name, hint);
     }
 
-    /// This worker's share of the answer.
+    /// This worker's apps that `query` means.
     pub fn find_apps(&self, query: &Query) -> Vec<App> {
         let config = self.config();
         if query
@@ -147,13 +147,13 @@ impl Handle {
         {
             return Vec::new();
         }
-        let census = Census {
+        let listing = Listing {
             master: &config.name,
             listen: &config.listen,
             replica_listen: config.replica_listen.as_ref().unwrap_or(&config.listen),
             now: self.now(),
         };
-        self.with(|multiplexer| multiplexer.find_apps(query, &census))
+        self.with(|multiplexer| multiplexer.find_apps(query, &listing))
     }
 
     pub fn now(&self) -> Time {

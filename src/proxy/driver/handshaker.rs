@@ -28,13 +28,13 @@ const ACCEPTANCE_LIFETIME: Duration = Duration::from_secs(1);
 
 pub(super) struct Handshaker {
     dialer: Rc<Dialer>,
-    /// That of all its clients.
+    /// Local and remote clients have a handshaker each.
     locality: Locality,
     permits: Semaphore,
-    idle: RefCell<Vec<Idle>>,
+    idle: RefCell<Vec<IdleConnection>>,
 }
 
-struct Idle {
+struct IdleConnection {
     exchange: Exchange,
     used_at: Instant,
     acceptance: Option<Acceptance>,
@@ -132,7 +132,7 @@ impl Handshaker {
         }
         let replies = exchange.relay(question).await.map_err(lost)?;
         if exchange.send(&self.dialer.reset_commands()).await.is_ok() {
-            self.idle.borrow_mut().push(Idle {
+            self.idle.borrow_mut().push(IdleConnection {
                 exchange,
                 used_at: Instant::now(),
                 acceptance,
@@ -141,7 +141,7 @@ impl Handshaker {
         Ok(replies)
     }
 
-    fn take_idle(&self) -> Option<Idle> {
+    fn take_idle(&self) -> Option<IdleConnection> {
         let stands = |acceptance: &Acceptance| {
             acceptance.access_changes == self.dialer.handle().shared.access_changes()
                 && acceptance.at.elapsed() < ACCEPTANCE_LIFETIME

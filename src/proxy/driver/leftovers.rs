@@ -16,7 +16,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 pub(super) struct Leftovers {
     dialer: Rc<Dialer>,
-    /// The ids by which the node knows them.
+    /// The ids by which the node knows the broken connections.
     ids: RefCell<Vec<u64>>,
     /// One connection closes all that have gathered.
     turn: Mutex<()>,

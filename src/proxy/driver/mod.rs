@@ -21,4 +21,4 @@ pub(crate) use capacity::Capacity;
 pub(super) use handle::Commons;
 pub(super) use pace::Paces;
 pub(crate) use worker::Service;
-pub(super) use worker::{Order, Worker};
+pub(super) use worker::{Worker, WorkerOrder};

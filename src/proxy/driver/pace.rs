@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use tokio::sync::{Mutex as AsyncMutex, MutexGuard, Semaphore, SemaphorePermit};
 
-/// For each queue. Redis's listen queue holds 511 by default, for all proxies together.
+/// The links of one queue that may be opening at once. Redis's listen queue holds 511 by default, for all proxies together.
 const OPENING_MAX: usize = 32;
 
 /// Links wait for their turn only behind others of the same queue.
@@ -29,7 +29,7 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    /// Hold it until the link is open.
+    /// Keep the permit until the link is open.
     pub async fn turn(&self, queue: Queue) -> Option<SemaphorePermit<'_>> {
         self.queues[queue as usize].acquire().await.ok()
     }

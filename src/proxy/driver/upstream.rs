@@ -21,7 +21,7 @@ use crate::apps::Query;
 use crate::proxy::backend::{BackendId, ClientId};
 use crate::proxy::identity::Locality;
 use crate::proxy::multiplexer::{Multiplexer, Task, Wake};
-use crate::proxy::session::{Role, Status};
+use crate::proxy::session::{NodeStatus, Tier};
 use crate::route::Hint;
 
 /// What talks to one node, other than its links.
@@ -124,7 +124,7 @@ impl Upstream {
         }
         for remote in self.remotes.borrow().values() {
             let (dialer, backend) = (&remote.dialer, remote.dialer.backend());
-            if dialer.role() == Role::Master
+            if dialer.role() == Tier::Master
                 && self.handle.with(|it| it.nodes().is_serving(backend))
             {
                 spawn_local(Rc::clone(dialer).refresh_commands());
@@ -156,7 +156,7 @@ impl Upstream {
             for (id, backend) in nodes.iter() {
                 let new = || Remote::new(Dialer::new(Rc::clone(&self.handle), id, backend));
                 let remote = remotes.entry(id).or_insert_with(new);
-                if backend.status() == Status::Gone {
+                if backend.status() == NodeStatus::Gone {
                     remote.handshakers.iter().for_each(|it| it.close_idle());
                 }
             }

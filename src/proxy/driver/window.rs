@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::timer::Timer;
 use crate::net::{SendState, Stream};
 
-/// Well below that limit.
+/// Well below the kernel's limit on unacknowledged data.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 /// Less than the window with which any connection begins.
 const FIRST_ROOM: u64 = 1024;

@@ -15,7 +15,7 @@ use super::upstream::Upstream;
 use crate::config::MasterConfig;
 use crate::metrics::proxy::Limit;
 use crate::net::{Connector, Incoming, Listener};
-use crate::proxy::session::Role;
+use crate::proxy::session::Tier;
 use crate::proxy::shared::SharedState;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -33,7 +33,7 @@ pub(crate) struct Service {
 
 /// What the workers are told to do.
 #[derive(Clone)]
-pub(crate) enum Order {
+pub(crate) enum WorkerOrder {
     Serve(Vec<(Service, Arc<SharedState>)>),
     Stop { deadline: Instant },
 }
@@ -56,7 +56,7 @@ impl Worker {
         }
     }
 
-    pub async fn run(mut self, mut orders: watch::Receiver<Order>) {
+    pub async fn run(mut self, mut orders: watch::Receiver<WorkerOrder>) {
         let mut route_changes = self.commons.routes.subscribe();
         let mut questions = self.commons.apps.enlist();
         let mut sweeps = interval(SWEEP_INTERVAL);
@@ -75,12 +75,12 @@ impl Worker {
                 ordered = orders.changed(), if stop_by.is_none() => {
                     let order = orders.borrow_and_update().clone();
                     match (ordered, order) {
-                        (_, Order::Stop { deadline }) => {
+                        (_, WorkerOrder::Stop { deadline }) => {
                             self.serve(Vec::new());
                             stop_by = Some(deadline);
                         }
-                        (Ok(()), Order::Serve(services)) => self.serve(services),
-                        (Err(_), Order::Serve(_)) => return,
+                        (Ok(()), WorkerOrder::Serve(services)) => self.serve(services),
+                        (Err(_), WorkerOrder::Serve(_)) => return,
                     }
                 }
             }
@@ -112,8 +112,8 @@ impl Worker {
             };
             upstream.follow_route();
             let ports = [
-                (Some(service.listener), Role::Master),
-                (service.replica_listener, Role::Reader),
+                (Some(service.listener), Tier::Master),
+                (service.replica_listener, Tier::Reader),
             ];
             for (listener, port) in ports
                 .into_iter()
@@ -131,7 +131,7 @@ impl Worker {
     }
 }
 
-async fn accept(listener: Arc<Listener>, port: Role, upstream: Rc<Upstream>) {
+async fn accept(listener: Arc<Listener>, port: Tier, upstream: Rc<Upstream>) {
     let address = listener.address();
     let acceptor = loop {
         match listener.acceptor() {

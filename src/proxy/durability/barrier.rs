@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::context::Context;
 use super::exchanges::Exchanges;
-use super::outcome::{Event, Events, TICK, Waiter};
-use super::round::{Contact, Round, Standing};
+use super::outcome::{Ruling, Rulings, TICK, Waiter};
+use super::round::{Contact, Round, RoundOutcome};
 use crate::proxy::backend::BackendId;
 use crate::proxy::receipts::{Mark, Receipt};
 use crate::proxy::session::{Confirmation, Time};
@@ -20,7 +20,7 @@ pub(super) struct Patience {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Stage {
+enum WaitStage {
     AwaitsMark,
     /// It waits for the next round, since the running one may have begun before its writes ran.
     Gathered,
@@ -29,12 +29,12 @@ enum Stage {
     AwaitsVerdict,
 }
 
-pub(super) struct Entry {
+pub(super) struct WaitingReply {
     pub waiter: Waiter,
-    /// `None` also once it is known to prove nothing.
+    /// Dropped once the next master has said that it proves nothing.
     pub receipt: Option<Receipt>,
-    stage: Stage,
-    /// The first time that was told after it joined.
+    stage: WaitStage,
+    /// When it began to wait, as of the next timeout, so that joining reads no clock.
     since: Option<Time>,
     /// It comes from an earlier master, and this one may have no replicas yet.
     is_inherited: bool,
@@ -42,7 +42,7 @@ pub(super) struct Entry {
 
 #[derive(Default)]
 pub(super) struct Barrier {
-    entries: Vec<Entry>,
+    entries: Vec<WaitingReply>,
     round: Option<Round>,
     contact: Contact,
 }
@@ -55,12 +55,12 @@ impl Barrier {
     /// Unless it `awaits_mark`, the barrier must be advanced for its sake.
     #[inline]
     pub fn join(&mut self, waiter: Waiter, receipt: Option<Receipt>, awaits_mark: bool) {
-        self.entries.push(Entry {
+        self.entries.push(WaitingReply {
             waiter,
             receipt,
             stage: match awaits_mark {
-                true => Stage::AwaitsMark,
-                false => Stage::Gathered,
+                true => WaitStage::AwaitsMark,
+                false => WaitStage::Gathered,
             },
             since: None,
             is_inherited: false,
@@ -68,22 +68,27 @@ impl Barrier {
     }
 
     /// Takes in a waiter of the previous master, whose writes this node has.
-    pub fn inherit(&mut self, entry: Entry) {
-        self.entries.push(Entry {
-            stage: Stage::Gathered,
+    pub fn inherit(&mut self, entry: WaitingReply) {
+        self.entries.push(WaitingReply {
+            stage: WaitStage::Gathered,
             is_inherited: true,
             ..entry
         });
     }
 
-    /// Confirms those on the connection of `heard` whose closing mark `is_held` by enough replicas.
+    /// Confirms the replies on the connection of `heard` whose closing mark `is_held` by enough replicas.
     #[inline]
-    pub fn note_heard(&mut self, heard: Mark, is_held: impl Fn(Mark) -> bool, events: &mut Events) {
+    pub fn note_heard(
+        &mut self,
+        heard: Mark,
+        is_held: impl Fn(Mark) -> bool,
+        events: &mut Rulings,
+    ) {
         self.entries.retain(|entry| {
             let mark = entry.receipt.map(|receipt| receipt.closing());
             let is_confirmed = mark.is_some_and(|it| it.source == heard.source && is_held(it));
             if is_confirmed {
-                events.push_back(Event::Decided(entry.waiter, Confirmation::Confirmed));
+                events.push_back(Ruling::Decided(entry.waiter, Confirmation::Confirmed));
             }
             !is_confirmed
         });
@@ -95,16 +100,20 @@ impl Barrier {
         self.round.is_some() && self.contact.has_sent(mark)
     }
 
-    /// The replicas that count may be others now, which have heard the marks too early or never will.
+    /// After a change of route other replicas may count, and they may never hear the awaited marks.
+    /// So a round confirms those replies instead.
     pub fn handle_route(&mut self) {
-        self.move_all(Stage::AwaitsMark, Stage::Gathered);
+        self.move_all(WaitStage::AwaitsMark, WaitStage::Gathered);
         if let Some(round) = &mut self.round {
             round.handle_route();
         }
     }
 
     /// Takes out the entries that `is_settled` accepts.
-    pub fn take_if(&mut self, is_settled: impl FnMut(&mut Entry) -> bool) -> Vec<Entry> {
+    pub fn take_if(
+        &mut self,
+        is_settled: impl FnMut(&mut WaitingReply) -> bool,
+    ) -> Vec<WaitingReply> {
         self.entries.extract_if(.., is_settled).collect()
     }
 
@@ -117,8 +126,8 @@ impl Barrier {
     ) -> Option<Time> {
         for entry in &mut self.entries {
             let is_overdue = cx.now >= *entry.since.get_or_insert(cx.now) + TICK;
-            if is_overdue && entry.stage == Stage::AwaitsMark {
-                entry.stage = Stage::Gathered;
+            if is_overdue && entry.stage == WaitStage::AwaitsMark {
+                entry.stage = WaitStage::Gathered;
             }
         }
         let has_expired = self.give_up(backend, patience, cx);
@@ -139,20 +148,25 @@ impl Barrier {
     ) -> Option<Time> {
         // A round that has lost its waiters to their marks may finish its attempt.
         let is_asking = self.round.as_ref().is_some_and(Round::is_asking);
-        if !self.has(Stage::InRound) && (has_expired || !is_asking) {
+        if !self.has(WaitStage::InRound) && (has_expired || !is_asking) {
             self.end_round(cx.exchanges);
         }
         loop {
-            if self.round.is_none() && self.has(Stage::Gathered) {
-                self.move_all(Stage::Gathered, Stage::InRound);
+            if self.round.is_none() && self.has(WaitStage::Gathered) {
+                self.move_all(WaitStage::Gathered, WaitStage::InRound);
                 self.round = Some(Round::new(backend));
             }
             match self.round.as_mut()?.advance(&mut self.contact, cx) {
-                Standing::Waits(time) => return time,
-                Standing::Unconfirmed => self.move_all(Stage::InRound, Stage::AwaitsVerdict),
-                Standing::Confirmed => {
-                    let confirmed = self.entries.extract_if(.., |it| it.stage == Stage::InRound);
-                    let event = |it: Entry| Event::Decided(it.waiter, Confirmation::Confirmed);
+                RoundOutcome::Waits(time) => return time,
+                RoundOutcome::Unconfirmed => {
+                    self.move_all(WaitStage::InRound, WaitStage::AwaitsVerdict)
+                }
+                RoundOutcome::Confirmed => {
+                    let confirmed = self
+                        .entries
+                        .extract_if(.., |it| it.stage == WaitStage::InRound);
+                    let event =
+                        |it: WaitingReply| Ruling::Decided(it.waiter, Confirmation::Confirmed);
                     cx.events.extend(confirmed.map(event));
                 }
             }
@@ -166,28 +180,28 @@ impl Barrier {
         }
     }
 
-    /// Returns whether it has given any up.
+    /// Decides against the replies that can no longer be confirmed. Returns whether there were any.
     fn give_up(&mut self, backend: BackendId, patience: Patience, cx: &mut Context) -> bool {
         let is_replaced = cx.nodes.master().is_some_and(|master| master != backend);
         let (now, answered_at) = (cx.now, self.contact.answered_at());
         let limit = (patience.with_master).filter(|_| cx.nodes.is_serving(backend));
-        let is_hopeless = |entry: &mut Entry| {
+        let is_hopeless = |entry: &mut WaitingReply| {
             let since = entry.since.unwrap_or(now);
-            entry.stage == Stage::AwaitsVerdict && !(is_replaced && entry.receipt.is_some())
+            entry.stage == WaitStage::AwaitsVerdict && !(is_replaced && entry.receipt.is_some())
                 || now >= since + patience.at_most
                 || !entry.is_inherited && limit.is_some_and(|limit| answered_at >= since + limit)
         };
         let (count, event) = (self.entries.len(), Confirmation::Unconfirmed);
         let hopeless = self.entries.extract_if(.., is_hopeless);
-        (cx.events).extend(hopeless.map(|entry| Event::Decided(entry.waiter, event)));
+        (cx.events).extend(hopeless.map(|entry| Ruling::Decided(entry.waiter, event)));
         self.entries.len() < count
     }
 
-    fn has(&self, stage: Stage) -> bool {
+    fn has(&self, stage: WaitStage) -> bool {
         self.entries.iter().any(|entry| entry.stage == stage)
     }
 
-    fn move_all(&mut self, from: Stage, to: Stage) {
+    fn move_all(&mut self, from: WaitStage, to: WaitStage) {
         let entries = self.entries.iter_mut().filter(|entry| entry.stage == from);
         entries.for_each(|entry| entry.stage = to);
     }

@@ -7,19 +7,19 @@ use bytes::Bytes;
 
 use super::barrier::{Barrier, Patience};
 use super::complaints::{Complaints, Waits};
-use super::context::{Context, Record};
+use super::context::{Context, NodeRecord};
 use super::exchanges::{Dial, ExchangeId, Exchanges};
-use super::history::{Continuity, History};
+use super::history::{Continuity, ReplicationId};
 use super::judge::{Judge, Verdict};
-use super::listeners::{Listeners, News};
-use super::outcome::{Event, Events, TICK, Waiter};
+use super::listeners::{MarkListeners, News};
+use super::outcome::{Ruling, Rulings, TICK, Waiter};
 use super::permissions::{Permission, Permissions};
 use super::replication::is_master;
 use crate::config::{Durability, InDoubt, MasterConfig};
 use crate::findings::{Finding, writes};
 use crate::proxy::backend::{Backend, BackendId, Link, Nodes};
-use crate::proxy::receipts::{Heard, Mark, MarkChannel, Receipt};
-use crate::proxy::session::{Confirmation, Status, Time};
+use crate::proxy::receipts::{HeardMarks, Mark, MarkChannel, Receipt};
+use crate::proxy::session::{Confirmation, NodeStatus, Time};
 use crate::resp::{InfoFields, view};
 
 /// A short `hold_timeout` is meant for outages, and must not fail writes that wait as usual.
@@ -42,17 +42,17 @@ pub(crate) struct Confirmer {
     /// A client has come for a master that has replicas. Until then nothing is opened.
     is_in_use: bool,
     channel: MarkChannel,
-    listeners: Listeners,
+    listeners: MarkListeners,
     /// The batches that may have run without an opening mark, and those before them on their links.
-    unopened: Heard,
+    unopened: HeardMarks,
     master: Option<Master>,
     /// One for each node that has answered a write.
     barriers: BTreeMap<BackendId, Barrier>,
-    records: BTreeMap<BackendId, Record>,
+    records: BTreeMap<BackendId, NodeRecord>,
     exchanges: Exchanges,
     complaints: Complaints,
     waits: Waits,
-    events: Events,
+    events: Rulings,
     timeout: Option<Time>,
     /// A write has joined since the last timeout, so the next will probably come soon.
     is_busy: bool,
@@ -69,15 +69,15 @@ impl Confirmer {
             gives_receipts: false,
             is_in_use: false,
             channel: MarkChannel::new(seed),
-            listeners: Listeners::default(),
-            unopened: Heard::complete_from(0),
+            listeners: MarkListeners::default(),
+            unopened: HeardMarks::complete_from(0),
             master: None,
             barriers: BTreeMap::new(),
             records: BTreeMap::new(),
             exchanges: Exchanges::default(),
             complaints: Complaints::default(),
             waits: Waits::default(),
-            events: Events::new(),
+            events: Rulings::new(),
             timeout: None,
             is_busy: false,
             is_newly_due: false,
@@ -119,13 +119,13 @@ impl Confirmer {
     /// `report` is the `INFO replication` of a new connection, from before its first request. A
     /// promotion closes all connections, so this keeps up with the history even if no round runs.
     pub fn handle_node_verified(&mut self, backend: BackendId, report: &[u8]) {
-        let record = self.records.entry(backend).or_insert_with(|| Record {
-            history: History::of(report),
+        let record = self.records.entry(backend).or_insert_with(|| NodeRecord {
+            history: ReplicationId::of(report),
             as_replica: Bytes::copy_from_slice(report),
         });
         let continuity = record.history.follow(&InfoFields::of_reply(report));
         if continuity == Continuity::Lost && (self.is_in_use || !self.barriers.is_empty()) {
-            self.events.push_back(Event::HistoryLost(backend));
+            self.events.push_back(Ruling::HistoryLost(backend));
         }
     }
 
@@ -153,7 +153,7 @@ impl Confirmer {
             let next = barrier.advance(*backend, self.patience, &mut cx);
             due = [due, next].into_iter().flatten().min();
             is_awaited |= !barrier.is_idle();
-            let is_gone = (nodes.get(*backend)).is_none_or(|it| it.status() == Status::Gone);
+            let is_gone = (nodes.get(*backend)).is_none_or(|it| it.status() == NodeStatus::Gone);
             if is_gone && barrier.is_idle() {
                 barrier.close(cx.exchanges);
             }
@@ -267,7 +267,7 @@ impl Confirmer {
     }
 
     /// `backend` has answered the waiter's writes. Returns true if they are confirmed already, and
-    /// otherwise ends in `Event::Decided`.
+    /// otherwise ends in `Ruling::Decided`.
     #[inline]
     pub fn confirm(
         &mut self,
@@ -294,19 +294,19 @@ impl Confirmer {
         is_confirmed
     }
 
-    /// Asks whether the master lacks all these attempts. It ends in `Event::Judged`, unless that
+    /// Asks whether the master lacks all these attempts. It ends in `Ruling::Judged`, unless that
     /// master is replaced first.
     pub fn judge(&mut self, backend: BackendId, waiter: Waiter, attempts: Vec<Receipt>) {
         match self.master.as_mut().filter(|it| it.backend == backend) {
             Some(master) => master.judge.ask(waiter, attempts),
-            None => self.events.push_back(Event::Judged(waiter, false)),
+            None => self.events.push_back(Ruling::Judged(waiter, false)),
         }
         self.make_due();
     }
 
     #[inline]
     fn permission(&mut self, backend: BackendId, node: &Backend, user: &[u8]) -> Permission {
-        let takes_marks = node.status() == Status::Serving
+        let takes_marks = node.status() == NodeStatus::Serving
             && (node.acks_needed() > 0 || self.gives_receipts && !node.replicas().is_empty());
         let Some(master) = (self.master.as_mut()).filter(|it| takes_marks && it.backend == backend)
         else {
@@ -376,13 +376,13 @@ impl Confirmer {
     }
 
     #[inline]
-    pub fn poll_event(&mut self) -> Option<Event> {
+    pub fn poll_event(&mut self) -> Option<Ruling> {
         let event = self.events.pop_front()?;
         match (&event, &mut self.master) {
-            (Event::Decided(waiter, _), _) if self.waits.note_end(*waiter) => self.make_due(),
-            (Event::HistoryLost(backend), Some(master)) if master.backend == *backend => {
+            (Ruling::Decided(waiter, _), _) if self.waits.note_end(*waiter) => self.make_due(),
+            (Ruling::HistoryLost(backend), Some(master)) if master.backend == *backend => {
                 self.listeners.leave_master(&mut self.exchanges);
-                master.judge.set_testimony(Heard::incomplete());
+                master.judge.set_testimony(HeardMarks::incomplete());
             }
             _ => {}
         }
@@ -455,8 +455,8 @@ impl Master {
     fn take_over(
         &self,
         barriers: &mut BTreeMap<BackendId, Barrier>,
-        unopened: &Heard,
-        events: &mut Events,
+        unopened: &HeardMarks,
+        events: &mut Rulings,
     ) {
         let mut inherited = Vec::new();
         for (_, barrier) in barriers.iter_mut().filter(|(id, _)| **id != self.backend) {
@@ -471,14 +471,14 @@ impl Master {
                     .filter(|it| verdict(Some(*it)) == Some(Verdict::Absent))
                 {
                     Some(it) => {
-                        events.push_back(Event::Decided(entry.waiter, Confirmation::Undone(it)))
+                        events.push_back(Ruling::Decided(entry.waiter, Confirmation::Undone(it)))
                     }
                     None => inherited.push(entry),
                 }
             }
         }
         for entry in inherited {
-            events.push_back(Event::Inherited);
+            events.push_back(Ruling::Inherited);
             barriers.entry(self.backend).or_default().inherit(entry);
         }
     }

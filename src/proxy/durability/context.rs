@@ -6,17 +6,17 @@ use bytes::Bytes;
 
 use super::complaints::Complaints;
 use super::exchanges::Exchanges;
-use super::history::History;
-use super::listeners::Listeners;
-use super::outcome::Events;
+use super::history::ReplicationId;
+use super::listeners::MarkListeners;
+use super::outcome::Rulings;
 use crate::proxy::backend::{BackendId, Nodes};
 use crate::proxy::receipts::{Mark, MarkChannel};
 use crate::proxy::session::Time;
 
 /// What a node has said of its replication, from before any client's request on.
 #[derive(Default)]
-pub(super) struct Record {
-    pub history: History,
+pub(super) struct NodeRecord {
+    pub history: ReplicationId,
     /// For a reader, its latest report as a replica.
     pub as_replica: Bytes,
 }
@@ -24,12 +24,12 @@ pub(super) struct Record {
 pub(super) struct Context<'a> {
     pub now: Time,
     pub nodes: &'a Nodes,
-    pub records: &'a mut BTreeMap<BackendId, Record>,
+    pub records: &'a mut BTreeMap<BackendId, NodeRecord>,
     pub channel: &'a mut MarkChannel,
-    pub listeners: &'a mut Listeners,
+    pub listeners: &'a mut MarkListeners,
     pub exchanges: &'a mut Exchanges,
     pub complaints: &'a mut Complaints,
-    pub events: &'a mut Events,
+    pub events: &'a mut Rulings,
 }
 
 impl Context<'_> {

@@ -23,13 +23,13 @@ pub(crate) struct Dial {
 }
 
 #[derive(Default)]
-struct Exchange {
+struct Mailbox {
     commands: Vec<Bytes>,
     replies: VecDeque<Bytes>,
     is_lost: bool,
 }
 
-pub(super) enum Arrival {
+pub(super) enum Received {
     Reply(Bytes),
     Nothing,
     End,
@@ -37,7 +37,7 @@ pub(super) enum Arrival {
 
 #[derive(Default)]
 pub(super) struct Exchanges {
-    table: SlotMap<ExchangeId, Exchange>,
+    table: SlotMap<ExchangeId, Mailbox>,
     dials: VecDeque<Dial>,
     woken: VecDeque<ExchangeId>,
 }
@@ -45,9 +45,9 @@ pub(super) struct Exchanges {
 impl Exchanges {
     /// Give its first reply to `run_id_in`.
     pub fn open(&mut self, address: &Address) -> ExchangeId {
-        let exchange = self.table.insert(Exchange {
+        let exchange = self.table.insert(Mailbox {
             commands: vec![codec::command(&["INFO", "server"])],
-            ..Exchange::default()
+            ..Mailbox::default()
         });
         let address = address.clone();
         self.dials.push_back(Dial { exchange, address });
@@ -64,12 +64,12 @@ impl Exchanges {
         self.woken.push_back(id);
     }
 
-    pub fn next_arrival(&mut self, id: ExchangeId) -> Arrival {
+    pub fn next_arrival(&mut self, id: ExchangeId) -> Received {
         let exchange = &mut self.table[id];
         match exchange.replies.pop_front() {
-            Some(reply) => Arrival::Reply(reply),
-            None if exchange.is_lost => Arrival::End,
-            None => Arrival::Nothing,
+            Some(reply) => Received::Reply(reply),
+            None if exchange.is_lost => Received::End,
+            None => Received::Nothing,
         }
     }
 

@@ -6,7 +6,7 @@
 use bytes::Bytes;
 
 use super::context::Context;
-use super::exchanges::{Arrival, ExchangeId, Exchanges, run_id_in};
+use super::exchanges::{ExchangeId, Exchanges, Received, run_id_in};
 use super::replication::is_master;
 use crate::proxy::receipts::Mark;
 use crate::resp::{InfoFields, codec, view};
@@ -19,7 +19,7 @@ pub(super) struct Fingerprint {
     publishes_refused: String,
 }
 
-pub(super) enum Progress {
+pub(super) enum FlushOutcome {
     Waits,
     /// The node cannot be asked just now.
     Interrupted,
@@ -51,28 +51,28 @@ impl Flush {
         exchanges.close(self.exchange);
     }
 
-    /// Close it after anything but `Waits`.
-    pub fn advance(&mut self, master: &Node, cx: &mut Context) -> Progress {
+    /// Close the flush after any outcome but `Waits`.
+    pub fn advance(&mut self, master: &Node, cx: &mut Context) -> FlushOutcome {
         loop {
             let reply = match cx.exchanges.next_arrival(self.exchange) {
-                Arrival::Reply(reply) => reply,
-                Arrival::Nothing => return Progress::Waits,
-                Arrival::End => return Progress::Interrupted,
+                Received::Reply(reply) => reply,
+                Received::Nothing => return FlushOutcome::Waits,
+                Received::End => return FlushOutcome::Interrupted,
             };
             if view::is_error(&reply) && !view::is_temporary_error(&reply) {
-                return Progress::Refused;
+                return FlushOutcome::Refused;
             }
             let count = self.connections.len() + 2 + usize::from(self.mark.is_some());
             match &mut self.replies {
-                _ if view::is_error(&reply) => return Progress::Interrupted,
+                _ if view::is_error(&reply) => return FlushOutcome::Interrupted,
                 None if run_id_in(&reply) == Some(&master.run_id) => self.ask(cx),
-                None => return Progress::Interrupted,
+                None => return FlushOutcome::Interrupted,
                 Some(replies) => {
                     replies.push(reply);
                     if replies.len() == count {
                         let reports = &replies[self.connections.len()..];
-                        let done = |it| Progress::Done(it, self.mark);
-                        return fingerprint(reports).map_or(Progress::Interrupted, done);
+                        let done = |it| FlushOutcome::Done(it, self.mark);
+                        return fingerprint(reports).map_or(FlushOutcome::Interrupted, done);
                     }
                 }
             }

@@ -8,7 +8,7 @@ use crate::resp::InfoFields;
 
 /// The replication id that a node last had as a master.
 #[derive(Default)]
-pub(super) struct History {
+pub(super) struct ReplicationId {
     /// Empty until the node has been seen as a master.
     id: String,
 }
@@ -21,7 +21,7 @@ pub(super) enum Continuity {
     Lost,
 }
 
-impl History {
+impl ReplicationId {
     /// From the reply to `INFO replication`.
     pub fn of(report: &[u8]) -> Self {
         Self::of_master(&InfoFields::of_reply(report)).unwrap_or_default()
@@ -57,7 +57,7 @@ impl History {
 mod tests {
     use super::*;
 
-    fn follow(history: &mut History, role: &str, ids: [&str; 2]) -> Continuity {
+    fn follow(history: &mut ReplicationId, role: &str, ids: [&str; 2]) -> Continuity {
         let [id, previous] = ids;
         history.follow(&InfoFields::new(&format!(
             "role:{role}\nmaster_replid:{id}\nmaster_replid2:{previous}"
@@ -66,7 +66,7 @@ mod tests {
 
     #[test]
     fn a_master_that_has_followed_another_cannot_vouch_for_its_earlier_writes() {
-        let mut history = History::default();
+        let mut history = ReplicationId::default();
         for (role, ids, expected) in [
             ("master", ["alone", "0"], Continuity::Kept),
             ("master", ["first", "0"], Continuity::Kept),

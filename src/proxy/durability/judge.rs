@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use super::context::Context;
 use super::exchanges::{Exchanges, RECONNECT_PAUSE};
-use super::flush::{Fingerprint, Flush, Progress};
-use super::outcome::{Event, Waiter};
+use super::flush::{Fingerprint, Flush, FlushOutcome};
+use super::outcome::{Ruling, Waiter};
 use crate::proxy::backend::Backend;
-use crate::proxy::receipts::{Heard, Mark, Receipt};
-use crate::proxy::session::{Status, Time};
+use crate::proxy::receipts::{HeardMarks, Mark, Receipt};
+use crate::proxy::session::{NodeStatus, Time};
 
 /// How long the replicas get to hear the mark of a flush.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ pub(super) enum Verdict {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
+enum FlushStage {
     AwaitsFlush,
     Flushing,
     /// With the flush's mark, and until when the replicas may hear it.
@@ -36,10 +36,10 @@ enum Stage {
     Failed,
 }
 
-struct Question {
+struct Doubt {
     waiter: Waiter,
     receipts: Vec<Receipt>,
-    stage: Stage,
+    stage: FlushStage,
     since: Option<Time>,
 }
 
@@ -47,11 +47,11 @@ pub(super) struct Judge {
     /// Tells the master's process from others.
     process: u64,
     /// What was heard on the master while it was a replica. `None` until it is known to be all.
-    testimony: Option<Heard>,
-    questions: Vec<Question>,
+    testimony: Option<HeardMarks>,
+    questions: Vec<Doubt>,
     flush: Option<Flush>,
     next_flush_at: Time,
-    /// The master's latest, and the first mark that was sent after it was first seen.
+    /// The master's latest fingerprint, and the first mark that was sent after it was first seen.
     fingerprint: Option<(Fingerprint, u64)>,
     needs_fingerprint: bool,
 }
@@ -77,7 +77,7 @@ impl Judge {
         self.testimony.is_none()
     }
 
-    pub fn set_testimony(&mut self, heard: Heard) {
+    pub fn set_testimony(&mut self, heard: HeardMarks) {
         self.testimony = Some(heard);
     }
 
@@ -86,19 +86,19 @@ impl Judge {
         self.needs_fingerprint = true;
     }
 
-    /// Ends in `Event::Judged`.
+    /// Ends in `Ruling::Judged`.
     pub fn ask(&mut self, waiter: Waiter, receipts: Vec<Receipt>) {
-        self.questions.push(Question {
+        self.questions.push(Doubt {
             waiter,
             receipts,
-            stage: Stage::AwaitsFlush,
+            stage: FlushStage::AwaitsFlush,
             since: None,
         });
     }
 
     /// For a batch that went to an earlier master. `None` while the testimony is awaited. A node
     /// that was written to hears its own marks whatever it did with the writes, so it never counts.
-    pub fn verdict(&self, receipt: &Receipt, unopened: &Heard) -> Option<Verdict> {
+    pub fn verdict(&self, receipt: &Receipt, unopened: &HeardMarks) -> Option<Verdict> {
         let heard = self.testimony.as_ref()?;
         Some(match receipt.opening() {
             _ if receipt.process == self.process => Verdict::Unknown,
@@ -112,20 +112,20 @@ impl Judge {
     pub fn advance(
         &mut self,
         master: &Backend,
-        unopened: &Heard,
+        unopened: &HeardMarks,
         patience: Duration,
         cx: &mut Context,
     ) {
         if self.awaits_testimony() && !cx.listeners.ask_for_report(cx.exchanges) {
             cx.listeners.leave_master(cx.exchanges);
-            self.set_testimony(Heard::incomplete());
+            self.set_testimony(HeardMarks::incomplete());
         }
         self.advance_flush(master, cx);
         let mut questions = std::mem::take(&mut self.questions);
         questions.retain_mut(|question| {
             let is_overdue = cx.now >= *question.since.get_or_insert(cx.now) + patience;
             let answer = (self.answer(question, unopened, cx)).or(is_overdue.then_some(false));
-            let event = answer.map(|is_absent| Event::Judged(question.waiter, is_absent));
+            let event = answer.map(|is_absent| Ruling::Judged(question.waiter, is_absent));
             cx.events.extend(event);
             answer.is_none()
         });
@@ -140,7 +140,7 @@ impl Judge {
     }
 
     /// Whether the master lacks every attempt, once that can be said.
-    fn answer(&self, question: &Question, unopened: &Heard, cx: &Context) -> Option<bool> {
+    fn answer(&self, question: &Doubt, unopened: &HeardMarks, cx: &Context) -> Option<bool> {
         let mut answer = Some(true);
         for receipt in &question.receipts {
             let is_absent = match receipt.process == self.process {
@@ -159,8 +159,8 @@ impl Judge {
     fn answer_after_flush(
         &self,
         receipt: &Receipt,
-        stage: Stage,
-        unopened: &Heard,
+        stage: FlushStage,
+        unopened: &HeardMarks,
         cx: &Context,
     ) -> Option<bool> {
         let opening = receipt.opening();
@@ -168,15 +168,15 @@ impl Judge {
         let is_steady = |(_, first): &(Fingerprint, u64)| opening.number >= *first;
         match stage {
             _ if lacking().next().is_none() || !unopened.lacks(opening) => Some(false),
-            Stage::AwaitsFlush | Stage::Flushing => None,
-            Stage::Flushed(mark, deadline)
+            FlushStage::AwaitsFlush | FlushStage::Flushing => None,
+            FlushStage::Flushed(mark, deadline)
                 if receipt.connection.is_some()
                     && self.fingerprint.as_ref().is_some_and(is_steady) =>
             {
                 let is_absent = lacking().any(|heard| heard.has(mark));
                 (is_absent || cx.now >= deadline).then_some(is_absent)
             }
-            Stage::Flushed(..) | Stage::Failed => Some(false),
+            FlushStage::Flushed(..) | FlushStage::Failed => Some(false),
         }
     }
 
@@ -185,32 +185,34 @@ impl Judge {
             return;
         };
         let next = match flush.advance(master.node(), cx) {
-            Progress::Waits => return,
-            Progress::Interrupted => {
+            FlushOutcome::Waits => return,
+            FlushOutcome::Interrupted => {
                 self.next_flush_at = cx.now + RECONNECT_PAUSE;
-                Stage::AwaitsFlush
+                FlushStage::AwaitsFlush
             }
-            Progress::Refused => Stage::Failed,
-            Progress::Done(found, mark) => {
+            FlushOutcome::Refused => FlushStage::Failed,
+            FlushOutcome::Done(found, mark) => {
                 if (self.fingerprint.as_ref()).is_none_or(|(known, _)| *known != found) {
                     self.fingerprint = Some((found, cx.channel.next_number()));
                 }
-                mark.map_or(Stage::Failed, |it| {
-                    Stage::Flushed(it, cx.now + FLUSH_PATIENCE)
+                mark.map_or(FlushStage::Failed, |it| {
+                    FlushStage::Flushed(it, cx.now + FLUSH_PATIENCE)
                 })
             }
         };
-        self.needs_fingerprint &= next == Stage::AwaitsFlush;
+        self.needs_fingerprint &= next == FlushStage::AwaitsFlush;
         self.close(cx.exchanges);
         for question in &mut self.questions {
-            if question.stage == Stage::Flushing {
+            if question.stage == FlushStage::Flushing {
                 question.stage = next;
             }
         }
     }
 
     fn start_flush(&mut self, master: &Backend, cx: &mut Context) {
-        if self.flush.is_some() || master.status() != Status::Serving || cx.now < self.next_flush_at
+        if self.flush.is_some()
+            || master.status() != NodeStatus::Serving
+            || cx.now < self.next_flush_at
         {
             return;
         }
@@ -218,9 +220,9 @@ impl Judge {
         let mut connections = BTreeSet::new();
         for question in &mut self.questions {
             let own = || (question.receipts.iter()).filter(|it| it.process == self.process);
-            if question.stage == Stage::AwaitsFlush && own().next().is_some() {
+            if question.stage == FlushStage::AwaitsFlush && own().next().is_some() {
                 connections.extend(own().filter_map(|receipt| receipt.connection));
-                (question.stage, is_due) = (Stage::Flushing, true);
+                (question.stage, is_due) = (FlushStage::Flushing, true);
             }
         }
         let start = || Flush::start(master.node(), Vec::from_iter(connections), cx.exchanges);

@@ -10,15 +10,15 @@ use crate::config::Address;
 use crate::findings::rights;
 use crate::proxy::backend::Backend;
 use crate::proxy::command::heading;
-use crate::proxy::receipts::{Heard, Mark, MarkChannel};
+use crate::proxy::receipts::{HeardMarks, Mark, MarkChannel};
 use crate::resp::{codec, view};
 
 /// A replica may leave the route shortly before it comes back as the master.
 const SWEEPS_UNWANTED_MAX: u8 = 10;
 
-/// Whose reply is next, while it is being opened.
+/// How far a listener has been opened. Up to `Subscribing`, each names the reply that is next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Phase {
+enum ListenerPhase {
     Closed,
     Greeting,
     Hello,
@@ -29,13 +29,13 @@ enum Phase {
     Reporting,
 }
 
-struct Listener {
+struct MarkListener {
     address: Address,
-    phase: Phase,
+    phase: ListenerPhase,
     exchange: Option<ExchangeId>,
-    /// Of the process that it has reached.
+    /// The run id of the process that it has reached.
     run_id: Option<String>,
-    heard: Heard,
+    heard: HeardMarks,
     sees_copies: bool,
     /// While its node is an acknowledger, the first mark that was sent since it became one.
     counts_from: Option<u64>,
@@ -52,14 +52,14 @@ pub(super) enum News {
 }
 
 #[derive(Default)]
-pub(super) struct Listeners {
-    all: Vec<Listener>,
+pub(super) struct MarkListeners {
+    all: Vec<MarkListener>,
     /// The master hears its own marks, whether or not any replica has them.
     master_run_id: String,
     are_for_receipts: bool,
 }
 
-impl Listeners {
+impl MarkListeners {
     /// Listens on the replicas of `master`. `next_mark` is the number of the next that is sent.
     pub fn follow(&mut self, master: &Backend, next_mark: u64, exchanges: &mut Exchanges) {
         if self.master_run_id != master.node().run_id {
@@ -71,7 +71,7 @@ impl Listeners {
         let wanted: Vec<_> = acknowledgers().chain(successors).collect();
         for address in &wanted {
             if self.all.iter().all(|it| it.address != **address) {
-                self.all.push(Listener::new(address));
+                self.all.push(MarkListener::new(address));
             }
         }
         for listener in &mut self.all {
@@ -80,13 +80,15 @@ impl Listeners {
             listener.counts_from = counts.then(|| listener.counts_from.unwrap_or(next_mark));
             if !wanted.contains(&&listener.address) {
                 listener.unwanted_for.get_or_insert(0);
-            } else if listener.unwanted_for.take().is_some() && listener.phase == Phase::Closed {
+            } else if listener.unwanted_for.take().is_some()
+                && listener.phase == ListenerPhase::Closed
+            {
                 listener.open(exchanges);
             }
         }
     }
 
-    /// Those that are open were opened for the other purpose, so they are closed.
+    /// A listener for receipts is opened with tracking, so a change closes those that are open.
     pub fn set_for_receipts(&mut self, are_for_receipts: bool, exchanges: &mut Exchanges) {
         if std::mem::replace(&mut self.are_for_receipts, are_for_receipts) != are_for_receipts {
             self.close_all(exchanges);
@@ -100,20 +102,20 @@ impl Listeners {
 
     #[inline]
     pub fn is_any_listening(&self) -> bool {
-        self.all.iter().any(Listener::is_listening)
+        self.all.iter().any(MarkListener::is_listening)
     }
 
     /// On how many acknowledgers a mark would be heard.
     #[inline]
     pub fn count_listening(&self) -> usize {
-        let counts = |it: &&Listener| it.is_listening() && it.counts_from.is_some();
+        let counts = |it: &&MarkListener| it.is_listening() && it.counts_from.is_some();
         self.all.iter().filter(counts).count()
     }
 
     /// How many acknowledgers have all that came before `mark` on its connection.
     #[inline]
     pub fn count_holders(&self, mark: Mark) -> usize {
-        let holds = |listener: &&Listener| {
+        let holds = |listener: &&MarkListener| {
             listener.counts_from.is_some_and(|first| {
                 let number = mark.number.max(first);
                 listener.heard.has(Mark { number, ..mark })
@@ -123,7 +125,7 @@ impl Listeners {
     }
 
     /// What has been heard on each node other than the master.
-    pub fn heard(&self) -> impl Iterator<Item = &Heard> {
+    pub fn heard(&self) -> impl Iterator<Item = &HeardMarks> {
         let replicas = (self.all.iter()).filter(|it| !it.is_on(&self.master_run_id));
         replicas.map(|it| &it.heard)
     }
@@ -137,17 +139,17 @@ impl Listeners {
         let Some(listener) = witness else {
             return false;
         };
-        if let (Phase::Listening, Some(id)) = (listener.phase, listener.exchange) {
+        if let (ListenerPhase::Listening, Some(id)) = (listener.phase, listener.exchange) {
             exchanges.send(id, [codec::command(&["INFO", "replication"])]);
-            listener.phase = Phase::Reporting;
+            listener.phase = ListenerPhase::Reporting;
         }
         true
     }
 
     /// Closes the listener on the master, and returns what it has heard.
-    pub fn leave_master(&mut self, exchanges: &mut Exchanges) -> Heard {
+    pub fn leave_master(&mut self, exchanges: &mut Exchanges) -> HeardMarks {
         let listener = self.on_master();
-        listener.map_or_else(Heard::incomplete, |it| it.close(0, exchanges))
+        listener.map_or_else(HeardMarks::incomplete, |it| it.close(0, exchanges))
     }
 
     /// The listener that has this exchange.
@@ -174,12 +176,12 @@ impl Listeners {
             _ if reply[0] == b'>' && heading(reply) == b"invalidate" => {
                 listener.start_hearing(channel);
             }
-            Phase::Reporting if reply[0] != b'>' => {
-                listener.phase = Phase::Listening;
+            ListenerPhase::Reporting if reply[0] != b'>' => {
+                listener.phase = ListenerPhase::Listening;
                 return listener.is_on(&self.master_run_id).then_some(News::Report);
             }
-            Phase::Closed | Phase::Listening | Phase::Reporting => {}
-            Phase::Greeting => self.handle_greeting(index, reply, channel, exchanges),
+            ListenerPhase::Closed | ListenerPhase::Listening | ListenerPhase::Reporting => {}
+            ListenerPhase::Greeting => self.handle_greeting(index, reply, channel, exchanges),
             _ => listener.advance(reply, channel, exchanges, complaints),
         }
         None
@@ -219,7 +221,7 @@ impl Listeners {
         }
     }
 
-    fn on_master(&mut self) -> Option<&mut Listener> {
+    fn on_master(&mut self) -> Option<&mut MarkListener> {
         self.all.iter_mut().find(|it| it.is_on(&self.master_run_id))
     }
 
@@ -241,24 +243,24 @@ impl Listeners {
             listener.close(if is_refusal { SWEEPS_UNWANTED_MAX } else { 0 }, exchanges);
             return;
         };
-        (listener.run_id, listener.phase) = (Some(run_id.to_owned()), Phase::Subscribing);
+        (listener.run_id, listener.phase) = (Some(run_id.to_owned()), ListenerPhase::Subscribing);
         if self.are_for_receipts {
             let commands = [&["HELLO", "3"][..], &["CLIENT", "TRACKING", "on"]];
             exchanges.send(id, commands.map(codec::command));
-            listener.phase = Phase::Hello;
+            listener.phase = ListenerPhase::Hello;
         }
         exchanges.send(id, [channel.subscribe_command()]);
     }
 }
 
-impl Listener {
+impl MarkListener {
     fn new(address: &Address) -> Self {
         Self {
             address: address.clone(),
-            phase: Phase::Closed,
+            phase: ListenerPhase::Closed,
             exchange: None,
             run_id: None,
-            heard: Heard::incomplete(),
+            heard: HeardMarks::incomplete(),
             sees_copies: false,
             counts_from: None,
             reopens_in: None,
@@ -268,7 +270,10 @@ impl Listener {
 
     #[inline]
     fn is_listening(&self) -> bool {
-        matches!(self.phase, Phase::Listening | Phase::Reporting)
+        matches!(
+            self.phase,
+            ListenerPhase::Listening | ListenerPhase::Reporting
+        )
     }
 
     fn is_on(&self, run_id: &str) -> bool {
@@ -278,7 +283,7 @@ impl Listener {
     fn open(&mut self, exchanges: &mut Exchanges) {
         self.close(0, exchanges);
         self.exchange = Some(exchanges.open(&self.address));
-        (self.phase, self.reopens_in) = (Phase::Greeting, None);
+        (self.phase, self.reopens_in) = (ListenerPhase::Greeting, None);
     }
 
     /// Takes the reply to one of the commands that follow the greeting.
@@ -293,17 +298,19 @@ impl Listener {
         let (is_accepted, is_forbidden) = (!view::is_error(reply), reply.starts_with(b"-NOPERM"));
         match self.phase {
             _ if view::is_temporary_error(reply) => _ = self.close(0, exchanges),
-            Phase::Hello => (self.sees_copies, self.phase) = (is_accepted, Phase::Tracking),
-            Phase::Tracking => {
+            ListenerPhase::Hello => {
+                (self.sees_copies, self.phase) = (is_accepted, ListenerPhase::Tracking)
+            }
+            ListenerPhase::Tracking => {
                 self.sees_copies &= is_accepted;
-                self.phase = Phase::Subscribing;
+                self.phase = ListenerPhase::Subscribing;
                 if is_forbidden {
                     complaints.note_own_rule(rights::TRACKING);
                     self.reopens_in = Some(SWEEPS_AFTER_REFUSAL);
                 }
             }
             _ if is_accepted => {
-                self.phase = Phase::Listening;
+                self.phase = ListenerPhase::Listening;
                 self.start_hearing(channel);
             }
             _ => {
@@ -318,18 +325,18 @@ impl Listener {
     /// A mark that has not been sent yet cannot be in a copy that the node has begun to load.
     fn start_hearing(&mut self, channel: &MarkChannel) {
         self.heard = match self.sees_copies && self.is_listening() {
-            true => Heard::complete_from(channel.next_number()),
-            false => Heard::incomplete(),
+            true => HeardMarks::complete_from(channel.next_number()),
+            false => HeardMarks::incomplete(),
         };
     }
 
-    fn close(&mut self, sweeps: u8, exchanges: &mut Exchanges) -> Heard {
+    fn close(&mut self, sweeps: u8, exchanges: &mut Exchanges) -> HeardMarks {
         if let Some(id) = self.exchange.take() {
             exchanges.close(id);
         }
-        (self.phase, self.run_id, self.sees_copies) = (Phase::Closed, None, false);
+        (self.phase, self.run_id, self.sees_copies) = (ListenerPhase::Closed, None, false);
         self.reopens_in = Some(sweeps);
-        std::mem::replace(&mut self.heard, Heard::incomplete())
+        std::mem::replace(&mut self.heard, HeardMarks::incomplete())
     }
 }
 
@@ -339,7 +346,7 @@ mod tests {
 
     const OPENING: [&str; 3] = ["%0\r\n", "+OK\r\n", ">1\r\n+subscribe\r\n"];
 
-    fn hear(listeners: &mut Listeners, index: usize, channel: &MarkChannel, replies: &[&str]) {
+    fn hear(listeners: &mut MarkListeners, index: usize, channel: &MarkChannel, replies: &[&str]) {
         let (mut exchanges, mut complaints) = (Exchanges::default(), Complaints::default());
         listeners.all[index].exchange = Some(exchanges.open(&Address::new("a", 1)));
         for reply in replies.iter().map(|reply| reply.as_bytes()) {
@@ -347,17 +354,17 @@ mod tests {
         }
     }
 
-    fn listening_on(run_ids: &[&str], opening: [&str; 3], channel: &MarkChannel) -> Listeners {
-        let mut listeners = Listeners {
+    fn listening_on(run_ids: &[&str], opening: [&str; 3], channel: &MarkChannel) -> MarkListeners {
+        let mut listeners = MarkListeners {
             all: Vec::new(),
             master_run_id: "m".into(),
             are_for_receipts: true,
         };
         for (index, run_id) in run_ids.iter().enumerate() {
-            listeners.all.push(Listener {
-                phase: Phase::Greeting,
+            listeners.all.push(MarkListener {
+                phase: ListenerPhase::Greeting,
                 counts_from: Some(0),
-                ..Listener::new(&Address::new("a", 1))
+                ..MarkListener::new(&Address::new("a", 1))
             });
             let greeting = format!("$8\r\nrun_id:{run_id}\r\n");
             let replies = [&[&*greeting][..], &opening].concat();
@@ -374,7 +381,7 @@ mod tests {
 
     #[test]
     fn a_listener_vouches_only_for_marks_that_no_copy_can_have_hidden() {
-        let lacks = |listeners: &Listeners, mark| listeners.heard().all(|it| it.lacks(mark));
+        let lacks = |listeners: &MarkListeners, mark| listeners.heard().all(|it| it.lacks(mark));
         let mut channel = MarkChannel::new(0);
         let early = channel.new_mark(None);
         let mut listeners = listening_on(&["r"], OPENING, &channel);

@@ -26,4 +26,4 @@ mod tests;
 
 pub(crate) use confirmer::Confirmer;
 pub(crate) use exchanges::{Dial, ExchangeId};
-pub(crate) use outcome::{Event, Waiter};
+pub(crate) use outcome::{Ruling, Waiter};

@@ -16,16 +16,16 @@ pub(crate) struct Waiter {
     pub ticket: Ticket,
 }
 
-/// They must be carried out in order.
+/// What the confirmer has found out. Rulings must be carried out in order.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Event {
+pub(crate) enum Ruling {
     Decided(Waiter, Confirmation),
     /// A new master has the writes of a withheld reply, which now waits for that master's replicas.
     Inherited,
-    /// With whether the master is certain to lack every attempt that was asked about.
+    /// The flag says whether the master is certain to lack every attempt that was asked about.
     Judged(Waiter, bool),
     /// The node is a master again, and may have been overwritten by another in between.
     HistoryLost(BackendId),
 }
 
-pub(super) type Events = VecDeque<Event>;
+pub(super) type Rulings = VecDeque<Ruling>;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::history::{Continuity, History};
+use super::history::{Continuity, ReplicationId};
 use super::replication::{count_holders, count_listed, extent, has_branched, is_master};
 use crate::config::Address;
 use crate::resp::{InfoFields, codec};
@@ -17,7 +17,7 @@ const WAIT_MILLISECONDS: &str = "100";
 
 /// An attempt begins with a report for `note_first_report`, and may end with one for `decide`.
 /// Attempts are repeated until one decides.
-pub(super) struct Proof {
+pub(super) struct RoundProof {
     /// The replication id and the offset that cover the round's writes.
     target: Option<(String, u64)>,
     /// The node that is asked is not the one that took the writes.
@@ -27,7 +27,7 @@ pub(super) struct Proof {
     pause: Duration,
 }
 
-impl Default for Proof {
+impl Default for RoundProof {
     fn default() -> Self {
         Self {
             target: None,
@@ -38,7 +38,7 @@ impl Default for Proof {
     }
 }
 
-impl Proof {
+impl RoundProof {
     /// WAIT also counts replicas that do not count here, so it is asked for that many more.
     pub fn wait_command(&self, needed: usize) -> Bytes {
         let replicas = (needed + self.uncounted).to_string();
@@ -47,7 +47,11 @@ impl Proof {
 
     /// Fixes the target at the first offset that it sees. The caller keeps the node's `history` from
     /// round to round, because a node that was demoted meanwhile still knows how far that went.
-    pub fn note_first_report(&mut self, report: &InfoFields, history: &mut History) -> Continuity {
+    pub fn note_first_report(
+        &mut self,
+        report: &InfoFields,
+        history: &mut ReplicationId,
+    ) -> Continuity {
         if self.has_moved {
             return Continuity::Kept;
         }
@@ -102,8 +106,8 @@ impl Proof {
 mod tests {
     use super::*;
 
-    fn at_offset_seven(history: &mut History) -> Proof {
-        let mut proof = Proof::default();
+    fn at_offset_seven(history: &mut ReplicationId) -> RoundProof {
+        let mut proof = RoundProof::default();
         let first = InfoFields::new("role:master\nmaster_replid:old\nmaster_repl_offset:7");
         assert_eq!(proof.note_first_report(&first, history), Continuity::Kept);
         proof
@@ -112,7 +116,7 @@ mod tests {
     #[test]
     fn a_successor_confirms_only_what_it_had_when_it_was_promoted() {
         for (first_own_offset, confirmed) in [(8, true), (7, false)] {
-            let mut proof = at_offset_seven(&mut History::default());
+            let mut proof = at_offset_seven(&mut ReplicationId::default());
             assert!(proof.move_to_successor());
             let text = format!(
                 "role:master\nmaster_replid:new\nmaster_replid2:old\nmaster_repl_offset:20\n\
@@ -122,14 +126,14 @@ mod tests {
             assert_eq!(proof.is_held_by(&last), Some(confirmed));
             assert_eq!(proof.decide(&last, 1, &replicas), confirmed);
         }
-        assert!(!Proof::default().move_to_successor());
+        assert!(!RoundProof::default().move_to_successor());
     }
 
     #[test]
     fn only_the_node_that_took_the_writes_keeps_them_under_a_new_id() {
         let renamed = InfoFields::new("role:master\nmaster_replid:new\nmaster_repl_offset:9");
         for has_moved in [false, true] {
-            let mut history = History::default();
+            let mut history = ReplicationId::default();
             let mut proof = at_offset_seven(&mut history);
             assert!(!has_moved || proof.move_to_successor());
             let continuity = proof.note_first_report(&renamed, &mut history);
@@ -140,7 +144,7 @@ mod tests {
 
     #[test]
     fn a_replica_that_does_not_count_makes_wait_ask_for_one_more() {
-        let mut proof = at_offset_seven(&mut History::default());
+        let mut proof = at_offset_seven(&mut ReplicationId::default());
         let last = InfoFields::new(
             "role:master\nmaster_replid:old\nmaster_repl_offset:7\n\
              slave0:ip=stranger,port=1,state=online,offset=7",

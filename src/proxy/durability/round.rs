@@ -9,22 +9,22 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::context::Context;
-use super::exchanges::{Arrival, ExchangeId, Exchanges, RECONNECT_PAUSE, run_id_in};
+use super::exchanges::{ExchangeId, Exchanges, RECONNECT_PAUSE, Received, run_id_in};
 use super::history::Continuity;
-use super::outcome::{Event, TICK};
-use super::proof::Proof;
+use super::outcome::{Ruling, TICK};
+use super::proof::RoundProof;
 use super::replication::{is_read_only, took_no_writes};
 use crate::findings::rights;
 use crate::proxy::backend::{Backend, BackendId, Nodes};
-use crate::proxy::command::Marker;
+use crate::proxy::command::Noop;
 use crate::proxy::receipts::Mark;
-use crate::proxy::session::{Role, Status, Time};
+use crate::proxy::session::{NodeStatus, Tier, Time};
 use crate::resp::{InfoFields, codec, view};
 
 /// A connection that outlasts its round.
 #[derive(Default)]
 pub(super) struct Contact {
-    /// With the node that it is for.
+    /// The connection, and the node that it leads to.
     exchange: Option<(ExchangeId, BackendId)>,
     newest_mark: Option<Mark>,
     /// When a node last ended an attempt by saying how things stand.
@@ -62,14 +62,14 @@ enum Awaited {
 }
 
 #[derive(Clone, Copy)]
-enum Stage {
+enum RoundStage {
     /// The next attempt is due then.
     Paused(Time),
-    /// With the reply that is next, and the one that ends the attempt.
+    /// An attempt is under way, with the reply that is next and the one that ends it.
     Asking(ExchangeId, Awaited, Awaited),
 }
 
-pub(super) enum Standing {
+pub(super) enum RoundOutcome {
     /// Advance it again when something arrives, and at the latest at this time.
     Waits(Option<Time>),
     Confirmed,
@@ -78,11 +78,12 @@ pub(super) enum Standing {
 
 pub(super) struct Round {
     asked: BackendId,
-    proof: Proof,
-    stage: Stage,
+    proof: RoundProof,
+    stage: RoundStage,
     /// A mark that is behind the round's writes in the history of the node that is asked.
     mark: Option<Mark>,
-    /// That of the latest attempt, which counts once the report ahead of it has shown that history.
+    /// The latest attempt's mark. It counts once the report ahead of it has shown that the node still
+    /// has the round's writes.
     sent_mark: Option<Mark>,
     /// The route has changed since the attempt began.
     is_outdated: bool,
@@ -92,8 +93,8 @@ impl Round {
     pub fn new(backend: BackendId) -> Self {
         Self {
             asked: backend,
-            proof: Proof::default(),
-            stage: Stage::Paused(Time::ZERO),
+            proof: RoundProof::default(),
+            stage: RoundStage::Paused(Time::ZERO),
             mark: None,
             sent_mark: None,
             is_outdated: false,
@@ -106,20 +107,20 @@ impl Round {
 
     /// Whether replies are due, which would answer the next round's questions.
     pub fn is_asking(&self) -> bool {
-        matches!(self.stage, Stage::Asking(..))
+        matches!(self.stage, RoundStage::Asking(..))
     }
 
-    pub fn advance(&mut self, contact: &mut Contact, cx: &mut Context) -> Standing {
+    pub fn advance(&mut self, contact: &mut Contact, cx: &mut Context) -> RoundOutcome {
         loop {
             let standing = match self.stage {
-                Stage::Paused(until) => self.attempt(until, contact, cx),
-                Stage::Asking(id, next, last) => match cx.exchanges.next_arrival(id) {
-                    Arrival::Reply(reply) => self.read(reply, (id, next, last), contact, cx),
-                    Arrival::Nothing if self.is_worth_waiting(next, cx) => {
-                        Some(Standing::Waits(None))
+                RoundStage::Paused(until) => self.attempt(until, contact, cx),
+                RoundStage::Asking(id, next, last) => match cx.exchanges.next_arrival(id) {
+                    Received::Reply(reply) => self.read(reply, (id, next, last), contact, cx),
+                    Received::Nothing if self.is_worth_waiting(next, cx) => {
+                        Some(RoundOutcome::Waits(None))
                     }
-                    Arrival::Nothing => self.break_off(Duration::ZERO, contact, cx),
-                    Arrival::End => self.break_off(RECONNECT_PAUSE, contact, cx),
+                    Received::Nothing => self.break_off(Duration::ZERO, contact, cx),
+                    Received::End => self.break_off(RECONNECT_PAUSE, contact, cx),
                 },
             };
             if let Some(standing) = standing {
@@ -141,42 +142,48 @@ impl Round {
         pause: Duration,
         contact: &mut Contact,
         cx: &mut Context,
-    ) -> Option<Standing> {
+    ) -> Option<RoundOutcome> {
         contact.close(cx.exchanges);
-        self.stage = Stage::Paused(cx.now + pause);
+        self.stage = RoundStage::Paused(cx.now + pause);
         None
     }
 
     /// `None` once the node is gone.
     fn node<'a>(&self, nodes: &'a Nodes) -> Option<&'a Backend> {
-        (nodes.get(self.asked)).filter(|node| node.status() != Status::Gone)
+        (nodes.get(self.asked)).filter(|node| node.status() != NodeStatus::Gone)
     }
 
-    fn attempt(&mut self, due: Time, contact: &mut Contact, cx: &mut Context) -> Option<Standing> {
+    fn attempt(
+        &mut self,
+        due: Time,
+        contact: &mut Contact,
+        cx: &mut Context,
+    ) -> Option<RoundOutcome> {
         if let Some(node) = cx.nodes.get(self.asked)
             && let Some(successor) = node.successor()
         {
-            if node.role() == Role::Reader && !self.was_read_only(cx) {
+            if node.role() == Tier::Reader && !self.was_read_only(cx) {
                 // What a writable replica took before its promotion is in no replication stream.
-                return Some(Standing::Unconfirmed);
-            } else if node.role() == Role::Reader || self.proof.move_to_successor() {
-                (self.asked, self.stage, self.mark) = (successor, Stage::Paused(Time::ZERO), None);
+                return Some(RoundOutcome::Unconfirmed);
+            } else if node.role() == Tier::Reader || self.proof.move_to_successor() {
+                (self.asked, self.stage, self.mark) =
+                    (successor, RoundStage::Paused(Time::ZERO), None);
                 return None;
             }
         }
         let Some(node) = self.node(cx.nodes) else {
-            return Some(Standing::Unconfirmed);
+            return Some(RoundOutcome::Unconfirmed);
         };
         let is_heard = |mark| cx.listeners.count_holders(mark) >= node.acks_needed().max(1);
         if !node.is_replaced() && self.mark.is_some_and(is_heard) {
-            return Some(Standing::Confirmed);
+            return Some(RoundOutcome::Confirmed);
         } else if !std::mem::take(&mut self.is_outdated) && cx.now < due {
-            return Some(Standing::Waits(Some(due)));
+            return Some(RoundOutcome::Waits(Some(due)));
         }
         self.stage = match contact.exchange {
             Some((id, backend))
                 if backend == self.asked
-                    && matches!(cx.exchanges.next_arrival(id), Arrival::Nothing) =>
+                    && matches!(cx.exchanges.next_arrival(id), Received::Nothing) =>
             {
                 self.ask(id, node, contact, cx)
             }
@@ -184,7 +191,7 @@ impl Round {
                 contact.close(cx.exchanges);
                 let id = cx.exchanges.open(&node.node().address);
                 contact.exchange = Some((id, self.asked));
-                Stage::Asking(id, Awaited::Greeting, Awaited::Greeting)
+                RoundStage::Asking(id, Awaited::Greeting, Awaited::Greeting)
             }
         };
         None
@@ -201,17 +208,17 @@ impl Round {
         node: &Backend,
         contact: &mut Contact,
         cx: &mut Context,
-    ) -> Stage {
+    ) -> RoundStage {
         let (info, needed) = (codec::command(&["INFO", "replication"]), node.acks_needed());
         cx.exchanges.send(id, [info.clone()]);
         self.sent_mark = None;
-        if node.role() == Role::Reader {
-            return Stage::Asking(id, Awaited::ReadersReport, Awaited::ReadersReport);
+        if node.role() == Tier::Reader {
+            return RoundStage::Asking(id, Awaited::ReadersReport, Awaited::ReadersReport);
         } else if needed == 0 || node.is_replaced() {
-            return Stage::Asking(id, Awaited::FirstReport, Awaited::FirstReport);
+            return RoundStage::Asking(id, Awaited::FirstReport, Awaited::FirstReport);
         }
         // A user who may not listen may not publish there either, but WAIT needs something to wait for.
-        let mut publish = Marker::Replicas.command();
+        let mut publish = Noop::Replicas.command();
         if cx.listeners.is_any_listening() {
             let mark = cx.channel.new_mark(contact.newest_mark);
             (contact.newest_mark, self.sent_mark) = (Some(mark), Some(mark));
@@ -219,10 +226,10 @@ impl Round {
         }
         cx.exchanges.send(id, [publish]);
         if self.mark.is_none() && cx.listeners.count_listening() >= needed {
-            return Stage::Asking(id, Awaited::FirstReport, Awaited::Mark);
+            return RoundStage::Asking(id, Awaited::FirstReport, Awaited::Mark);
         }
         (cx.exchanges).send(id, [self.proof.wait_command(needed), info]);
-        Stage::Asking(id, Awaited::FirstReport, Awaited::LastReport)
+        RoundStage::Asking(id, Awaited::FirstReport, Awaited::LastReport)
     }
 
     fn read(
@@ -231,13 +238,13 @@ impl Round {
         (id, this, last): (ExchangeId, Awaited, Awaited),
         contact: &mut Contact,
         cx: &mut Context,
-    ) -> Option<Standing> {
+    ) -> Option<RoundOutcome> {
         let Some(node) = cx.nodes.get(self.asked) else {
             return self.break_off(Duration::ZERO, contact, cx);
         };
         let (outcome, next) = match this {
             Awaited::Greeting if run_id_in(&reply) == Some(&node.node().run_id) => {
-                self.stage = Stage::Paused(Time::ZERO);
+                self.stage = RoundStage::Paused(Time::ZERO);
                 return None;
             }
             Awaited::Greeting => return self.break_off(RECONNECT_PAUSE, contact, cx),
@@ -270,13 +277,13 @@ impl Round {
             contact.answered_at = cx.now;
         }
         self.stage = match this {
-            _ if this != last => Stage::Asking(id, next, last),
-            Awaited::Mark if !view::is_error(&reply) => Stage::Paused(cx.now + TICK),
-            _ => Stage::Paused(cx.now + self.proof.next_pause()),
+            _ if this != last => RoundStage::Asking(id, next, last),
+            Awaited::Mark if !view::is_error(&reply) => RoundStage::Paused(cx.now + TICK),
+            _ => RoundStage::Paused(cx.now + self.proof.next_pause()),
         };
         outcome.map(|is_confirmed| match is_confirmed {
-            true => Standing::Confirmed,
-            false => Standing::Unconfirmed,
+            true => RoundOutcome::Confirmed,
+            false => RoundOutcome::Unconfirmed,
         })
     }
 
@@ -290,7 +297,7 @@ impl Round {
         let report = InfoFields::of_reply(reply);
         let history = &mut cx.records.entry(self.asked).or_default().history;
         if self.proof.note_first_report(&report, history) == Continuity::Lost {
-            cx.events.push_back(Event::HistoryLost(self.asked));
+            cx.events.push_back(Ruling::HistoryLost(self.asked));
             return Some(false);
         }
         let is_held = self.proof.is_held_by(&report);

@@ -7,7 +7,7 @@ use prometheus::Registry;
 
 use super::confirmer::Confirmer;
 use super::exchanges::ExchangeId;
-use super::outcome::{Event, TICK, Waiter};
+use super::outcome::{Ruling, TICK, Waiter};
 use crate::config::{Address, MasterConfig};
 use crate::metrics::proxy::ProxyFamilies;
 use crate::proxy::backend::{BackendId, Links, Nodes};
@@ -16,7 +16,7 @@ use crate::proxy::receipts::{Mark, Receipt};
 use crate::proxy::session::{Confirmation, Time};
 use crate::proxy::shared::SharedState;
 use crate::resp::{Arguments, codec};
-use crate::route::{Hold, Node, Route, Target};
+use crate::route::{HoldReason, Node, Route, Target};
 
 const USER: &[u8] = b"app";
 
@@ -45,7 +45,7 @@ fn route(master: Option<&str>, acknowledgers: &[&str], acks_needed: usize) -> Ro
         replicas: replicas.map(at).collect(),
         acknowledgers: acknowledgers.iter().map(|host| vec![at(host)]).collect(),
         acks_needed,
-        ..Route::new(master.map_or(Target::Hold(Hold::Unreachable), serve))
+        ..Route::new(master.map_or(Target::Hold(HoldReason::Unreachable), serve))
     }
 }
 
@@ -54,8 +54,8 @@ fn waiter() -> Waiter {
     Waiter { client, ticket }
 }
 
-fn decided(confirmation: Confirmation) -> [Event; 1] {
-    [Event::Decided(waiter(), confirmation)]
+fn decided(confirmation: Confirmation) -> [Ruling; 1] {
+    [Ruling::Decided(waiter(), confirmation)]
 }
 
 impl Rig {
@@ -81,7 +81,7 @@ impl Rig {
         self.nodes.master().unwrap()
     }
 
-    fn follow(&mut self, route: Route) -> Vec<Event> {
+    fn follow(&mut self, route: Route) -> Vec<Ruling> {
         self.nodes.follow(&route, self.now, &mut self.links);
         self.confirmer.handle_route(&self.nodes);
         self.settle()
@@ -104,12 +104,12 @@ impl Rig {
         receipt
     }
 
-    fn hear(&mut self, host: &str, mark: Mark) -> Vec<Event> {
+    fn hear(&mut self, host: &str, mark: Mark) -> Vec<Ruling> {
         let command = Bytes::copy_from_slice(self.confirmer.publish_command(mark));
         self.replicate(host, &command)
     }
 
-    fn replicate(&mut self, host: &str, publish: &[u8]) -> Vec<Event> {
+    fn replicate(&mut self, host: &str, publish: &[u8]) -> Vec<Ruling> {
         let mut words: Vec<_> = Arguments::new(publish).collect();
         words[0] = b"message";
         let (id, _) = self.listeners.iter().rfind(|(_, it)| it == host).unwrap();
@@ -120,13 +120,13 @@ impl Rig {
     fn is_absent(&mut self, receipt: Receipt) -> bool {
         self.confirmer.judge(self.master(), waiter(), vec![receipt]);
         match &self.settle()[..] {
-            [Event::Judged(_, is_absent)] => *is_absent,
+            [Ruling::Judged(_, is_absent)] => *is_absent,
             events => panic!("{events:?}"),
         }
     }
 
     /// Lets a few ticks pass.
-    fn settle(&mut self) -> Vec<Event> {
+    fn settle(&mut self) -> Vec<Ruling> {
         for _ in 0..6 {
             self.now += TICK;
             self.confirmer.handle_timeout(self.now, &self.nodes);
@@ -208,7 +208,7 @@ fn a_write_that_the_successor_has_waits_for_the_replicas_of_that() {
     let mut rig = Rig::new();
     let receipt = rig.write();
     assert_eq!(rig.hear("c", receipt.closing()), []);
-    assert_eq!(rig.follow(route(Some("c"), &["b"], 1)), [Event::Inherited]);
+    assert_eq!(rig.follow(route(Some("c"), &["b"], 1)), [Ruling::Inherited]);
     assert_eq!(rig.hear("b", receipt.closing()), []);
     let fresh = rig.published.pop().unwrap();
     assert_eq!(rig.replicate("b", &fresh), decided(Confirmation::Confirmed));

@@ -4,20 +4,20 @@ use super::resources::Resources;
 use crate::proxy::backend::{BackendId, ClientId, Nodes, PoolId, Pools};
 use crate::proxy::identity::Identity;
 use crate::proxy::session::{
-    Failure, FeedQuestion, LinkId, LinkPhase, LinkRequest, NodeView, Role, Session,
+    Failure, FeedQuestion, LinkId, LinkPhase, LinkRequest, NodeView, Session, Tier,
 };
 
 pub(super) struct Assignment {
     client: ClientId,
-    /// The one that the client connected to.
-    port: Role,
+    /// The port that the client connected to.
+    port: Tier,
     backend: Option<BackendId>,
     /// The pool of its node and identity, once it was needed.
     pool: Option<PoolId>,
 }
 
 impl Assignment {
-    pub fn new(client: ClientId, port: Role) -> Self {
+    pub fn new(client: ClientId, port: Tier) -> Self {
         Self {
             client,
             port,
@@ -26,7 +26,7 @@ impl Assignment {
         }
     }
 
-    pub fn port(&self) -> Role {
+    pub fn port(&self) -> Tier {
         self.port
     }
 
@@ -77,15 +77,15 @@ impl Assignment {
     ) {
         let Resources { pools, links, .. } = resources;
         let link = match request {
-            LinkRequest::Shared(traffic) => {
+            LinkRequest::Shared(lane) => {
                 let pool = self.join_pool(session.identity(), pools);
-                return session.handle_link(request, pools.shared_link(pool, traffic, links));
+                return session.handle_link(request, pools.shared_link(pool, lane, links));
             }
             LinkRequest::Pooled => {
                 let pool = self.join_pool(session.identity(), pools);
                 pools.lease(pool, links)
             }
-            LinkRequest::New(marker) => links.open(self.node(), session.identity().clone(), marker),
+            LinkRequest::New(noop) => links.open(self.node(), session.identity().clone(), noop),
         };
         links.assign(link, self.client);
         session.handle_link(request, link);

@@ -7,7 +7,7 @@ use super::assignment::Assignment;
 use super::handshakes::Lookup;
 use super::resources::{Environment, Resources, Task};
 use super::turn::{ClientIo, HandshakeOrder, Next, Read, Turn};
-use super::visit::{Arrival, Census, Visit};
+use super::visit::{Arrival, Listing, Visit};
 use crate::apps::App;
 use crate::proxy::backend::{ClientId, Link, Nodes, Pools};
 use crate::proxy::buffer::{Inbox, Outbox};
@@ -18,7 +18,7 @@ use crate::proxy::limits::OUTPUT_BYTES_PAUSE;
 use crate::proxy::receipts::Mark;
 use crate::proxy::session::{
     Action, Confirmation, Context, Failure, HandshakeRequest, Intake, LinkId, LinkLoss, Pressure,
-    Role, Session, Ticket, Time,
+    Session, Ticket, Tier, Time,
 };
 
 /// Boxed, because the table never shrinks.
@@ -32,7 +32,7 @@ pub(super) struct Client {
     inbox: Inbox,
     outbox: Outbox,
     counters: Counters,
-    /// The session learns of it at the start of its next turn.
+    /// A lost link, of which the session learns at the start of its next turn.
     loss: Option<Box<LinkLoss>>,
     /// The handshake that is under way.
     lookup: Option<Box<Lookup>>,
@@ -42,7 +42,7 @@ pub(super) struct Client {
 }
 
 impl Client {
-    pub fn new(id: ClientId, port: Role, arrival: Arrival) -> Self {
+    pub fn new(id: ClientId, port: Tier, arrival: Arrival) -> Self {
         Self {
             id,
             assignment: Assignment::new(id, port),
@@ -92,14 +92,14 @@ impl Client {
         self.visit.id()
     }
 
-    pub fn describe(&mut self, resources: &Resources, census: &Census) -> App {
+    pub fn describe(&mut self, resources: &Resources, listing: &Listing) -> App {
         let listen = match self.assignment.port() {
-            Role::Master => census.listen,
-            Role::Reader => census.replica_listen,
+            Tier::Master => listing.listen,
+            Tier::Reader => listing.replica_listen,
         };
         let node = self.assignment.view(&resources.nodes);
         let cx = (resources.environment).context(node, &mut self.outbox, &mut self.counters);
-        self.visit.describe(&self.session, &cx, listen, census)
+        self.visit.describe(&self.session, &cx, listen, listing)
     }
 
     pub fn note_loss(&mut self, loss: &LinkLoss) {
@@ -341,7 +341,7 @@ impl Client {
                     let client = self.id;
                     tasks.push_back(Task::FindApps { client, query });
                 }
-                Action::Tell(notice) => environment.shared.note(notice, self.session.identity()),
+                Action::Tell(effect) => environment.shared.note(effect, self.session.identity()),
             }
         }
     }

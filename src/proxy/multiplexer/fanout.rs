@@ -8,7 +8,7 @@ use super::client::Clients;
 use super::delivery::{Broken, ReplyReader};
 use super::resources::Resources;
 use crate::proxy::backend::ClientId;
-use crate::proxy::command::{Topic, heading, is_caught_marker};
+use crate::proxy::command::{Topic, heading, is_caught_mark};
 use crate::proxy::session::{Failure, LinkId};
 
 pub(super) struct Fanout<'a> {
@@ -32,8 +32,7 @@ impl Fanout<'_> {
         for end in ends {
             let frame = frames.slice(start..end);
             let topic = Topic::of_message(&frame);
-            let (is_message, topic) =
-                (topic.is_some(), topic.filter(|_| !is_caught_marker(&frame)));
+            let (is_message, topic) = (topic.is_some(), topic.filter(|_| !is_caught_mark(&frame)));
             if topic != run {
                 self.broadcast(run.take(), frames.slice(run_start..start));
                 (run_start, run) = (start, topic);

@@ -22,26 +22,26 @@ use crate::resp::view;
 
 /// Compared in constant time, because they may hold another client's password.
 #[derive(Eq)]
-struct Commands(Vec<u8>);
+struct CommandBytes(Vec<u8>);
 
-impl PartialEq for Commands {
+impl PartialEq for CommandBytes {
     fn eq(&self, other: &Self) -> bool {
         self.0.ct_eq(&other.0).into()
     }
 }
 
-impl Hash for Commands {
+impl Hash for CommandBytes {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.0.hash(state);
     }
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct Key(BackendId, Locality, Discriminant<Login>, Commands);
+struct Key(BackendId, Locality, Discriminant<Login>, CommandBytes);
 
 /// When a question was asked.
 #[derive(Clone, Copy)]
-struct Stamp {
+struct AskedAt {
     at: Time,
     /// How often the nodes' settings or users had been changed through this proxy by then.
     changes: u64,
@@ -52,20 +52,20 @@ struct Stamp {
 /// One client's handshake, from its request until its answer.
 pub(super) struct Lookup {
     key: Key,
-    stamp: Stamp,
+    stamp: AskedAt,
     may_last: bool,
 }
 
-struct Answer {
+struct CachedAnswer {
     reply: Bytes,
-    stamp: Stamp,
+    stamp: AskedAt,
     /// How often in close succession Redis has given it. Zero if it must not serve later clients.
     repeats: u8,
 }
 
 #[derive(Default)]
 pub(super) struct Handshakes {
-    answers: HashMap<Key, Answer>,
+    answers: HashMap<Key, CachedAnswer>,
     serial: u64,
 }
 
@@ -83,11 +83,11 @@ impl Handshakes {
             Login::Presented | Login::Proxy => (None, false),
         };
         let may_last = may_last && commands.len() <= CACHED_HANDSHAKE_BYTES_MAX;
-        let commands = Commands([auth.as_deref().unwrap_or_default(), &commands].concat());
+        let commands = CommandBytes([auth.as_deref().unwrap_or_default(), &commands].concat());
         let serial = self.serial;
         Lookup {
             key: Key(backend, locality, discriminant(&request.login), commands),
-            stamp: Stamp {
+            stamp: AskedAt {
                 at,
                 changes,
                 serial,
@@ -126,7 +126,7 @@ impl Handshakes {
             && (!view::is_error(reply) || reply.starts_with(b"-ERR "))
             && self.answers.len() < CACHED_HANDSHAKES_MAX;
         let repeats = earlier.map_or(1, |earlier| earlier.repeats.saturating_add(1));
-        let answer = Answer {
+        let answer = CachedAnswer {
             reply: Bytes::copy_from_slice(reply),
             stamp,
             repeats: if is_lasting { repeats } else { 0 },
@@ -139,7 +139,7 @@ impl Handshakes {
     }
 }
 
-impl Answer {
+impl CachedAnswer {
     /// A question that is frequent is asked again soon after its answer has expired.
     fn is_recent(&self, now: Time, lifetime: Duration) -> bool {
         now < self.stamp.at + 2 * lifetime

@@ -22,4 +22,4 @@ pub(crate) use delivery::{Broken, ReplyReader};
 pub(crate) use resources::Task;
 pub(crate) use tables::{Multiplexer, Wake};
 pub(crate) use turn::{ClientIo, HandshakeOrder, Next, Read};
-pub(crate) use visit::{Arrival, Census};
+pub(crate) use visit::{Arrival, Listing};

@@ -12,16 +12,16 @@ use super::fanout::Fanout;
 use super::handshakes::Handshakes;
 use super::resources::{Environment, Resources, Task};
 use super::turn::{ClientIo, Turn};
-use super::visit::{Arrival, Census};
+use super::visit::{Arrival, Listing};
 use crate::apps::{App, Query};
 use crate::config::MasterConfig;
 use crate::metrics::proxy::Resolution;
 use crate::proxy::backend::{
-    Backend, BackendId, ClientId, Feeds, Link, LinkEvent, Links, Nodes, Pools, Recipient, Users,
+    Backend, BackendId, ClientId, Feeds, Link, LinkEvent, LinkUsers, Links, Nodes, Pools, Recipient,
 };
 use crate::proxy::buffer::Outbox;
-use crate::proxy::durability::{Confirmer, Event, ExchangeId};
-use crate::proxy::session::{Failure, LinkId, LinkLoss, Pressure, Role, Settings, Time};
+use crate::proxy::durability::{Confirmer, ExchangeId, Ruling};
+use crate::proxy::session::{Failure, LinkId, LinkLoss, Pressure, Settings, Tier, Time};
 use crate::proxy::shared::SharedState;
 use crate::route::Route;
 
@@ -29,9 +29,9 @@ use crate::route::Route;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Wake {
     Client(ClientId),
-    /// Also when it was closed, for its socket to be dropped.
+    /// A closed link is woken too, so that its socket is dropped.
     Link(LinkId),
-    /// The same for a connection of the `Confirmer`.
+    /// A connection of the `Confirmer` has commands to send, or was closed.
     Exchange(ExchangeId),
     /// `poll_timeout` has become earlier.
     Timer,
@@ -95,7 +95,7 @@ impl Multiplexer {
             match event {
                 LinkEvent::Due(link) => return Some(Wake::Link(link)),
                 LinkEvent::Connected(link, users) => self.notify(link, users, None),
-                LinkEvent::Lost(loss, Users::Feed) => {
+                LinkEvent::Lost(loss, LinkUsers::Feed) => {
                     self.fanout(loss.link).handle_loss(&loss.failure)
                 }
                 LinkEvent::Lost(loss, users) => self.notify(loss.link, users, Some(&loss)),
@@ -233,28 +233,28 @@ impl Multiplexer {
         self.resources.confirmer.handle_route(&self.resources.nodes);
     }
 
-    fn carry_out(&mut self, event: Event) {
+    fn carry_out(&mut self, event: Ruling) {
         let Resources {
             environment, nodes, ..
         } = &self.resources;
         match event {
-            Event::Decided(waiter, confirmation) => {
+            Ruling::Decided(waiter, confirmation) => {
                 if let Some(client) = self.clients.get_mut(waiter.client) {
                     (client.session()).handle_confirmation(waiter.ticket, confirmation);
                     self.woken.push_back(waiter.client);
                 }
             }
-            Event::Judged(waiter, is_absent) => {
+            Ruling::Judged(waiter, is_absent) => {
                 if let Some(client) = self.clients.get_mut(waiter.client) {
                     let (session, cx) = client.enter(environment, nodes);
                     session.handle_verdict(waiter.ticket, is_absent, &cx);
                     self.woken.push_back(waiter.client);
                 }
             }
-            Event::Inherited => (environment.shared.metrics.resolved(Resolution::Delivered)).inc(),
+            Ruling::Inherited => (environment.shared.metrics.resolved(Resolution::Delivered)).inc(),
             // A round could now confirm a write that is gone, so every reply that is withheld or
             // unread is in doubt.
-            Event::HistoryLost(backend) => {
+            Ruling::HistoryLost(backend) => {
                 self.resources.links.close_all(backend);
                 for client in self.clients.values_mut() {
                     client.session().handle_history_lost();
@@ -288,9 +288,11 @@ impl Multiplexer {
 
     /// Wakes the clients that are bound to a link which has connected or was lost.
     #[cold]
-    fn notify(&mut self, link: LinkId, users: Users, loss: Option<&LinkLoss>) {
+    fn notify(&mut self, link: LinkId, users: LinkUsers, loss: Option<&LinkLoss>) {
         let refused = match (users, loss) {
-            (Users::Pool(pool), Some(loss)) if loss.failure == Failure::Credentials => Some(pool),
+            (LinkUsers::Pool(pool), Some(loss)) if loss.failure == Failure::Credentials => {
+                Some(pool)
+            }
             _ => None,
         };
         if let Some(pool) = refused {
@@ -306,13 +308,13 @@ impl Multiplexer {
             }
         };
         match users {
-            Users::None | Users::Feed => {}
-            Users::Owner(id) => self
+            LinkUsers::None | LinkUsers::Feed => {}
+            LinkUsers::Owner(id) => self
                 .clients
                 .get_mut(id)
                 .into_iter()
                 .for_each(|client| visit(id, client)),
-            Users::Pool(_) => self
+            LinkUsers::Pool(_) => self
                 .clients
                 .iter_mut()
                 .for_each(|(id, client)| visit(id, client)),
@@ -322,8 +324,8 @@ impl Multiplexer {
 
 /// Clients.
 impl Multiplexer {
-    /// `port` is the one that it connected to.
-    pub fn add_client(&mut self, port: Role, arrival: Arrival) -> ClientId {
+    /// `port` is the one that the client connected to.
+    pub fn add_client(&mut self, port: Tier, arrival: Arrival) -> ClientId {
         let metrics = &self.resources.environment.shared.metrics;
         metrics.accepted.inc();
         metrics.clients.inc();
@@ -364,7 +366,7 @@ impl Multiplexer {
     }
 
     /// The oldest of the apps that `query` means. It closes them if it says so.
-    pub fn find_apps(&mut self, query: &Query, census: &Census) -> Vec<App> {
+    pub fn find_apps(&mut self, query: &Query, listing: &Listing) -> Vec<App> {
         let clients = self
             .clients
             .iter()
@@ -373,7 +375,7 @@ impl Multiplexer {
         candidates.sort_unstable();
         let mut apps = Vec::new();
         for (_, id) in candidates {
-            let app = self.clients[id].describe(&self.resources, census);
+            let app = self.clients[id].describe(&self.resources, listing);
             if query.limit == Some(apps.len()) {
                 break;
             } else if !query.means(&app) {
@@ -389,7 +391,7 @@ impl Multiplexer {
         apps
     }
 
-    /// `closes` is that of the query that has found them.
+    /// Answers a `Task::FindApps`. `closes` says that the query has also closed these apps.
     pub fn handle_apps(&mut self, id: ClientId, apps: &[App], closes: bool) {
         if let Some(client) = self.clients.get_mut(id) {
             let is_killed = closes && apps.iter().any(|app| app.id == client.app_id());

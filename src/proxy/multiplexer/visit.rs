@@ -26,7 +26,7 @@ pub(super) struct Visit {
 }
 
 /// Where and when a list is made.
-pub(crate) struct Census<'a> {
+pub(crate) struct Listing<'a> {
     pub master: &'a str,
     pub listen: &'a Listen,
     pub replica_listen: &'a Listen,
@@ -57,9 +57,9 @@ impl Visit {
         session: &Session,
         cx: &Context,
         listen: &Listen,
-        census: &Census,
+        listing: &Listing,
     ) -> App {
-        self.sweep(session.overview().requests_received(), census.now);
+        self.sweep(session.overview().requests_received(), listing.now);
         let Arrival { id, from, at } = self.arrival;
         let (identity, session) = (session.identity(), session.overview());
         let labels = session.labels();
@@ -68,7 +68,7 @@ impl Visit {
         };
         App {
             id,
-            master: census.master.to_owned(),
+            master: listing.master.to_owned(),
             // The id makes up for a port, so that the client of a Unix socket can be named too.
             address: from.map_or_else(|| format!("unix:{id}"), |from| from.to_string()),
             listen: listen.to_string(),
@@ -87,8 +87,8 @@ impl Visit {
                 2
             },
             connection: session.connection(),
-            age_seconds: census.now.saturating_sub(at).as_secs(),
-            idle_seconds: census.now.saturating_sub(self.active_at).as_secs(),
+            age_seconds: listing.now.saturating_sub(at).as_secs(),
+            idle_seconds: listing.now.saturating_sub(self.active_at).as_secs(),
             requests: self.requests_seen,
             last_command: session.last_command(cx),
             waiting_for: session.waiting_for(cx),

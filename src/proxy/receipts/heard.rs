@@ -6,13 +6,13 @@ use super::receipt::Mark;
 use crate::proxy::limits::HEARD_SOURCES_MAX;
 
 /// A connection's marks run in order, so only the newest of each is kept.
-pub(crate) struct Heard {
+pub(crate) struct HeardMarks {
     newest: FxHashMap<u64, u64>,
     /// No mark with this number or a higher one was missed or forgotten.
     complete_from: u64,
 }
 
-impl Heard {
+impl HeardMarks {
     pub fn complete_from(number: u64) -> Self {
         Self {
             newest: FxHashMap::default(),
@@ -40,7 +40,7 @@ impl Heard {
         (self.newest.get(&mark.source)).is_some_and(|newest| *newest >= mark.number)
     }
 
-    /// Whether it is certain that neither was.
+    /// Whether it is certain that neither this mark nor a later one of its connection was heard.
     pub fn lacks(&self, mark: Mark) -> bool {
         mark.number >= self.complete_from && !self.has(mark)
     }
@@ -64,19 +64,19 @@ mod tests {
 
     #[test]
     fn a_mark_is_lacking_only_if_it_could_not_have_been_missed() {
-        let mut heard = Heard::complete_from(10);
+        let mut heard = HeardMarks::complete_from(10);
         heard.note(mark(2, 13));
         let judge = |mark| (heard.has(mark), heard.lacks(mark));
         assert_eq!(judge(mark(2, 12)), (true, false));
         assert_eq!(judge(mark(2, 14)), (false, true));
         assert_eq!(judge(mark(4, 10)), (false, true));
         assert_eq!(judge(mark(4, 8)), (false, false));
-        assert!(!Heard::incomplete().lacks(mark(4, 10)));
+        assert!(!HeardMarks::incomplete().lacks(mark(4, 10)));
     }
 
     #[test]
     fn a_mark_that_is_forgotten_is_not_lacking() {
-        let (mut heard, end) = (Heard::complete_from(0), 3 * HEARD_SOURCES_MAX as u64);
+        let (mut heard, end) = (HeardMarks::complete_from(0), 3 * HEARD_SOURCES_MAX as u64);
         (0..end).for_each(|number| heard.note(mark(number, number)));
         assert!(heard.newest.len() <= HEARD_SOURCES_MAX);
         assert!((0..end).all(|number| !heard.lacks(mark(number, number))));

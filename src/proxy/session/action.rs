@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::context::LinkId;
 use crate::apps::Query;
-use crate::proxy::command::{CursorTag, Marker, Topic};
+use crate::proxy::command::{CursorTag, Noop, Topic};
 use crate::proxy::identity::Credentials;
 use crate::proxy::receipts::Receipt;
 use crate::proxy::scripts::Origin;
@@ -14,7 +14,7 @@ pub(crate) enum Action {
     TellTime,
     /// Call `handle_route`, and then give the client the node that the route names for it.
     ChooseNode,
-    /// The same for the replica that has this tag, if the route has one.
+    /// Like `ChooseNode`, but for the replica that has this tag, if the route has one.
     FollowCursor(CursorTag),
     /// The node refused a request, so verify it again before any connection takes another.
     DistrustNode,
@@ -67,12 +67,12 @@ pub(crate) enum Action {
     FindApps(Box<Query>),
 
     /// Let all workers know of this.
-    Tell(Notice),
+    Tell(SideEffect),
 }
 
 /// What one client's command means for all the clients of its master.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Notice {
+pub(crate) enum SideEffect {
     /// The next master must be taught this script.
     Script(Bytes, Origin),
     ScriptsFlushed,
@@ -86,26 +86,26 @@ pub(crate) enum Notice {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum LinkRequest {
-    Shared(Traffic),
+    Shared(Lane),
     /// For this client alone: an idle one if there is one.
     Pooled,
-    /// For this client alone, and never used before. It begins with the marker, which is sent
+    /// For this client alone, and never used before. It begins with the no-op, which is sent
     /// under the proxy's own login.
-    New(Option<Marker>),
+    New(Option<Noop>),
 }
 
 /// Scripts have shared connections of their own. Behind a script that never ends, an ordinary
 /// request would wait for ever instead of getting BUSY. Reads have their own only while a write is
 /// held up, because one connection with large batches costs Redis the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Traffic {
+pub(crate) enum Lane {
     Commands,
     Scripts,
     Reads,
     ReadScripts,
 }
 
-impl Traffic {
+impl Lane {
     #[inline]
     pub fn takes_scripts(self) -> bool {
         matches!(self, Self::Scripts | Self::ReadScripts)

@@ -1,10 +1,10 @@
 //! Which link a client is using, on what terms, and what is known of the node behind it.
 
-use super::action::{Action, LinkRequest, Traffic};
+use super::action::{Action, Lane, LinkRequest};
 use super::context::LinkId;
 use super::earlier_writes::EarlierWrites;
 use super::request::{Form, Request, Settlement};
-use crate::proxy::command::{Kind, Marker};
+use crate::proxy::command::{Kind, Noop};
 use crate::resp::view;
 
 /// How much of the client's state is on its own link.
@@ -20,18 +20,18 @@ pub(super) enum Restoration {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Connection {
+enum BoundLink {
     #[default]
     None,
     /// A shared link that was chosen in this turn, and so need not be chosen again.
-    Chosen(LinkId, Traffic),
+    Chosen(LinkId, Lane),
     /// Only while requests are in flight on it, or wait for it to connect.
-    Shared(LinkId, Traffic),
+    Shared(LinkId, Lane),
     Own {
         link: LinkId,
         restoration: Restoration,
         /// How far a WAIT on it speaks for the client's earlier writes.
-        covers: Option<Marker>,
+        covers: Option<Noop>,
     },
 }
 
@@ -48,7 +48,7 @@ enum Tenure {
 
 /// What Redis has said to a command that an ACL can forbid.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Permission {
+enum AclAnswer {
     #[default]
     Untried,
     Allowed,
@@ -57,10 +57,10 @@ enum Permission {
 
 #[derive(Default)]
 pub(super) struct Binding {
-    connection: Connection,
+    connection: BoundLink,
     tenure: Tenure,
-    multi: Permission,
-    marker: Permission,
+    multi: AclAnswer,
+    noop: AclAnswer,
     writes: EarlierWrites,
 }
 
@@ -68,25 +68,25 @@ impl Binding {
     #[inline]
     pub fn link(&self) -> Option<LinkId> {
         match self.connection {
-            Connection::None => None,
-            Connection::Chosen(link, _)
-            | Connection::Shared(link, _)
-            | Connection::Own { link, .. } => Some(link),
+            BoundLink::None => None,
+            BoundLink::Chosen(link, _)
+            | BoundLink::Shared(link, _)
+            | BoundLink::Own { link, .. } => Some(link),
         }
     }
 
     /// What the client's link carries, if that is a shared one.
     #[inline]
-    pub fn shared_traffic(&self) -> Option<Traffic> {
+    pub fn shared_lane(&self) -> Option<Lane> {
         match self.connection {
-            Connection::Chosen(_, traffic) | Connection::Shared(_, traffic) => Some(traffic),
-            Connection::None | Connection::Own { .. } => None,
+            BoundLink::Chosen(_, lane) | BoundLink::Shared(_, lane) => Some(lane),
+            BoundLink::None | BoundLink::Own { .. } => None,
         }
     }
 
     #[inline]
     pub fn is_own(&self) -> bool {
-        matches!(self.connection, Connection::Own { .. })
+        matches!(self.connection, BoundLink::Own { .. })
     }
 
     #[inline]
@@ -114,33 +114,33 @@ impl Binding {
     pub fn bind(&mut self, request: LinkRequest, link: LinkId) {
         debug_assert_eq!(
             self.connection,
-            Connection::None,
+            BoundLink::None,
             "a client has one link at a time"
         );
-        let marker = match request {
-            LinkRequest::Shared(traffic) => {
-                self.connection = Connection::Chosen(link, traffic);
+        let noop = match request {
+            LinkRequest::Shared(lane) => {
+                self.connection = BoundLink::Chosen(link, lane);
                 return;
             }
             LinkRequest::Pooled => None,
-            LinkRequest::New(marker) => marker,
+            LinkRequest::New(noop) => noop,
         };
-        self.connection = Connection::Own {
+        self.connection = BoundLink::Own {
             link,
             restoration: Restoration::Due,
-            covers: if self.writes.need_marker() {
-                marker
+            covers: if self.writes.need_noop() {
+                noop
             } else {
-                Some(Marker::ReplicasAndDisk)
+                Some(Noop::ReplicasAndDisk)
             },
         };
     }
 
     /// The shared link has become the client's own, with its requests still in flight.
     pub fn adopt(&mut self) {
-        debug_assert!(self.shared_traffic().is_some());
+        debug_assert!(self.shared_lane().is_some());
         if let Some(link) = self.link() {
-            self.connection = Connection::Own {
+            self.connection = BoundLink::Own {
                 link,
                 restoration: Restoration::Due,
                 covers: None,
@@ -153,7 +153,7 @@ impl Binding {
     #[inline]
     pub fn unbind(&mut self) -> Option<(LinkId, bool)> {
         match std::mem::take(&mut self.connection) {
-            Connection::Own {
+            BoundLink::Own {
                 link, restoration, ..
             } => Some((link, restoration != Restoration::Due)),
             _ => None,
@@ -164,15 +164,15 @@ impl Binding {
     /// the better one by now.
     #[inline]
     pub fn leave_shared(&mut self) {
-        if matches!(self.connection, Connection::Shared(..)) {
-            self.connection = Connection::None;
+        if matches!(self.connection, BoundLink::Shared(..)) {
+            self.connection = BoundLink::None;
         }
     }
 
     #[inline]
     pub fn end_turn(&mut self) {
-        if let Connection::Chosen(link, traffic) = self.connection {
-            self.connection = Connection::Shared(link, traffic);
+        if let BoundLink::Chosen(link, lane) = self.connection {
+            self.connection = BoundLink::Shared(link, lane);
         }
     }
 
@@ -180,7 +180,7 @@ impl Binding {
     #[inline]
     pub fn restoration(&self) -> Option<Restoration> {
         match self.connection {
-            Connection::Own { restoration, .. } => Some(restoration),
+            BoundLink::Own { restoration, .. } => Some(restoration),
             _ => None,
         }
     }
@@ -194,7 +194,7 @@ impl Binding {
 
     /// Once part of the state is refused, the rest being accepted does not make the link usable.
     pub fn set_restoration(&mut self, next: Restoration) {
-        if let Connection::Own { restoration, .. } = &mut self.connection
+        if let BoundLink::Own { restoration, .. } = &mut self.connection
             && *restoration != Restoration::Refused
         {
             *restoration = next;
@@ -203,7 +203,7 @@ impl Binding {
 
     /// Whether this node has accepted a MULTI from this user.
     pub fn is_multi_allowed(&self) -> bool {
-        self.multi == Permission::Allowed
+        self.multi == AclAnswer::Allowed
     }
 
     /// Learns from a reply that Redis has given on the client's link.
@@ -213,7 +213,7 @@ impl Binding {
             self.note_write();
         }
         match kind {
-            Kind::Multi if !view::is_error(reply) => self.multi = Permission::Allowed,
+            Kind::Multi if !view::is_error(reply) => self.multi = AclAnswer::Allowed,
             // A failed HELLO may have changed the connection's user all the same.
             Kind::Hello if view::is_error(reply) => self.pin(),
             // The server has renamed EXEC, so the connection is still inside the transaction.
@@ -237,13 +237,13 @@ impl Binding {
     }
 
     pub fn note_login(&mut self) {
-        self.multi = Permission::Untried;
+        self.multi = AclAnswer::Untried;
     }
 
     /// The client has left a node. The next has its own ACL, and may lack the client's writes.
     pub fn leave_node(&mut self) {
-        debug_assert_eq!(self.connection, Connection::None);
-        self.multi = Permission::Untried;
+        debug_assert_eq!(self.connection, BoundLink::None);
+        self.multi = AclAnswer::Untried;
         self.writes.note_new_master();
     }
 
@@ -264,20 +264,20 @@ impl Binding {
         self.writes.can_vouch()
     }
 
-    /// Whether a WAIT on the client's link needs no such marker before it.
-    pub fn covers(&self, marker: Marker) -> bool {
-        matches!(self.connection, Connection::Own { covers, .. } if covers >= Some(marker))
+    /// Whether a WAIT on the client's link needs no such no-op before it.
+    pub fn covers(&self, noop: Noop) -> bool {
+        matches!(self.connection, BoundLink::Own { covers, .. } if covers >= Some(noop))
     }
 
-    pub fn is_marker_refused(&self) -> bool {
-        self.marker == Permission::Refused
+    pub fn is_noop_refused(&self) -> bool {
+        self.noop == AclAnswer::Refused
     }
 
-    pub fn note_marker(&mut self, marker: Marker, accepted: bool) {
+    pub fn note_noop(&mut self, noop: Noop, accepted: bool) {
         if !accepted {
-            self.marker = Permission::Refused;
-        } else if let Connection::Own { covers, .. } = &mut self.connection {
-            *covers = Some(marker);
+            self.noop = AclAnswer::Refused;
+        } else if let BoundLink::Own { covers, .. } = &mut self.connection {
+            *covers = Some(noop);
         }
     }
 }
@@ -294,7 +294,7 @@ mod tests {
 
     #[test]
     fn only_a_link_of_ones_own_has_to_be_given_back() {
-        let mut binding = bound(Binding::default(), LinkRequest::Shared(Traffic::Commands));
+        let mut binding = bound(Binding::default(), LinkRequest::Shared(Lane::Commands));
         binding.leave_shared();
         assert!(binding.link().is_some(), "it was chosen in this turn");
         binding.end_turn();
@@ -317,14 +317,14 @@ mod tests {
     }
 
     #[test]
-    fn wait_needs_a_marker_only_after_a_write_on_another_link() {
+    fn wait_needs_a_noop_only_after_a_write_on_another_link() {
         let mut binding = bound(Binding::default(), LinkRequest::Pooled);
-        assert!(binding.covers(Marker::ReplicasAndDisk));
+        assert!(binding.covers(Noop::ReplicasAndDisk));
         binding.note_write();
         let mut binding = bound(binding, LinkRequest::Pooled);
-        assert!(!binding.covers(Marker::Replicas));
-        binding.note_marker(Marker::Replicas, true);
-        assert!(binding.covers(Marker::Replicas) && !binding.covers(Marker::ReplicasAndDisk));
+        assert!(!binding.covers(Noop::Replicas));
+        binding.note_noop(Noop::Replicas, true);
+        assert!(binding.covers(Noop::Replicas) && !binding.covers(Noop::ReplicasAndDisk));
     }
 
     #[test]

@@ -5,7 +5,7 @@
 
 use bytes::Bytes;
 
-use super::action::Notice;
+use super::action::SideEffect;
 use super::request::{Form, Request};
 use super::transaction::Transaction;
 use crate::proxy::command::Kind;
@@ -29,7 +29,7 @@ pub(super) enum Effect {
     Pin,
     /// The client may be another user now, with other permissions.
     Login,
-    Notice(Notice),
+    Shared(SideEffect),
     TransactionTooLarge,
 }
 
@@ -164,10 +164,10 @@ impl ClientState {
     }
 
     /// Redis keeps a script that compiles, also if running it ends in `error`.
-    pub fn failed_script(&self, request: &Request, error: &[u8]) -> Option<Notice> {
+    pub fn failed_script(&self, request: &Request, error: &[u8]) -> Option<SideEffect> {
         let has_run = request.form == Form::Whole && !self.transaction.is_open();
         let body = failed_script(request.kind, &request.bytes, error).filter(|_| has_run)?;
-        Some(Notice::Script(body, Origin::Evaluated))
+        Some(SideEffect::Script(body, Origin::Evaluated))
     }
 
     /// The proxy is about to fail a request that Redis never saw.
@@ -235,14 +235,17 @@ impl ClientState {
     fn apply(&mut self, kind: Kind, request: &Bytes, report: &mut impl FnMut(Effect)) {
         let word = |position| Arguments::new(request).nth(position).unwrap_or_default();
         let script = |position, origin| {
-            Effect::Notice(Notice::Script(request.slice_ref(word(position)), origin))
+            Effect::Shared(SideEffect::Script(
+                request.slice_ref(word(position)),
+                origin,
+            ))
         };
         let copy = Bytes::copy_from_slice;
         if matches!(kind, Kind::Auth | Kind::Hello | Kind::Reset) {
             report(Effect::Login);
         }
         if matches!(kind, Kind::ConfigSet | Kind::Admin) {
-            report(Effect::Notice(Notice::AccessChange));
+            report(Effect::Shared(SideEffect::AccessChange));
         }
         match kind {
             Kind::Auth if Arguments::new(request).count() == 2 => {
@@ -274,19 +277,19 @@ impl ClientState {
             // It may have left any state on the connection.
             Kind::Unknown => {
                 report(Effect::Pin);
-                report(Effect::Notice(Notice::UnlistedCommand));
+                report(Effect::Shared(SideEffect::UnlistedCommand));
             }
             _ if brings_script(kind, request) => report(script(1, Origin::Evaluated)),
             Kind::ConfigSet => {
                 let mut words = Arguments::new(request).skip(2);
                 while let (Some(name), Some(value)) = (words.next(), words.next()) {
                     if name.eq_ignore_ascii_case(b"notify-keyspace-events") {
-                        report(Effect::Notice(Notice::KeyspaceEvents(copy(value))));
+                        report(Effect::Shared(SideEffect::KeyspaceEvents(copy(value))));
                     }
                 }
             }
             Kind::ScriptLoad if !request.is_empty() => report(script(2, Origin::Loaded)),
-            Kind::ScriptFlush => report(Effect::Notice(Notice::ScriptsFlushed)),
+            Kind::ScriptFlush => report(Effect::Shared(SideEffect::ScriptsFlushed)),
             _ => {}
         }
     }

@@ -13,7 +13,7 @@ use crate::proxy::counters::Counters;
 use crate::proxy::identity::Labels;
 use crate::proxy::limits::QUEUED_BYTES_MAX;
 use crate::proxy::receipts::Batch;
-use crate::route::Hold;
+use crate::route::HoldReason;
 
 /// Counted from any moment that the driver likes.
 pub(crate) type Time = Duration;
@@ -38,7 +38,7 @@ pub(crate) struct Context<'a> {
     pub link: Option<LinkView<'a>>,
     /// Bytes of requests that wait to be sent, over all of this worker's clients.
     pub waiting_bytes: usize,
-    /// The same for replies that they have not read.
+    /// Bytes of replies that wait to be read, over all of this worker's clients.
     pub unread_bytes: usize,
 }
 
@@ -101,17 +101,17 @@ impl Settings {
 
 /// What a node is used as, or what the clients of a port ask for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
+pub(crate) enum Tier {
     Master,
     Reader,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Status {
+pub(crate) enum NodeStatus {
     Serving,
     /// It gets no new requests. Unless it has merely stepped down, its replies are not read.
     Held {
-        reason: Hold,
+        reason: HoldReason,
         since: Time,
     },
     /// Replaced: it gets no new requests, but its replies still count.
@@ -132,8 +132,8 @@ pub(crate) enum Alternative {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct NodeView {
     /// `None` while the client has no node.
-    pub status: Option<Status>,
-    pub role: Role,
+    pub status: Option<NodeStatus>,
+    pub role: Tier,
     /// Tells Redis processes apart, in whichever role they are used.
     pub process: u64,
     pub alternative: Alternative,
@@ -149,18 +149,18 @@ pub(crate) struct NodeView {
     /// There is evidence, other than this client's replies, that it no longer takes writes.
     pub is_demoted: bool,
     /// What to tell a client whose request expires.
-    pub hold_reason: Hold,
+    pub hold_reason: HoldReason,
 }
 
 impl NodeView {
     #[inline]
     pub fn is_serving(&self) -> bool {
-        matches!(self.status, Some(Status::Serving))
+        matches!(self.status, Some(NodeStatus::Serving))
     }
 
     pub fn held_since(&self) -> Option<Time> {
         match self.status {
-            Some(Status::Held { since, .. }) => Some(since),
+            Some(NodeStatus::Held { since, .. }) => Some(since),
             _ => None,
         }
     }
@@ -191,7 +191,7 @@ pub(crate) struct LinkView<'a> {
     pub is_shared: bool,
     /// The id by which Redis knows it.
     pub connection_id: Option<u64>,
-    /// What its previous user left on it.
+    /// The labels that the link's previous client left on it.
     pub labels: &'a Labels,
     pub outbox: &'a mut Outbox,
     pub batch: &'a mut Batch,

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::context::{NodeView, Role};
+use super::context::{NodeView, Tier};
 use super::request::Request;
 use super::transaction::Transaction;
 use crate::proxy::command::{CursorTag, Kind};
@@ -31,7 +31,7 @@ pub(super) fn tag(kind: Kind, reply: &[u8], open: &Transaction, process: u64) ->
 #[inline]
 pub(super) fn foreign(request: &Request, open: &Transaction, node: &NodeView) -> Option<CursorTag> {
     let may_move =
-        request.kind == Kind::Scan && node.role == Role::Reader && !request.has_sought_cursor;
+        request.kind == Kind::Scan && node.role == Tier::Reader && !request.has_sought_cursor;
     let tag = may_move.then(|| CursorTag::in_request(&request.bytes))??;
     (tag != CursorTag::of(node.process) && !open.is_under_way()).then_some(tag)
 }

@@ -39,7 +39,7 @@ impl EarlierWrites {
     }
 
     /// Whether a WAIT on a new connection has writes on other connections to answer for.
-    pub fn need_marker(self) -> bool {
+    pub fn need_noop(self) -> bool {
         !matches!(self, Self::None | Self::WaitedOnOldMaster)
     }
 

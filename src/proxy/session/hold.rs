@@ -17,7 +17,7 @@ const RESTORE_PAUSE: Duration = Duration::from_millis(250);
 const REFUSAL_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Pause {
+enum Delay {
     #[default]
     Over,
     /// It begins when the time is next known, and lasts so long.
@@ -25,7 +25,7 @@ enum Pause {
     Until(Time),
 }
 
-impl Pause {
+impl Delay {
     fn advance(&mut self, timer: &mut Timer) {
         let end = match *self {
             Self::Over => return,
@@ -40,7 +40,7 @@ impl Pause {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Wait {
+enum HoldPhase {
     #[default]
     None,
     Connecting {
@@ -53,17 +53,17 @@ enum Wait {
 
 #[derive(Default)]
 pub(super) struct Hold {
-    wait: Wait,
+    wait: HoldPhase,
     /// Before the client's state is offered to the node again.
-    restoration: Pause,
+    restoration: Delay,
     /// Before the client's requests are offered to the node again.
-    retry: Pause,
+    retry: Delay,
 }
 
 impl Hold {
     #[inline]
     pub fn is_held(&self) -> bool {
-        matches!(self.wait, Wait::Held { .. })
+        matches!(self.wait, HoldPhase::Held { .. })
     }
 
     /// The next request cannot be sent. If that amounts to a hold, returns when the request expires.
@@ -75,22 +75,22 @@ impl Hold {
         timer: &mut Timer,
     ) -> Option<Time> {
         let since = match self.wait {
-            Wait::None => timer.now(),
-            Wait::Connecting { since } | Wait::Held { since } => since,
+            HoldPhase::None => timer.now(),
+            HoldPhase::Connecting { since } | HoldPhase::Held { since } => since,
         };
         let is_held = is_outage
             || self.is_held()
             || self.is_backing_off()
             || timer.has_passed(since + CONNECT_PATIENCE.min(hold_timeout));
         self.wait = match is_held {
-            true => Wait::Held { since },
-            false => Wait::Connecting { since },
+            true => HoldPhase::Held { since },
+            false => HoldPhase::Connecting { since },
         };
         is_held.then(|| pipeline.mark_held(since, timer.now()) + hold_timeout)
     }
 
     pub fn begin(&mut self, since: Time) {
-        self.wait = Wait::Held { since };
+        self.wait = HoldPhase::Held { since };
     }
 
     /// A request has been sent or answered, so those behind it begin to wait afresh.
@@ -99,12 +99,12 @@ impl Hold {
         if self.is_held() {
             pipeline.unmark_held();
         }
-        self.wait = Wait::None;
+        self.wait = HoldPhase::None;
     }
 
     /// Whatever waits now has waited through a change of master.
     pub fn note_new_node(&mut self) {
-        if let Wait::Connecting { since } = self.wait {
+        if let HoldPhase::Connecting { since } = self.wait {
             self.begin(since);
         }
     }
@@ -112,29 +112,29 @@ impl Hold {
     /// Requests that return from a held node have in truth waited since its hold began.
     pub fn backdate(&mut self, since: Time) {
         self.wait = match self.wait {
-            Wait::Held { .. } => Wait::Held { since },
-            Wait::None | Wait::Connecting { .. } => Wait::Connecting { since },
+            HoldPhase::Held { .. } => HoldPhase::Held { since },
+            HoldPhase::None | HoldPhase::Connecting { .. } => HoldPhase::Connecting { since },
         };
     }
 
     /// The node has refused requests that it may soon take.
     pub fn back_off(&mut self) {
-        self.retry = Pause::Due(REFUSAL_PAUSE);
+        self.retry = Delay::Due(REFUSAL_PAUSE);
     }
 
     #[inline]
     pub fn is_backing_off(&self) -> bool {
-        !matches!(self.retry, Pause::Over)
+        !matches!(self.retry, Delay::Over)
     }
 
     /// The node has refused the client's state for now.
     pub fn pause_restoration(&mut self) {
-        self.restoration = Pause::Due(RESTORE_PAUSE);
+        self.restoration = Delay::Due(RESTORE_PAUSE);
     }
 
     #[inline]
     pub fn may_restore(&self) -> bool {
-        matches!(self.restoration, Pause::Over)
+        matches!(self.restoration, Delay::Over)
     }
 
     #[inline]

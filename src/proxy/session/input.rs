@@ -10,7 +10,7 @@ use crate::proxy::limits::{
 use crate::resp::{ProtocolError, RequestLimits, RequestScanner};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Phase {
+enum InputPhase {
     #[default]
     Open,
     /// The newest request is malformed, so nothing after it can be framed.
@@ -39,7 +39,7 @@ pub(super) struct Input {
     scanner: RequestScanner,
     /// The kind of the large request whose pieces are being read.
     streaming: Option<Kind>,
-    phase: Phase,
+    phase: InputPhase,
     received: u64,
     newest: Beginning,
 }
@@ -47,17 +47,17 @@ pub(super) struct Input {
 impl Input {
     #[inline]
     pub fn is_halted(&self) -> bool {
-        self.phase == Phase::Halted
+        self.phase == InputPhase::Halted
     }
 
     #[inline]
     pub fn has_ended(&self) -> bool {
-        matches!(self.phase, Phase::Ended | Phase::Stopped)
+        matches!(self.phase, InputPhase::Ended | InputPhase::Stopped)
     }
 
     #[inline]
     pub fn has_client_left(&self) -> bool {
-        self.phase == Phase::Ended
+        self.phase == InputPhase::Ended
     }
 
     pub fn is_streaming(&self) -> bool {
@@ -87,17 +87,17 @@ impl Input {
     }
 
     pub fn end(&mut self) {
-        self.phase = Phase::Ended;
+        self.phase = InputPhase::Ended;
     }
 
     pub fn stop(&mut self) {
-        self.phase = Phase::Stopped;
+        self.phase = InputPhase::Stopped;
     }
 
     /// The malformed request is to be framed again, under wider limits.
     pub fn resume(&mut self) {
         if self.is_halted() {
-            self.phase = Phase::Open;
+            self.phase = InputPhase::Open;
         }
     }
 
@@ -112,7 +112,7 @@ impl Input {
     ) -> Option<Request> {
         self.next_request(input, commands, limits)
             .unwrap_or_else(|error| {
-                self.phase = Phase::Halted;
+                self.phase = InputPhase::Halted;
                 Some(Request::new(
                     Bytes::new(),
                     Kind::Unknown,

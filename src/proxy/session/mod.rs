@@ -47,12 +47,12 @@ mod machine;
 mod tests;
 
 pub(crate) use action::{
-    Action, Confirmation, FeedQuestion, HandshakeRequest, LinkRequest, Login, Notice, Ticket,
-    TopicChange, Traffic,
+    Action, Confirmation, FeedQuestion, HandshakeRequest, Lane, LinkRequest, Login, SideEffect,
+    Ticket, TopicChange,
 };
 pub(crate) use context::{
-    Alternative, Context, Failure, LinkId, LinkLoss, LinkPhase, LinkView, NodeView, PoolView,
-    Pressure, Role, Settings, Status, Time,
+    Alternative, Context, Failure, LinkId, LinkLoss, LinkPhase, LinkView, NodeStatus, NodeView,
+    PoolView, Pressure, Settings, Tier, Time,
 };
 pub(crate) use departure::Intake;
 pub(crate) use machine::Session;

@@ -185,7 +185,7 @@ impl Overview<'_> {
     /// be paused. If the link carries no other client's requests, call `handle_link_adopted`.
     #[inline]
     pub fn wants_to_adopt_link(&self, cx: &Context) -> bool {
-        self.is_congested(cx) && self.binding.shared_traffic().is_some() && !self.is_idle()
+        self.is_congested(cx) && self.binding.shared_lane().is_some() && !self.is_idle()
     }
 }
 

@@ -41,7 +41,7 @@ pub(super) struct Pipeline {
     unsent_weight: usize,
     /// In flight ahead of `requests`, with no record left but their number.
     forgotten: usize,
-    /// Those that are marks, by their place among all that were ever forgotten.
+    /// The forgotten requests that are marks, by their place among all that were ever forgotten.
     forgotten_marks: VecDeque<usize>,
     forgotten_answered: usize,
     mode: Mode,
@@ -321,9 +321,9 @@ impl Pipeline {
         link: &mut LinkView,
     ) {
         for request in requests {
-            use Purpose::{Marker, Requeue, Restore};
+            use Purpose::{Noop, Requeue, Restore};
             debug_assert!(request.is_hidden());
-            self.is_paused |= matches!(request.form, Form::Hidden(Restore | Requeue | Marker(_)));
+            self.is_paused |= matches!(request.form, Form::Hidden(Restore | Requeue | Noop(_)));
             let end = link.send(&request.bytes);
             self.push_next(request);
             self.mark_sent(end, None);

@@ -5,7 +5,7 @@
 
 use bytes::Bytes;
 
-use super::context::{NodeView, Role};
+use super::context::{NodeView, Tier};
 use super::pipeline::{Mode, Pipeline};
 use super::request::{Form, Purpose, Request};
 use super::transaction::Transaction;
@@ -33,9 +33,9 @@ enum Duty {
 impl Duty {
     fn of(node: &NodeView) -> Self {
         match node.role {
-            Role::Master if node.is_new_master => Self::NewMaster,
-            Role::Master => Self::Master,
-            Role::Reader => Self::Reader,
+            Tier::Master if node.is_new_master => Self::NewMaster,
+            Tier::Master => Self::Master,
+            Tier::Reader => Self::Reader,
         }
     }
 }

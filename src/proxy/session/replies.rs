@@ -86,7 +86,7 @@ pub(super) fn measure_plain(
     };
     if is_plain(request, writes_wait) {
         Ok(scanner.scan(input)?.map(|length| (1, length)))
-    } else if request.kind == Kind::Multi && it.binding.shared_traffic().is_some() {
+    } else if request.kind == Kind::Multi && it.binding.shared_lane().is_some() {
         measure_transaction(input, it.pipeline, writes_wait)
     } else {
         Ok(None)

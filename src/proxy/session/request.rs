@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::context::Time;
-use crate::proxy::command::{Kind, Marker, is_pop};
+use crate::proxy::command::{Kind, Noop, is_pop};
 use crate::proxy::receipts::BatchNumber;
 use crate::resp::{Arguments, ProtocolError};
 
@@ -26,7 +26,7 @@ pub(super) enum Purpose {
     /// Looks up what the `$` at this position of the following XREAD stands for.
     NewestId(u32),
     /// Makes the WAIT that follows speak for earlier writes.
-    Marker(Marker),
+    Noop(Noop),
     /// Opens or closes a batch.
     Mark,
 }

@@ -16,7 +16,7 @@ enum Watch {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Health {
+enum Soundness {
     #[default]
     Sound,
     /// Too large to keep, so it can run only on the connection that it is on.
@@ -39,7 +39,7 @@ struct Body {
     queued: usize,
     writes: bool,
     has_effect: bool,
-    health: Health,
+    soundness: Soundness,
 }
 
 impl Body {
@@ -51,7 +51,7 @@ impl Body {
         }
         // Replayed on a new master, WAIT would vouch for writes that the node may lack.
         if matches!(kind, Kind::Wait | Kind::WaitAof) {
-            self.degrade(Health::Immovable);
+            self.degrade(Soundness::Immovable);
         }
         self.queued += 1;
         self.keep(kind, bytes)
@@ -84,30 +84,30 @@ impl Body {
         match kind {
             // Whether these abort the transaction depends on the server, so let it decide again.
             Kind::Multi | Kind::Watch => drop(self.keep(kind, Some(bytes))),
-            _ => self.degrade(Health::Refused),
+            _ => self.degrade(Soundness::Refused),
         }
     }
 
     fn keep(&mut self, kind: Kind, bytes: Option<&[u8]>) -> bool {
-        if self.health != Health::Sound {
+        if self.soundness != Soundness::Sound {
             return true;
         }
         self.log_bytes +=
             bytes.map_or(TRANSACTION_BYTES_MAX, <[u8]>::len) + size_of::<(Kind, Bytes)>();
         match bytes.filter(|_| self.log_bytes <= TRANSACTION_BYTES_MAX) {
             Some(bytes) => self.log.push((kind, Bytes::copy_from_slice(bytes))),
-            None => self.degrade(Health::Immovable),
+            None => self.degrade(Soundness::Immovable),
         }
-        self.health == Health::Sound
+        self.soundness == Soundness::Sound
     }
 
-    fn degrade(&mut self, health: Health) {
+    fn degrade(&mut self, soundness: Soundness) {
         self.log = Vec::new();
-        self.health = self.health.max(health);
+        self.soundness = self.soundness.max(soundness);
     }
 
     fn doom(&mut self) {
-        self.degrade(Health::Doomed);
+        self.degrade(Soundness::Doomed);
     }
 }
 
@@ -210,14 +210,14 @@ impl Transaction {
     fn is_doomed(&self) -> bool {
         self.body
             .as_ref()
-            .is_some_and(|body| body.health == Health::Doomed)
+            .is_some_and(|body| body.soundness == Soundness::Doomed)
     }
 
     /// EXEC must answer EXECABORT, which outranks the null of a lost watch.
     pub fn is_aborted(&self) -> bool {
         self.body
             .as_ref()
-            .is_some_and(|body| body.health >= Health::Refused)
+            .is_some_and(|body| body.soundness >= Soundness::Refused)
     }
 
     /// Redis would commit what must not be committed, so the proxy has to answer EXEC.
@@ -233,7 +233,7 @@ impl Transaction {
     pub fn is_movable(&self) -> bool {
         self.body
             .as_ref()
-            .is_none_or(|body| body.health == Health::Sound)
+            .is_none_or(|body| body.soundness == Soundness::Sound)
     }
 
     pub fn lose_connection(&mut self) {
@@ -243,7 +243,7 @@ impl Transaction {
         if let Some(body) = self
             .body
             .as_mut()
-            .filter(|body| body.health != Health::Sound)
+            .filter(|body| body.soundness != Soundness::Sound)
         {
             body.doom();
         }

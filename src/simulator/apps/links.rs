@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::plane::{Plane, converse};
 use crate::proxy::simulated::{
-    BackendId, Connect, Failure, Identity, LinkId, LinkPhase, LoggedIn, RECONNECT_PAUSE,
-    ReplyReader, Status, Wake, log_in,
+    BackendId, Connect, Failure, Identity, LinkId, LinkPhase, LoggedIn, NodeStatus,
+    RECONNECT_PAUSE, ReplyReader, Wake, log_in,
 };
 use crate::simulator::clock::WorkerEvent;
 use crate::simulator::env::Env;
@@ -89,7 +89,7 @@ impl LinkEnds {
         let wire = &mut env.wires[index];
         if plane.multiplexer().link(link).is_none() {
             let backend = plane.multiplexer().nodes().get(end.backend);
-            if backend.is_some_and(|it| it.status() == Status::Gone) && wire.is_intact() {
+            if backend.is_some_and(|it| it.status() == NodeStatus::Gone) && wire.is_intact() {
                 env.ledger.note_given_up(index, wires);
             }
             end.close(env, nodes, plane, must_spare_pops);

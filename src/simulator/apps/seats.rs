@@ -5,7 +5,7 @@ use super::plane::Plane;
 use super::workload::{Habit, Workload};
 use crate::engine::Time;
 use crate::proxy::simulated::{
-    BackendId, ClientId, HandshakeOrder, HandshakeRequest, Login, Next, RECONNECT_PAUSE, Role, Wake,
+    BackendId, ClientId, HandshakeOrder, HandshakeRequest, Login, Next, RECONNECT_PAUSE, Tier, Wake,
 };
 use crate::simulator::clock::WorkerEvent;
 use crate::simulator::env::Env;
@@ -29,9 +29,9 @@ pub(super) struct AppSeat {
 impl AppSeat {
     pub fn connect(plane: &mut Plane, number: usize, habit: Habit) -> Self {
         let port = if habit == Habit::Reader {
-            Role::Reader
+            Tier::Reader
         } else {
-            Role::Master
+            Tier::Master
         };
         Self {
             number,

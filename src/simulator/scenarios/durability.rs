@@ -3,7 +3,7 @@
 use super::{AOF, RDB, replicated, world};
 use crate::config::Durability;
 use crate::engine::Request;
-use crate::route::{Hold, Target};
+use crate::route::{HoldReason, Target};
 use crate::simulator::disk::Exit;
 use crate::simulator::fault::Fault;
 use crate::simulator::layout::{NAME, ms, node_address};
@@ -24,7 +24,10 @@ fn a_proxy_cut_off_with_the_master_holds_before_the_others_promote() {
     let mut world = world(3, 3);
     let cut = world.inject(Fault::partition([0, world.proxy_host(0)]));
     world.await_event("+elected-leader");
-    assert_eq!(world.proxies[0].route().target, Target::Hold(Hold::Fenced));
+    assert_eq!(
+        world.proxies[0].route().target,
+        Target::Hold(HoldReason::Fenced)
+    );
     world.run_for(ms(3000));
     world.heal(cut);
     world.run_until("it follows", ms(3000), |world| {
@@ -55,7 +58,7 @@ fn a_proxy_that_starts_beside_a_deposed_master_does_not_serve_it() {
     world.run_for(ms(10_000));
     assert_eq!(
         world.proxies[0].route().target,
-        Target::Hold(Hold::Unconfirmed)
+        Target::Hold(HoldReason::Unconfirmed)
     );
 }
 
@@ -186,7 +189,10 @@ fn the_fence_also_closes_on_a_proxy_that_could_not_reach_the_replicas_before() {
     assert_eq!(world.serves(0), Some(0));
     world.inject(Fault::partition([0, from]));
     world.await_event("+promoted-slave");
-    assert_eq!(world.proxies[0].route().target, Target::Hold(Hold::Fenced));
+    assert_eq!(
+        world.proxies[0].route().target,
+        Target::Hold(HoldReason::Fenced)
+    );
 }
 
 #[test]

@@ -1,5 +1,5 @@
 //! One failover that this voter runs, from its candidacy to the last replica's new master.
-//! `docs/failover.md` has the diagram of its steps.
+//! `docs/engine.md` has the diagram of its steps.
 
 mod leader;
 mod promotion;

@@ -15,7 +15,7 @@ use crate::engine::limits::{ELECTION_TIMEOUT, PATIENCE};
 use crate::engine::node::Node;
 use crate::engine::time::Time;
 use crate::findings::Complaint;
-use crate::route::{self, Hold, Route, Target};
+use crate::route::{self, HoldReason, Route, Target};
 use acknowledgers::Acknowledgers;
 pub(super) use admission::Admission;
 use wait_timer::WaitTimer;
@@ -40,12 +40,12 @@ impl Router {
             previous_answers: false,
             disputed_since: None,
             wait_timer: WaitTimer::default(),
-            route: Route::new(Target::Hold(Hold::Unconfirmed)),
+            route: Route::new(Target::Hold(HoldReason::Unconfirmed)),
         }
     }
 
     /// Why traffic is held, if it is.
-    pub fn hold(&self) -> Option<Hold> {
+    pub fn hold(&self) -> Option<HoldReason> {
         hold_of(&self.route.target)
     }
 
@@ -97,7 +97,7 @@ impl Router {
             self.wait_timer.handle_deposed(context.now, view);
         }
         let master = view.master();
-        let was_served = matches!(self.hold(), None | Some(Hold::Unconfirmed));
+        let was_served = matches!(self.hold(), None | Some(HoldReason::Unconfirmed));
         // A switchover makes a writable replica read-only at once. If its leader died first, the
         // node confirms writes that go nowhere.
         let info = master.info_since(master.observed.role_since() + PATIENCE);
@@ -122,7 +122,7 @@ impl Router {
         if self.hold().is_none() && view.is_demoted() {
             self.previous_answers = !view.master().info().is_some_and(Info::is_writable_replica);
         }
-        self.previous_answers &= matches!(hold, None | Some(Hold::Unconfirmed));
+        self.previous_answers &= matches!(hold, None | Some(HoldReason::Unconfirmed));
         let targets = [&self.route.target, &target];
         let waited = (self.wait_timer).advance(context.now, view, targets, is_electing);
         let readers = match hold {
@@ -167,32 +167,32 @@ impl Router {
         let master = view.master();
         let is_refused = (master.health().complaint()).is_some_and(Complaint::is_about_credentials);
         let hold = match view.config().run_id() {
-            _ if view.is_restarted() => Hold::Restarted,
+            _ if view.is_restarted() => HoldReason::Restarted,
             // A master that answers with errors is still served, so that the apps see them.
-            _ if master.is_down() && !master.health().is_erring() => Hold::Unreachable,
-            _ if !self.is_admitted() && is_refused => Hold::Refused,
-            _ if !self.is_admitted() => Hold::Unconfirmed,
+            _ if master.is_down() && !master.health().is_erring() => HoldReason::Unreachable,
+            _ if !self.is_admitted() && is_refused => HoldReason::Refused,
+            _ if !self.is_admitted() => HoldReason::Unconfirmed,
             // A rival awaits an election, and one write here could leave two masters with writes.
             // The hold is limited, since that election may never come.
             _ if self.disputed_since.is_some()
                 && !context.lasted(self.disputed_since, ELECTION_TIMEOUT) =>
             {
-                Hold::Unconfirmed
+                HoldReason::Unconfirmed
             }
-            _ if view.settings().fence && fence::is_closed(context, view) => Hold::Fenced,
+            _ if view.settings().fence && fence::is_closed(context, view) => HoldReason::Fenced,
             Some(run_id) if !view.is_demoted() => {
                 return Target::Serve(route::Node {
                     address: master.address().clone(),
                     run_id: run_id.to_string(),
                 });
             }
-            _ => Hold::Unconfirmed,
+            _ => HoldReason::Unconfirmed,
         };
         Target::Hold(hold)
     }
 }
 
-fn hold_of(target: &Target) -> Option<Hold> {
+fn hold_of(target: &Target) -> Option<HoldReason> {
     match target {
         Target::Serve(_) => None,
         Target::Hold(hold) => Some(*hold),

@@ -18,6 +18,7 @@ use crate::engine::limits::SETTLING_TIME;
 use crate::engine::link::Link;
 use crate::engine::node::Node;
 use crate::engine::peer::Peer;
+#[cfg(test)]
 use crate::engine::report::Report;
 use crate::engine::report::{NodeRecord, VOTER_STATE_FIELD, VOTER_STATE_VERSION, VoterState};
 use crate::engine::time::{Time, milliseconds};

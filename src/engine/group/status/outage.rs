@@ -6,11 +6,15 @@ use crate::engine::group::quorum::Quorum;
 use crate::engine::group::view::View;
 use crate::engine::node::Node;
 use crate::findings::{Finding, Kind, shell_word};
-use crate::route::Hold;
+use crate::route::HoldReason;
 use crate::status::OutageStatus;
 
 /// `None` while a master is served and answers.
-pub(super) fn describe(context: &Context, view: &View, hold: Option<Hold>) -> Option<OutageStatus> {
+pub(super) fn describe(
+    context: &Context,
+    view: &View,
+    hold: Option<HoldReason>,
+) -> Option<OutageStatus> {
     let reason = match view.is_sdown() {
         true => obstacle(context, view).unwrap_or("a failover is under way".into()),
         false => hold?.to_string(),

@@ -19,7 +19,7 @@ pub(super) struct Attachment {
     /// With the login that the client had when it joined.
     feed: Option<(LinkId, Box<Identity>)>,
     asked: Option<Subject>,
-    /// That of the newest question.
+    /// The serial of the newest question.
     serial: u32,
 }
 

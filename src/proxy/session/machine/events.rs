@@ -5,7 +5,7 @@ use bytes::{Bytes, BytesMut};
 use super::Session;
 use crate::apps::App;
 use crate::metrics::proxy::{Closure, Limit};
-use crate::proxy::command::{Kind, is_caught_marker};
+use crate::proxy::command::{Kind, is_caught_mark};
 use crate::proxy::session::action::{Confirmation, LinkRequest, Ticket};
 use crate::proxy::session::context::{Context, Failure, LinkId, LinkLoss, LinkPhase, Time};
 use crate::proxy::session::departure::Intake;
@@ -143,7 +143,7 @@ impl Session {
                 }
             }
             Frame::Cancellation => self.departure.close_quietly(),
-            Frame::Unsolicited if is_caught_marker(&frame) => {}
+            Frame::Unsolicited if is_caught_mark(&frame) => {}
             Frame::Unsolicited => {
                 self.outcomes.deliver(&frame, cx.output);
                 if view::is_error(&frame) {

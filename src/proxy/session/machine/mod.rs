@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
-use super::action::{Action, Traffic};
+use super::action::{Action, Lane};
 use super::amendment::Amendment;
 use super::answer::{IN_DOUBT, LocalAnswer, OK};
 use super::binding::{Binding, Restoration};
@@ -232,7 +232,7 @@ impl Session {
                 }
                 return Then::Ask(Action::Acquire(request));
             }
-            Step::Share(traffic) => return self.share(traffic, cx),
+            Step::Share(lane) => return self.share(lane, cx),
             Step::Send(outgoing) => self.send(outgoing, cx),
             Step::SetBatch(batch) => *cx.connected_link().batch = batch,
             Step::ForgetSent => self.pipeline.forget_sent(),
@@ -274,9 +274,9 @@ impl Session {
     }
 
     #[inline]
-    fn share(&mut self, traffic: Traffic, cx: &mut Context) -> Then {
+    fn share(&mut self, lane: Lane, cx: &mut Context) -> Then {
         let (marking, process) = (Marking::of(cx), cx.node.process);
-        while let Some(unit) = plan::next_on_shared(&self.overview(), traffic, cx) {
+        while let Some(unit) = plan::next_on_shared(&self.overview(), lane, cx) {
             let link = cx.connected_link();
             if marking.covers(unit) && !link.batch.is_open() {
                 return Then::Ask(Action::OpenBatch { can_open: true });
@@ -297,9 +297,8 @@ impl Session {
                 self.binding.set_restoration(Restoration::Sent);
                 return self.pipeline.send_hidden(commands, link);
             }
-            (Outgoing::Marker(marker), _) => {
-                let request =
-                    Request::hidden(marker.command(), Kind::Read, Purpose::Marker(marker));
+            (Outgoing::Noop(noop), _) => {
+                let request = Request::hidden(noop.command(), Kind::Read, Purpose::Noop(noop));
                 return self.pipeline.send_hidden([request], link);
             }
             (Outgoing::Unpaired, _) | (_, None) => {
@@ -534,7 +533,7 @@ impl Session {
         (self.state).observe(kind, bytes, reply, &mut |effect| match effect {
             Effect::Pin => self.binding.pin(),
             Effect::Login => self.binding.note_login(),
-            Effect::Notice(notice) => self.actions.push_back(Action::Tell(notice)),
+            Effect::Shared(effect) => self.actions.push_back(Action::Tell(effect)),
             Effect::TransactionTooLarge => cx.metrics.reached(Limit::Transaction),
         });
         (self.actions).extend(self.listening.observe(kind, reply, self.state.identity()));
@@ -565,7 +564,7 @@ impl Session {
                 self.binding.set_restoration(Restoration::TransactionDue);
             }
             Purpose::Mark => self.actions.extend(self.outcomes.handle_mark_reply(reply)),
-            Purpose::Marker(marker) => self.binding.note_marker(marker, !is_error),
+            Purpose::Noop(noop) => self.binding.note_noop(noop, !is_error),
             Purpose::NewestId(at) if !is_error => self.blocking.note_newest_id(at, reply),
             _ => {}
         }

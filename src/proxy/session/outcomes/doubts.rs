@@ -5,7 +5,7 @@ use crate::proxy::session::action::{Action, Ticket};
 
 /// What the client's present node has said of the doubted requests.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Verdict {
+enum Resendable {
     #[default]
     Unasked,
     Asked,
@@ -26,7 +26,7 @@ pub(super) struct Doubts {
     /// One for each attempt of the doubted requests. All count until those are answered, because
     /// the node that took an earlier attempt may become the master again.
     attempts: Vec<Receipt>,
-    verdict: Verdict,
+    verdict: Resendable,
     question: Ticket,
 }
 
@@ -44,35 +44,35 @@ impl Doubts {
 
     /// A verdict holds only for the node that gave it, with the history that it had then.
     pub fn forget_verdict(&mut self) {
-        self.verdict = Verdict::Unasked;
+        self.verdict = Resendable::Unasked;
     }
 
     #[inline]
     pub fn may_resend(&self) -> bool {
-        self.verdict == Verdict::Absent
+        self.verdict == Resendable::Absent
     }
 
     pub fn inquiry(&self, can_ask: bool) -> Inquiry {
         match self.verdict {
             _ if self.attempts.is_empty() => Inquiry::GiveUp,
-            Verdict::Unasked if can_ask => Inquiry::Ask,
-            Verdict::Unasked | Verdict::Asked => Inquiry::Wait,
-            Verdict::Absent | Verdict::Unknown => Inquiry::GiveUp,
+            Resendable::Unasked if can_ask => Inquiry::Ask,
+            Resendable::Unasked | Resendable::Asked => Inquiry::Wait,
+            Resendable::Absent | Resendable::Unknown => Inquiry::GiveUp,
         }
     }
 
     pub fn ask(&mut self) -> Action {
-        (self.verdict, self.question) = (Verdict::Asked, Ticket(self.question.0 + 1));
+        (self.verdict, self.question) = (Resendable::Asked, Ticket(self.question.0 + 1));
         Action::Judge(self.question, self.attempts.clone())
     }
 
     /// Returns whether that question still stood.
     pub fn note_verdict(&mut self, question: Ticket, is_absent: bool) -> bool {
-        let stands = self.verdict == Verdict::Asked && self.question == question;
+        let stands = self.verdict == Resendable::Asked && self.question == question;
         if stands {
             self.verdict = match is_absent {
-                true => Verdict::Absent,
-                false => Verdict::Unknown,
+                true => Resendable::Absent,
+                false => Resendable::Unknown,
             };
         }
         stands

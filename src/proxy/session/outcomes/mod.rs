@@ -20,7 +20,7 @@ use self::resend::{
     are_provable, are_repeatable, may_have_effect, note_death, note_stall, settle, settle_all,
 };
 use super::action::{Action, Confirmation, Ticket};
-use super::context::{Context, LinkLoss, Role, Status};
+use super::context::{Context, LinkLoss, NodeStatus, Tier};
 use super::pipeline::Pipeline;
 use super::request::{Break, Form, Request};
 use super::transaction::Transaction;
@@ -35,7 +35,7 @@ const UNCONFIRMED: Bytes = Bytes::from_static(
 );
 
 /// How one of Redis's replies is to reach the client.
-pub(super) struct Delivery {
+pub(super) struct ReplyPlan {
     gate: Gate,
     /// The request leaves nothing behind but its reply and what Redis replicates.
     may_redo: bool,
@@ -85,7 +85,7 @@ impl Outcomes {
         reply: &[u8],
         open: &Transaction,
         cx: &Context,
-    ) -> Delivery {
+    ) -> ReplyPlan {
         let may_redo = match request.kind {
             _ if !cx.settings.gives_receipts || request.form != Form::Whole => false,
             Kind::Multi => !view::is_error(reply),
@@ -101,7 +101,7 @@ impl Outcomes {
             Kind::Multi if may_redo && request.batch.is_some() => Gate::Exec,
             _ => Gate::Turn,
         };
-        Delivery { gate, may_redo }
+        ReplyPlan { gate, may_redo }
     }
 
     #[inline]
@@ -109,7 +109,7 @@ impl Outcomes {
         &mut self,
         request: Request,
         reply: &Bytes,
-        delivery: Delivery,
+        delivery: ReplyPlan,
         outbox: &mut Outbox,
     ) {
         let request = delivery.may_redo.then_some(request);
@@ -211,7 +211,10 @@ impl Outcomes {
         let written = requests.partition_point(|request| request.end <= loss.written);
         let requests = &mut requests[..written];
         // A node that crashes closes its connections before the route gives it up.
-        let has_stalled = matches!(cx.node.status, Some(Status::Gone | Status::Held { .. }));
+        let has_stalled = matches!(
+            cx.node.status,
+            Some(NodeStatus::Gone | NodeStatus::Held { .. })
+        );
         if has_stalled && note_stall(requests, open, |it| cx.commands.load().is_quick(it)) {
             return settle_all(requests, open.has_effect());
         }
@@ -237,7 +240,7 @@ impl Outcomes {
     /// The client is leaving the node that `cx` shows.
     pub fn handle_route(&mut self, pipeline: &mut Pipeline, open: &Transaction, cx: &Context) {
         let broken_off = pipeline.broken_off();
-        if cx.node.status == Some(Status::Gone) {
+        if cx.node.status == Some(NodeStatus::Gone) {
             note_death(broken_off, open, &cx.commands.load());
         }
         broken_off.iter_mut().for_each(|it| it.broken = None);
@@ -259,7 +262,7 @@ impl Outcomes {
 
     /// For a request that needs a verdict. A reload may have turned receipts off since it was sent.
     pub fn inquiry(&self, cx: &Context) -> Inquiry {
-        match cx.settings.gives_receipts && cx.node.role == Role::Master {
+        match cx.settings.gives_receipts && cx.node.role == Tier::Master {
             true => self.doubts.inquiry(cx.node.is_serving()),
             false => Inquiry::GiveUp,
         }

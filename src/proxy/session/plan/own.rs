@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::marks;
 use super::step::{Outgoing, Step};
 use crate::metrics::proxy::Closure;
-use crate::proxy::command::{Kind, Marker};
+use crate::proxy::command::{Kind, Noop};
 use crate::proxy::identity::Labels;
 use crate::proxy::limits::QUEUED_BYTES_MAX;
 use crate::proxy::session::action::LinkRequest;
@@ -18,32 +18,32 @@ use crate::proxy::session::request::{Form, Purpose, Request};
 
 pub(super) fn send(it: &Overview, cx: &Context) -> Step {
     let next = it.pipeline.next_unsent();
-    let marker = match next.map(|request| request.kind) {
+    let noop = match next.map(|request| request.kind) {
         _ if it.pipeline.mode() == Mode::Relayed => None,
-        Some(Kind::Wait) => Some(Marker::Replicas),
-        Some(Kind::WaitAof) => Some(Marker::ReplicasAndDisk),
+        Some(Kind::Wait) => Some(Noop::Replicas),
+        Some(Kind::WaitAof) => Some(Noop::ReplicasAndDisk),
         _ => None,
     };
-    // Where the client cannot send the marker, a new link begins with it under the proxy's login.
-    let may_send_marker = !it.binding.is_marker_refused() && !it.state.transaction().is_open();
+    // Where the client cannot send the no-op, a new link begins with it under the proxy's login.
+    let may_send_noop = !it.binding.is_noop_refused() && !it.state.transaction().is_open();
     if !it.hold.may_restore() {
         return Step::Wait;
     } else if !it.binding.is_own() {
-        let marker = marker.filter(|_| !may_send_marker);
+        let noop = noop.filter(|_| !may_send_noop);
         // A pooled link may have been let in before a password was set, so a newcomer gets none.
-        let is_new = marker.is_some() || cx.settings.dedicated || !it.state.is_admitted();
+        let is_new = noop.is_some() || cx.settings.dedicated || !it.state.is_admitted();
         return Step::Acquire(match is_new {
-            true => LinkRequest::New(marker),
+            true => LinkRequest::New(noop),
             false => LinkRequest::Pooled,
         });
     }
     let Some(link) = cx.link.as_ref().filter(|link| link.is_connected()) else {
         return Step::Wait;
     };
-    match (marker.filter(|marker| !it.binding.covers(*marker)), next) {
+    match (noop.filter(|noop| !it.binding.covers(*noop)), next) {
         _ if it.binding.is_restoration_due() => Step::Send(Outgoing::Restoration),
         (Some(_), _) if !it.is_idle() => Step::Rest,
-        (Some(marker), _) if may_send_marker => Step::Send(Outgoing::Marker(marker)),
+        (Some(noop), _) if may_send_noop => Step::Send(Outgoing::Noop(noop)),
         (Some(_), _) => Step::DropLink,
         (None, Some(request)) if !is_paused(it) => send_request(request, it, link, cx),
         (None, _) => Step::Rest,

@@ -2,7 +2,7 @@
 
 use super::step::Step;
 use crate::proxy::limits::{SHARED_PIPELINE_MAX, SHARED_REQUEST_BYTES_MAX};
-use crate::proxy::session::action::{Action, LinkRequest, Traffic};
+use crate::proxy::session::action::{Action, Lane, LinkRequest};
 use crate::proxy::session::binding::Restoration;
 use crate::proxy::session::context::Context;
 use crate::proxy::session::cursors;
@@ -13,24 +13,24 @@ use crate::proxy::session::unit::Unit;
 
 #[inline]
 pub(super) fn send(it: &Overview, cx: &Context) -> Step {
-    let Some(traffic) = it.binding.shared_traffic() else {
-        let traffic = choose_traffic(it.pipeline, cx);
-        return Step::Ask(Action::Acquire(LinkRequest::Shared(traffic)));
+    let Some(lane) = it.binding.shared_lane() else {
+        let lane = choose_lane(it.pipeline, cx);
+        return Step::Ask(Action::Acquire(LinkRequest::Shared(lane)));
     };
     match cx.link.as_ref().filter(|link| link.is_connected()) {
         Some(link) => {
             debug_assert!(link.is_shared && it.state.is_admitted() && !it.keeps_link());
-            Step::Share(traffic)
+            Step::Share(lane)
         }
         None => Step::Wait,
     }
 }
 
-/// The next unit, if it can follow those in flight on a shared link that carries `traffic`.
+/// The next unit, if it can follow those in flight on a shared link that is in `lane`.
 #[inline(always)]
 pub(in crate::proxy::session) fn next_on_shared(
     it: &Overview,
-    traffic: Traffic,
+    lane: Lane,
     cx: &Context,
 ) -> Option<Unit> {
     let unit = next_unit(
@@ -38,8 +38,8 @@ pub(in crate::proxy::session) fn next_on_shared(
         cx.pool.is_some_and(|pool| pool.allows_transactions),
     )?;
     let next = it.pipeline.next_unsent()?;
-    let fits = (traffic.takes_scripts() || !unit.has_script)
-        && (traffic.takes_writes() || passes_pause(it.pipeline, unit))
+    let fits = (lane.takes_scripts() || !unit.has_script)
+        && (lane.takes_writes() || passes_pause(it.pipeline, unit))
         && it.pipeline.sent_weight() + unit.bytes <= SHARED_REQUEST_BYTES_MAX;
     let must_wait = unit.writes && cx.holds_writes()
         || it.outcomes.needs_verdict(next, cx)
@@ -65,15 +65,15 @@ pub(super) fn is_amid_transaction(it: &Overview) -> bool {
 }
 
 #[inline]
-fn choose_traffic(pipeline: &Pipeline, cx: &Context) -> Traffic {
+fn choose_lane(pipeline: &Pipeline, cx: &Context) -> Lane {
     let has_script = pipeline.unsent().any(|request| request.kind.is_script());
     let is_read_apart = cx.pool.is_some_and(|pool| pool.sets_reads_apart)
         && Unit::next_shareable(pipeline).is_some_and(|unit| passes_pause(pipeline, unit));
     match (is_read_apart, has_script) {
-        (false, false) => Traffic::Commands,
-        (false, true) => Traffic::Scripts,
-        (true, false) => Traffic::Reads,
-        (true, true) => Traffic::ReadScripts,
+        (false, false) => Lane::Commands,
+        (false, true) => Lane::Scripts,
+        (true, false) => Lane::Reads,
+        (true, true) => Lane::ReadScripts,
     }
 }
 

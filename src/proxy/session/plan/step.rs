@@ -1,9 +1,9 @@
 //! The steps of a turn.
 
 use crate::metrics::proxy::Closure;
-use crate::proxy::command::{CursorTag, Marker};
+use crate::proxy::command::{CursorTag, Noop};
 use crate::proxy::receipts::Batch;
-use crate::proxy::session::action::{Action, LinkRequest, Traffic};
+use crate::proxy::session::action::{Action, Lane, LinkRequest};
 use crate::proxy::session::answer::LocalAnswer;
 use crate::proxy::session::context::Time;
 
@@ -24,7 +24,7 @@ pub(in crate::proxy::session) enum Step {
     AskFeed,
     Acquire(LinkRequest),
     /// Send the run of units that this shared link can take.
-    Share(Traffic),
+    Share(Lane),
     /// Send this on the client's own link.
     Send(Outgoing),
     /// Make the next request a part of this batch, without a mark.
@@ -59,7 +59,7 @@ pub(in crate::proxy::session) enum Outgoing {
     /// What the link lacks of the client's state.
     Restoration,
     /// What makes the WAIT that is next speak for writes that went over other links.
-    Marker(Marker),
+    Noop(Noop),
     Request,
     /// The next request, with what is left of its timeout.
     BlockingRequest,

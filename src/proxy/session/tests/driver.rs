@@ -16,11 +16,11 @@ use crate::proxy::identity::{Labels, Locality};
 use crate::proxy::receipts::{Batch, BatchNumber, Receipt};
 use crate::proxy::session::{
     Action, Alternative, Confirmation, Context, Failure, Intake, LinkId, LinkLoss, LinkPhase,
-    LinkRequest, LinkView, NodeView, Notice, PoolView, Role, Session, Settings, Status, Ticket,
-    Time,
+    LinkRequest, LinkView, NodeStatus, NodeView, PoolView, Session, Settings, SideEffect, Ticket,
+    Tier, Time,
 };
 use crate::resp::ReplyScanner;
-use crate::route::Hold;
+use crate::route::HoldReason;
 
 /// The reply to `COMMAND` of a server that lists one read and one write.
 const COMMANDS: &[u8] =
@@ -88,8 +88,8 @@ impl Driver {
     /// The node has no replicas, and the settings are the defaults.
     pub fn admitted() -> Self {
         let node = NodeView {
-            status: Some(Status::Serving),
-            role: Role::Master,
+            status: Some(NodeStatus::Serving),
+            role: Tier::Master,
             process: 1,
             alternative: Alternative::None,
             is_new_master: false,
@@ -98,7 +98,7 @@ impl Driver {
             needs_acks: false,
             lacks_replicas: false,
             is_demoted: false,
-            hold_reason: Hold::Unreachable,
+            hold_reason: HoldReason::Unreachable,
         };
         let around = Surroundings {
             settings: Settings::new(&MasterConfig::new("m", Vec::new(), Time::from_secs(3))),
@@ -151,11 +151,11 @@ impl Driver {
             ("master", "has replicas") => (node.has_replicas, node.needs_acks) = (true, true),
             ("master", "lacks replicas") => node.lacks_replicas = true,
             ("master", "falls silent") => {
-                let (reason, since) = (Hold::Unreachable, self.now);
-                node.status = Some(Status::Held { reason, since });
+                let (reason, since) = (HoldReason::Unreachable, self.now);
+                node.status = Some(NodeStatus::Held { reason, since });
             }
             ("master", "is replaced") => {
-                (node.status, node.alternative) = (Some(Status::Gone), Alternative::Required);
+                (node.status, node.alternative) = (Some(NodeStatus::Gone), Alternative::Required);
                 self.lose_link();
             }
             ("write", fate) => {
@@ -264,7 +264,7 @@ impl Driver {
             Action::ChooseNode => {
                 session.handle_route(&mut around.context());
                 let node = &mut around.node;
-                (node.status, node.alternative) = (Some(Status::Serving), Alternative::None);
+                (node.status, node.alternative) = (Some(NodeStatus::Serving), Alternative::None);
                 (node.process, node.is_new_master) = (node.process + 1, true);
                 "move to the new master".to_owned()
             }
@@ -342,8 +342,8 @@ impl Driver {
             Action::DistrustNode => "verify the node again".to_owned(),
             Action::ProbeMaster => "probe the master".to_owned(),
             Action::StopFraming(_) => "relay bytes from now on".to_owned(),
-            Action::Tell(Notice::Script(..)) => "remember the script".to_owned(),
-            Action::Tell(notice) => format!("tell all workers: {notice:?}"),
+            Action::Tell(SideEffect::Script(..)) => "remember the script".to_owned(),
+            Action::Tell(effect) => format!("tell all workers: {effect:?}"),
             Action::FollowCursor(_) | Action::NoteMarkRefused(..) | Action::FindApps(_) => {
                 panic!("no transcript has such an action")
             }
