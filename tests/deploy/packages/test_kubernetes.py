@@ -152,7 +152,6 @@ class WithRedis(InCluster):
         kubectl("delete", "persistentvolumeclaim", f"data-{NAME}-0")
         self.release.node(0).cut_power()
         self.release.wait_until_ready()
-        # Replication is asynchronous here, so a power cut may cost the last writes.
         faults = load.finish("lost volume of the master")
         self.assertEqual((faults.doubled, faults.disconnects), (0, 0))
         self.assert_every_node_has_the_data()
