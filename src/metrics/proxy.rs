@@ -22,7 +22,7 @@ const COUNTERS: &[Family] = &[
     ("clients_closed_total", &["reason"], "Clients that the proxy closed."),
     ("backend_connections_opened_total", &[], "Data-plane connections opened."),
     ("requests_held_total", &[], "Requests that had to wait for a master."),
-    ("requests_resent_total", &[], "Requests sent again because that was safe."),
+    ("requests_resent_total", &[], "Requests queued to be sent again."),
     ("requests_in_doubt_total", &[], "Requests whose outcome is unknown."),
     ("receipts_total", &["outcome"], "Times that a client's unsettled writes were looked up by their receipt."),
     ("marks_refused_total", &[], "Times that Redis refused a mark, so that writes got no receipt."),

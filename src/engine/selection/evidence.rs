@@ -16,6 +16,8 @@ pub(in crate::engine) struct Evidence {
     pub keys: u64,
     /// Keys that it has expired or evicted since it started. A replica without a link keeps them.
     pub keys_dropped: u64,
+    /// How many keys it had when a voter last compared it with the master.
+    pub keys_seen: u64,
     /// It lacked writes that the master had had for a while, when the two were last compared.
     pub behind: bool,
     /// It has lost no write that it acknowledged: it has neither started from a snapshot nor begun

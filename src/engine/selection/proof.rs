@@ -26,9 +26,15 @@ impl Proof<'_> {
                 record.was_alone && choice.source() == LAST_MASTER && !record.counts(row)
             };
             let is_ahead = |row| self.ranking.is_known_ahead(row, choice.source());
+            // A master that is back with fewer keys than a lagging replica had has lost writes.
+            let has_more_keys = |row: usize| {
+                let master = &self.table[LAST_MASTER];
+                let kept = master.keys.saturating_add(master.keys_dropped);
+                !master.is_live() && kept < master.keys_seen.min(self.table[row].keys)
+            };
             let may_have_more = |&row: &usize| match self.table[row].remains {
                 _ if !self.is_away(row) || self.is_excused(record, row) => false,
-                _ if is_left_behind(row) && !is_ahead(row) => false,
+                _ if is_left_behind(row) && !is_ahead(row) && !has_more_keys(row) => false,
                 Remains::Known => is_ahead(row),
                 Remains::Memory => true,
                 Remains::Disk => !is_site_restart || row == LAST_MASTER && record.was_alone,

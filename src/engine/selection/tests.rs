@@ -22,6 +22,7 @@ fn row(presence: Presence, data: Data, keys: u64, behind: bool) -> Evidence {
         data,
         keys,
         keys_dropped: 0,
+        keys_seen: keys,
         behind,
         unbroken: matches!(data, Live(_) | Aof(_)),
         listed: true,

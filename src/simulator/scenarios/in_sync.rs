@@ -4,6 +4,7 @@ use super::{AOF, RDB, in_sync, running};
 use crate::config::{Address, Durability};
 use crate::engine::{Refusal, Request};
 use crate::simulator::disk::Exit;
+use crate::simulator::disk::{Fsync, Persistence};
 use crate::simulator::fault::Fault;
 use crate::simulator::layout::{Layout, NAME, ms, node_address};
 use crate::simulator::world::World;
@@ -312,6 +313,26 @@ fn a_master_that_is_alone_restarts_without_its_silent_replica() {
         world.heal(restart);
         world.run_until("it is served", ms(6000), |world| world.serves(0) == Some(0));
     }
+}
+
+#[test]
+fn a_master_whose_disk_has_lost_writes_waits_for_the_replica_that_it_had_left_behind() {
+    let mut world = in_sync(2).with(Persistence::Aof(Fsync::No));
+    world.run_for(ms(20_000));
+    world.nodes[0].save();
+    world.run_for(ms(1000));
+    world.inject(Fault::Lag {
+        node: 1,
+        by: ms(60_000),
+    });
+    world.await_set(&[], 3000);
+    let cut = world.inject(Fault::partition([1]));
+    let restart = world.inject(Fault::restart(0, Exit::PowerCut));
+    world.heal(restart);
+    world.run_for(ms(3000));
+    world.assert_problem(0, "waiting for 10.0.0.1:6379 to come back");
+    world.heal(cut);
+    world.run_until("a master", ms(5000), |world| world.serves(0).is_some());
 }
 
 #[test]

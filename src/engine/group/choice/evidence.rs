@@ -30,15 +30,14 @@ pub(super) fn on(now: Time, view: &View, node: &Node, has_answered: bool) -> Evi
         Data::Unverified(_) if info.is_none() && has_outlived_master(view, node) => node.run_id(),
         _ => None,
     };
+    let keys_seen = sighting.map_or(0, |sighting| sighting.keys);
     Evidence {
         presence,
         mute: node.connection.is_mute() && presence != Presence::Ready,
         remains: remains(node, presence, has_answered),
         data,
-        keys: match info {
-            Some(_) => node.observed.keys(),
-            None => sighting.map_or(0, |sighting| sighting.keys),
-        },
+        keys: info.map_or(keys_seen, |_| node.observed.keys()),
+        keys_seen,
         keys_dropped: info.map_or(0, |_| keys_dropped(node)),
         behind: !is_master && sighting.is_some_and(|seen| seen.is_behind(view.history())),
         unbroken: holder.is_some() && holder == saved.intact.as_ref()

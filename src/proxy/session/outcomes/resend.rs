@@ -1,7 +1,8 @@
-//! Decides the fate of the requests that were in flight when a connection was lost.
+//! The rules by which `Outcomes::handle_loss` sorts the requests that were in flight on a lost link.
 //!
-//! If none of them can have had an effect, all are sent again. Otherwise every request that may
-//! have reached Redis is in doubt. That includes the reads: run again, a read could see a write
+//! If none of them can have had an effect, all are sent again. Otherwise, unless a receipt or
+//! `in_doubt = "resend"` allows another attempt, every request that may have reached Redis is in
+//! doubt. That includes the reads: run again, a read could see a write
 //! that the client sent after it. Still sent again are blocking pops, and commands that change
 //! nothing but the lost connection.
 
