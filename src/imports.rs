@@ -98,6 +98,7 @@ fn the_state_machines_do_not_name_tokio() {
         "proxy::multiplexer",
         "proxy::durability",
         "proxy::opening",
+        "proxy::roll_call",
     ];
     for (module, code) in sources() {
         let is_pure = pure.iter().any(|it| module.join("::").starts_with(it));

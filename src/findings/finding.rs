@@ -78,6 +78,7 @@ kinds! {
     Paused = "paused", Warning;
     PauseIgnored = "pause_ignored", Warning;
     MarksForbidden = "marks_forbidden", Warning;
+    RollCallForbidden = "roll_call_forbidden", Warning;
     WritesWaitLong = "writes_wait_long", Warning;
 }
 

@@ -9,6 +9,7 @@ pub(crate) const HEAR_MARKS: &str = "+subscribe &__standfast__:*";
 pub(crate) const TRACKING: &str = "+client|tracking";
 pub(crate) const WAIT: &str = "+wait";
 pub(crate) const DRY_RUN: &str = "+acl|dryrun";
+pub(crate) const ROLL_CALL: &str = "+subscribe +unsubscribe +pubsub|numsub &__standfast__:*";
 
 /// The rules as `ACL SETUSER` takes them, the command's first, and a request that needs them.
 pub(crate) type Right = (&'static str, &'static [&'static str]);
@@ -33,7 +34,7 @@ pub(crate) const VOTING: &[Right] = &[
         "+publish &__sentinel__:hello",
         &["PUBLISH", HELLO_CHANNEL, ""],
     ),
-    ("+unsubscribe", &["UNSUBSCRIBE"]),
+    UNSUBSCRIBE,
     ("+slaveof", &["SLAVEOF", "nowhere", "no-port"]),
     ("+config|rewrite", &["CONFIG", "REWRITE"]),
     KILL,
@@ -54,8 +55,11 @@ pub(crate) const SERVING: &[Right] = &[
     ("+swapdb", &["SWAPDB", "no-database", "0"]),
     (PUBLISH_MARKS, &["PUBLISH", "__standfast__:check", ""]),
     (DRY_RUN, &["ACL", "DRYRUN", "default", "PING"]),
+    UNSUBSCRIBE,
+    ("+pubsub|numsub", &["PUBSUB", "NUMSUB"]),
     // Last, because it ends the login.
     ("+reset", &["RESET"]),
 ];
 
 const KILL: Right = ("+client|kill", &["CLIENT", "KILL", "TYPE", "no-type"]);
+const UNSUBSCRIBE: Right = ("+unsubscribe", &["UNSUBSCRIBE"]);

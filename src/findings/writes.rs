@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::finding::{Finding, Kind, shell_word};
+use super::rights;
 use super::rights::PUBLISH_MARKS;
 
 pub(crate) fn marks_forbidden(user: &str) -> Finding {
@@ -19,6 +20,13 @@ pub(crate) fn own_rights_missing(rules: &str) -> Finding {
                    longer for replicas";
     let remedy = format!("Add `{rules}` to that user on every node.");
     Finding::new(Kind::MarksForbidden, message, remedy)
+}
+
+pub(crate) fn roll_call_forbidden() -> Finding {
+    let message = "the proxy's own user lacks rights, so subscribers can miss messages when the \
+                   master changes";
+    let remedy = format!("Add `{}` to that user on every node.", rights::ROLL_CALL);
+    Finding::new(Kind::RollCallForbidden, message, remedy)
 }
 
 pub(crate) fn distant_replicas(wait: Duration) -> Finding {

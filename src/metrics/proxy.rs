@@ -27,6 +27,7 @@ const COUNTERS: &[Family] = &[
     ("receipts_total", &["outcome"], "Times that a client's unsettled writes were looked up by their receipt."),
     ("marks_refused_total", &[], "Times that Redis refused a mark, so that writes got no receipt."),
     ("requests_expired_total", &[], "Held requests answered MASTERDOWN."),
+    ("message_gaps_total", &["cause"], "Times that subscribers may have missed messages."),
     ("limits_reached_total", &["limit"], "Times that a bound was reached."),
 ];
 
@@ -95,6 +96,14 @@ label! {
     }
 }
 
+label! {
+    /// Why subscribers may have missed messages.
+    Gap {
+        Lost = "lost",
+        Late = "late",
+    }
+}
+
 /// The registered families, from which each master takes its series.
 pub(crate) struct ProxyFamilies {
     counters: HashMap<&'static str, IntCounterVec>,
@@ -129,6 +138,7 @@ impl ProxyFamilies {
             connections: Use::VALUES.map(|it| gauge("backend_connections", &[name, it])),
             limits: Limit::VALUES.map(|it| counter("limits_reached_total", &[name, it])),
             resolved: Resolution::VALUES.map(|it| counter("receipts_total", &[name, it])),
+            gaps: Gap::VALUES.map(|it| counter("message_gaps_total", &[name, it])),
             clients: gauge("clients", &[name]),
             accepted: counter("clients_accepted_total", &[name]),
             opened: counter("backend_connections_opened_total", &[name]),
@@ -151,6 +161,7 @@ pub(crate) struct ProxyMetrics {
     connections: [IntGauge; Use::VALUES.len()],
     limits: [IntCounter; Limit::VALUES.len()],
     resolved: [IntCounter; Resolution::VALUES.len()],
+    gaps: [IntCounter; Gap::VALUES.len()],
     pub marks_refused: IntCounter,
     pub clients: IntGauge,
     pub accepted: IntCounter,
@@ -185,6 +196,10 @@ impl ProxyMetrics {
 
     pub fn resolved(&self, outcome: Resolution) -> &IntCounter {
         &self.resolved[outcome as usize]
+    }
+
+    pub fn gaps(&self, cause: Gap) -> &IntCounter {
+        &self.gaps[cause as usize]
     }
 
     pub fn reached(&self, limit: Limit) {

@@ -3,13 +3,14 @@
 pub(crate) use super::backend::{BackendId, ClientId, Connect};
 pub(crate) use super::buffer::{Inbox, Outbox};
 pub(crate) use super::command::CommandTable;
-pub(crate) use super::durability::{Dial, ExchangeId};
+pub(crate) use super::exchanges::{Dial, ExchangeId};
 pub(crate) use super::identity::{Credentials, Identity, Locality};
 pub(crate) use super::limits::SHUTDOWN_GRACE;
 pub(crate) use super::multiplexer::{
     ClientIo, HandshakeOrder, Multiplexer, Next, Read, ReplyReader, Task, Wake,
 };
 pub(crate) use super::opening::{ConnectError, LoggedIn, Opening, RECONNECT_PAUSE, log_in, verify};
+pub(crate) use super::roll_call::Roll;
 pub(crate) use super::session::{
     Failure, HandshakeRequest, LinkId, LinkPhase, Login, NodeStatus, Tier,
 };

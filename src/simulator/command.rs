@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use crate::engine::Time;
+use crate::proxy::simulated::Roll;
 use crate::resp::Arguments;
 
 /// A request's number in the ledger. It travels as the command's key.
@@ -90,8 +91,11 @@ pub enum DataCommand {
     Mark(PublishedMark),
     /// `SUBSCRIBE` to the marks of one worker.
     Listen(u64),
+    /// `SUBSCRIBE` or `UNSUBSCRIBE` for the roll at this place in `Roll::ALL`.
+    Attend(usize, bool),
+    CountRolls,
     Info,
-    Marker,
+    Noop,
     Wait(usize, Time),
 }
 
@@ -154,7 +158,7 @@ impl DataCommand {
         self.writes()
             || matches!(
                 self,
-                Self::Publish(..) | Self::EvalSha(_) | Self::Marker | Self::Mark(_)
+                Self::Publish(..) | Self::EvalSha(_) | Self::Noop | Self::Mark(_)
             )
     }
 
@@ -217,7 +221,7 @@ impl DataCommand {
             ["PING"] => Self::Ping(None),
             ["PING", tag] => Self::Ping(Some(number(tag))),
             ["INCR", tag] => Self::Incr(number(tag)),
-            ["PUBLISH", _, ""] => Self::Marker,
+            ["PUBLISH", _, ""] => Self::Noop,
             ["PUBLISH", name, text] if let Some(channel) = worker(name) => {
                 let [source, number] =
                     [&text[..12], &text[12..]].map(|it| u64::from_str_radix(it, 16).unwrap());
@@ -228,6 +232,12 @@ impl DataCommand {
                 })
             }
             ["SUBSCRIBE", name] if let Some(channel) = worker(name) => Self::Listen(channel),
+            [verb, name]
+                if let Some(roll) = Roll::ALL.iter().position(|it| it.channel() == name) =>
+            {
+                Self::Attend(roll, verb == "SUBSCRIBE")
+            }
+            ["PUBSUB", "NUMSUB", ..] => Self::CountRolls,
             ["ACL", "DRYRUN", user, ..] => Self::DryRun {
                 is_allowed: user != "2",
             },

@@ -9,7 +9,7 @@ use super::ids::BackendId;
 use super::links::Links;
 use crate::config::Address;
 use crate::proxy::command::CursorTag;
-use crate::proxy::session::{Alternative, NodeStatus, NodeView, Tier, Time};
+use crate::proxy::session::{Alternative, Embargo, NodeStatus, NodeView, Tier, Time};
 use crate::route::{HoldReason, Node, Route, Target};
 
 /// How long a replaced node that still answers may take to settle what it was sent.
@@ -137,6 +137,7 @@ pub(crate) struct Nodes {
     next_reader: usize,
     /// There has been no master so far, because the proxy cannot log in.
     is_refused: bool,
+    embargo: Embargo,
 }
 
 impl Nodes {
@@ -232,6 +233,10 @@ impl Nodes {
             is_demoted: backend.is_some_and(|backend| {
                 backend.is_distrusted || backend.status == NodeStatus::Draining
             }),
+            embargo: match backend.map(Backend::role) {
+                Some(Tier::Master) => self.embargo,
+                _ => Embargo::default(),
+            },
             hold_reason: match self.master.map(|id| self.table[id].status) {
                 Some(NodeStatus::Held { reason, .. }) => reason,
                 Some(_) => HoldReason::Unreachable,
@@ -239,6 +244,13 @@ impl Nodes {
                 None => HoldReason::Unconfirmed,
             },
         }
+    }
+
+    /// Returns whether that is a change.
+    pub fn set_embargo(&mut self, embargo: Embargo) -> bool {
+        let has_changed = std::mem::replace(&mut self.embargo, embargo) != embargo;
+        self.refresh_master_view();
+        has_changed
     }
 
     pub fn set_distrusted(&mut self, id: BackendId, is_distrusted: bool) {

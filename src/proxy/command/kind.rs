@@ -166,6 +166,10 @@ impl Kind {
         matches!(self, Self::Script | Self::Eval | Self::ReadScript)
     }
 
+    pub fn may_publish(self) -> bool {
+        self == Self::Publish || self.is_script()
+    }
+
     pub fn is_subscription(self) -> bool {
         matches!(self, Self::Subscribe(_) | Self::Unsubscribe(_))
     }

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::dialer::{CONNECT_TIMEOUT, dial};
 use super::handle::Handle;
 use crate::net::Exchange;
-use crate::proxy::durability::{Dial, ExchangeId};
+use crate::proxy::exchanges::{Dial, ExchangeId};
 use crate::proxy::identity::Locality;
 use crate::proxy::multiplexer::Wake;
 
@@ -18,7 +18,7 @@ pub(super) async fn run(order: Dial, handle: Rc<Handle>) {
     let id = order.exchange;
     let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     handle.set_waker(Wake::Exchange(id), Some(waker));
-    let closed = poll_fn(|_| match handle.with(|it| it.confirmer().is_open(id)) {
+    let closed = poll_fn(|_| match handle.with(|it| it.exchanges(id).is_open(id)) {
         true => Poll::Pending,
         false => Poll::Ready(()),
     });
@@ -30,7 +30,7 @@ pub(super) async fn run(order: Dial, handle: Rc<Handle>) {
     tokio::select! {
         biased;
         () = closed => {}
-        () = converse => handle.with(|multiplexer| multiplexer.confirmer().handle_loss(id)),
+        () = converse => handle.with(|multiplexer| multiplexer.handle_exchange_loss(id)),
     }
     handle.set_waker(Wake::Exchange(id), None);
 }
@@ -47,7 +47,7 @@ async fn connect(order: &Dial, handle: &Handle) -> Option<Exchange> {
 async fn relay(id: ExchangeId, mut exchange: Exchange, handle: &Handle) -> io::Result<()> {
     loop {
         let commands = poll_fn(
-            |_| match handle.with(|it| it.confirmer().take_commands(id)) {
+            |_| match handle.with(|it| it.exchanges(id).take_commands(id)) {
                 commands if commands.is_empty() => Poll::Pending,
                 commands => Poll::Ready(commands),
             },
@@ -57,7 +57,7 @@ async fn relay(id: ExchangeId, mut exchange: Exchange, handle: &Handle) -> io::R
             commands = commands => exchange.send(&commands).await?,
             reply = exchange.reply() => {
                 let reply = reply?;
-                handle.with(|multiplexer| multiplexer.confirmer().handle_reply(id, reply));
+                handle.with(|multiplexer| multiplexer.handle_exchange_reply(id, reply));
             }
         }
     }

@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::task::Waker;
 
+use rustc_hash::FxHashMap;
 use slotmap::SecondaryMap;
 use tokio::time::Instant;
 
@@ -14,7 +15,7 @@ use crate::apps::{App, Apps, Query};
 use crate::config::{ClientTls, MasterConfig};
 use crate::net::Connector;
 use crate::proxy::backend::ClientId;
-use crate::proxy::durability::ExchangeId;
+use crate::proxy::exchanges::ExchangeId;
 use crate::proxy::identity::Credentials;
 use crate::proxy::multiplexer::{Listing, Multiplexer, Wake};
 use crate::proxy::session::{LinkId, Time};
@@ -33,7 +34,7 @@ struct Tables {
     multiplexer: Multiplexer,
     clients: SecondaryMap<ClientId, Waker>,
     links: SecondaryMap<LinkId, Waker>,
-    exchanges: SecondaryMap<ExchangeId, Waker>,
+    exchanges: FxHashMap<ExchangeId, Waker>,
     timer: Option<Waker>,
 }
 
@@ -61,7 +62,7 @@ impl Handle {
             multiplexer: Multiplexer::new(&config, Arc::clone(&shared), seed),
             clients: SecondaryMap::new(),
             links: SecondaryMap::new(),
-            exchanges: SecondaryMap::new(),
+            exchanges: FxHashMap::default(),
             timer: None,
         };
         Self {
@@ -99,7 +100,7 @@ impl Handle {
             (Wake::Link(id), Some(waker)) => tables.links.insert(id, waker),
             (Wake::Link(id), None) => tables.links.remove(id),
             (Wake::Exchange(id), Some(waker)) => tables.exchanges.insert(id, waker),
-            (Wake::Exchange(id), None) => tables.exchanges.remove(id),
+            (Wake::Exchange(id), None) => tables.exchanges.remove(&id),
             (Wake::Timer, waker) => std::mem::replace(&mut tables.timer, waker),
         };
     }
@@ -173,7 +174,7 @@ impl Tables {
             let waker = match wake {
                 Wake::Client(id) => self.clients.get(id),
                 Wake::Link(id) => self.links.get(id),
-                Wake::Exchange(id) => self.exchanges.get(id),
+                Wake::Exchange(id) => self.exchanges.get(&id),
                 Wake::Timer => self.timer.as_ref(),
             };
             // A task that has not yet run has no waker, and needs none.

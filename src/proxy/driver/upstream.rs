@@ -88,7 +88,7 @@ impl Upstream {
             .with(|multiplexer| multiplexer.sweep(self.handle.now()));
         self.update_remotes();
         self.start_tasks();
-        for finding in self.handle.with(|it| it.confirmer().findings()) {
+        for finding in self.handle.with(|it| it.findings()) {
             (self.handle.commons.routes).complain(&self.handle.name(), finding);
         }
     }

@@ -4,10 +4,10 @@
 use std::time::Duration;
 
 use super::context::Context;
-use super::exchanges::Exchanges;
 use super::outcome::{Ruling, Rulings, TICK, Waiter};
 use super::round::{Contact, Round, RoundOutcome};
 use crate::proxy::backend::BackendId;
+use crate::proxy::exchanges::Exchanges;
 use crate::proxy::receipts::{Mark, Receipt};
 use crate::proxy::session::{Confirmation, Time};
 

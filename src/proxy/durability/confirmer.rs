@@ -8,7 +8,6 @@ use bytes::Bytes;
 use super::barrier::{Barrier, Patience};
 use super::complaints::{Complaints, Waits};
 use super::context::{Context, NodeRecord};
-use super::exchanges::{Dial, ExchangeId, Exchanges};
 use super::history::{Continuity, ReplicationId};
 use super::judge::{Judge, Verdict};
 use super::listeners::{MarkListeners, News};
@@ -18,6 +17,7 @@ use super::replication::is_master;
 use crate::config::{Durability, InDoubt, MasterConfig};
 use crate::findings::{Finding, writes};
 use crate::proxy::backend::{Backend, BackendId, Link, Nodes};
+use crate::proxy::exchanges::{ExchangeId, ExchangeOwner, Exchanges};
 use crate::proxy::receipts::{HeardMarks, Mark, MarkChannel, Receipt};
 use crate::proxy::session::{Confirmation, NodeStatus, Time};
 use crate::resp::{InfoFields, view};
@@ -74,7 +74,7 @@ impl Confirmer {
             master: None,
             barriers: BTreeMap::new(),
             records: BTreeMap::new(),
-            exchanges: Exchanges::default(),
+            exchanges: Exchanges::new(ExchangeOwner::Confirmer),
             complaints: Complaints::default(),
             waits: Waits::default(),
             events: Rulings::new(),
@@ -357,12 +357,9 @@ impl Confirmer {
         self.make_due();
     }
 
-    pub fn take_commands(&mut self, id: ExchangeId) -> Vec<Bytes> {
-        self.exchanges.take_commands(id)
-    }
-
-    pub fn is_open(&self, id: ExchangeId) -> bool {
-        self.exchanges.is_open(id)
+    #[inline]
+    pub fn exchanges(&mut self) -> &mut Exchanges {
+        &mut self.exchanges
     }
 
     pub fn poll_timeout(&self) -> Option<Time> {
@@ -387,17 +384,6 @@ impl Confirmer {
             _ => {}
         }
         Some(event)
-    }
-
-    #[inline]
-    pub fn poll_dial(&mut self) -> Option<Dial> {
-        self.exchanges.poll_dial()
-    }
-
-    /// An exchange that has commands to send, or was closed.
-    #[inline]
-    pub fn poll_wake(&mut self) -> Option<ExchangeId> {
-        self.exchanges.poll_wake()
     }
 
     #[inline]

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 
 use super::complaints::Complaints;
-use super::exchanges::Exchanges;
 use super::history::ReplicationId;
 use super::listeners::MarkListeners;
 use super::outcome::Rulings;
 use crate::proxy::backend::{BackendId, Nodes};
+use crate::proxy::exchanges::Exchanges;
 use crate::proxy::receipts::{Mark, MarkChannel};
 use crate::proxy::session::Time;
 

@@ -6,8 +6,8 @@
 use bytes::Bytes;
 
 use super::context::Context;
-use super::exchanges::{ExchangeId, Exchanges, Received, run_id_in};
 use super::replication::is_master;
+use crate::proxy::exchanges::{ExchangeId, Exchanges, Received, run_id_in};
 use crate::proxy::receipts::Mark;
 use crate::resp::{InfoFields, codec, view};
 use crate::route::Node;

@@ -8,10 +8,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::context::Context;
-use super::exchanges::{Exchanges, RECONNECT_PAUSE};
 use super::flush::{Fingerprint, Flush, FlushOutcome};
 use super::outcome::{Ruling, Waiter};
 use crate::proxy::backend::Backend;
+use crate::proxy::exchanges::{Exchanges, RECONNECT_PAUSE};
 use crate::proxy::receipts::{HeardMarks, Mark, Receipt};
 use crate::proxy::session::{NodeStatus, Time};
 

@@ -5,11 +5,11 @@
 //! invalidation that it gets is the one for a flush, which is part of every full copy.
 
 use super::complaints::{Complaints, SWEEPS_AFTER_REFUSAL};
-use super::exchanges::{ExchangeId, Exchanges, run_id_in};
 use crate::config::Address;
 use crate::findings::rights;
 use crate::proxy::backend::Backend;
 use crate::proxy::command::heading;
+use crate::proxy::exchanges::{ExchangeId, Exchanges, run_id_in};
 use crate::proxy::receipts::{HeardMarks, Mark, MarkChannel};
 use crate::resp::{codec, view};
 
@@ -347,7 +347,10 @@ mod tests {
     const OPENING: [&str; 3] = ["%0\r\n", "+OK\r\n", ">1\r\n+subscribe\r\n"];
 
     fn hear(listeners: &mut MarkListeners, index: usize, channel: &MarkChannel, replies: &[&str]) {
-        let (mut exchanges, mut complaints) = (Exchanges::default(), Complaints::default());
+        let (mut exchanges, mut complaints) = (
+            Exchanges::new(crate::proxy::exchanges::ExchangeOwner::Confirmer),
+            Complaints::default(),
+        );
         listeners.all[index].exchange = Some(exchanges.open(&Address::new("a", 1)));
         for reply in replies.iter().map(|reply| reply.as_bytes()) {
             listeners.handle_reply(index, reply, channel, &mut exchanges, &mut complaints);

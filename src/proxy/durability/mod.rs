@@ -11,7 +11,6 @@ mod barrier;
 mod complaints;
 mod confirmer;
 mod context;
-mod exchanges;
 mod flush;
 mod history;
 mod judge;
@@ -25,5 +24,4 @@ mod round;
 mod tests;
 
 pub(crate) use confirmer::Confirmer;
-pub(crate) use exchanges::{Dial, ExchangeId};
 pub(crate) use outcome::{Ruling, Waiter};

@@ -8,9 +8,9 @@ use std::collections::{BTreeMap, VecDeque};
 use bytes::Bytes;
 
 use super::complaints::{Complaints, SWEEPS_AFTER_REFUSAL};
-use super::exchanges::{ExchangeId, Exchanges};
 use crate::config::Address;
 use crate::findings::rights;
+use crate::proxy::exchanges::{ExchangeId, Exchanges};
 use crate::proxy::receipts::MarkChannel;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,7 +9,6 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::context::Context;
-use super::exchanges::{ExchangeId, Exchanges, RECONNECT_PAUSE, Received, run_id_in};
 use super::history::Continuity;
 use super::outcome::{Ruling, TICK};
 use super::proof::RoundProof;
@@ -17,6 +16,7 @@ use super::replication::{is_read_only, took_no_writes};
 use crate::findings::rights;
 use crate::proxy::backend::{Backend, BackendId, Nodes};
 use crate::proxy::command::Noop;
+use crate::proxy::exchanges::{ExchangeId, Exchanges, RECONNECT_PAUSE, Received, run_id_in};
 use crate::proxy::receipts::Mark;
 use crate::proxy::session::{NodeStatus, Tier, Time};
 use crate::resp::{InfoFields, codec, view};

@@ -6,11 +6,11 @@ use bytes::Bytes;
 use prometheus::Registry;
 
 use super::confirmer::Confirmer;
-use super::exchanges::ExchangeId;
 use super::outcome::{Ruling, TICK, Waiter};
 use crate::config::{Address, MasterConfig};
 use crate::metrics::proxy::ProxyFamilies;
 use crate::proxy::backend::{BackendId, Links, Nodes};
+use crate::proxy::exchanges::ExchangeId;
 use crate::proxy::identity::Identity;
 use crate::proxy::receipts::{Mark, Receipt};
 use crate::proxy::session::{Confirmation, Time};
@@ -130,11 +130,11 @@ impl Rig {
         for _ in 0..6 {
             self.now += TICK;
             self.confirmer.handle_timeout(self.now, &self.nodes);
-            while let Some(dial) = self.confirmer.poll_dial() {
+            while let Some(dial) = self.confirmer.exchanges().poll_dial() {
                 (self.exchanges).push((dial.exchange, dial.address.host().into()));
             }
             for (id, host) in self.exchanges.clone() {
-                for command in self.confirmer.take_commands(id) {
+                for command in self.confirmer.exchanges().take_commands(id) {
                     let reply = self.answer(id, &host, &command);
                     self.confirmer.handle_reply(id, reply.into());
                 }

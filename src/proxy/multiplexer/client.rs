@@ -9,13 +9,14 @@ use super::resources::{Environment, Resources, Task};
 use super::turn::{ClientIo, HandshakeOrder, Next, Read, Turn};
 use super::visit::{Arrival, Listing, Visit};
 use crate::apps::App;
-use crate::proxy::backend::{ClientId, Link, Nodes, Pools};
+use crate::proxy::backend::{BackendId, ClientId, Link, Nodes, Pools};
 use crate::proxy::buffer::{Inbox, Outbox};
 use crate::proxy::counters::Counters;
 use crate::proxy::durability::Waiter;
 use crate::proxy::identity::Locality;
 use crate::proxy::limits::OUTPUT_BYTES_PAUSE;
 use crate::proxy::receipts::Mark;
+use crate::proxy::roll_call::Roll;
 use crate::proxy::session::{
     Action, Confirmation, Context, Failure, HandshakeRequest, Intake, LinkId, LinkLoss, Pressure,
     Session, Ticket, Tier, Time,
@@ -100,6 +101,25 @@ impl Client {
         let node = self.assignment.view(&resources.nodes);
         let cx = (resources.environment).context(node, &mut self.outbox, &mut self.counters);
         self.visit.describe(&self.session, &cx, listen, listing)
+    }
+
+    /// The rolls on which this client puts its worker, on a node that it is not using.
+    pub fn rolls(&self) -> impl Iterator<Item = Roll> + use<> {
+        let it = self.session.overview();
+        let is_listed = self.assignment.port() == Tier::Master && it.is_subscriber();
+        (is_listed
+            .then(|| subscriber_rolls(it.hears_keyspace()))
+            .into_iter())
+        .flatten()
+    }
+
+    /// The rolls on which it still keeps its worker, now that there is a new `master`.
+    pub fn unmoved_rolls(&self, master: Option<BackendId>) -> impl Iterator<Item = Roll> + use<> {
+        let (it, has_moved) = (self.session.overview(), self.assignment.backend() == master);
+        let uses_old =
+            !has_moved && self.assignment.port() == Tier::Master && it.has_pubsub_in_flight();
+        let is_awaited = !has_moved || it.is_resubscribing();
+        (self.rolls().filter(move |_| is_awaited)).chain(uses_old.then_some(Roll::Clients))
     }
 
     pub fn note_loss(&mut self, loss: &LinkLoss) {
@@ -255,6 +275,7 @@ impl Client {
                 links,
                 feeds,
                 confirmer,
+                roll_call,
                 tasks,
                 ..
             } = resources;
@@ -314,6 +335,11 @@ impl Client {
                 }
                 Action::LeaveFeed(id) => {
                     feeds.with(id, links, |feed, outbox| feed.leave(self.id, outbox));
+                }
+                Action::NoteSubscriber { hears_keyspace } => {
+                    if self.assignment.port() == Tier::Master {
+                        subscriber_rolls(hears_keyspace).for_each(|it| roll_call.note_client(it));
+                    }
                 }
                 Action::CancelHandshake => *handshake = Some(HandshakeOrder::Cancel),
                 Action::OpenBatch { can_open } => self.open_batch(can_open, resources),
@@ -449,4 +475,10 @@ impl Client {
         let previous = std::mem::replace(&mut self.unread_bytes, self.outbox.len());
         environment.unread_bytes = environment.unread_bytes + self.unread_bytes - previous;
     }
+}
+
+fn subscriber_rolls(hears_keyspace: bool) -> impl Iterator<Item = Roll> {
+    [Roll::Subscribers]
+        .into_iter()
+        .chain(hears_keyspace.then_some(Roll::Keyspace))
 }

@@ -8,7 +8,9 @@ use crate::apps::Query;
 use crate::proxy::backend::{ClientId, Connect, Feeds, Links, Nodes, Pools};
 use crate::proxy::buffer::Outbox;
 use crate::proxy::counters::Counters;
-use crate::proxy::durability::{Confirmer, Dial};
+use crate::proxy::durability::Confirmer;
+use crate::proxy::exchanges::Dial;
+use crate::proxy::roll_call::RollCall;
 use crate::proxy::session::{Context, NodeView, Settings};
 use crate::proxy::shared::SharedState;
 
@@ -16,7 +18,7 @@ use crate::proxy::shared::SharedState;
 pub(crate) enum Task {
     /// Ends in `handle_link_connected` or `handle_link_failure`.
     Connect(Connect),
-    /// Its replies and its end go to the `Confirmer`.
+    /// Ends in `handle_exchange_loss`, unless the exchange is closed first.
     Dial(Dial),
     /// Ends in `handle_apps`.
     FindApps { client: ClientId, query: Box<Query> },
@@ -64,5 +66,6 @@ pub(super) struct Resources {
     pub feeds: Feeds,
     pub handshakes: Handshakes,
     pub confirmer: Confirmer,
+    pub roll_call: RollCall,
     pub tasks: VecDeque<Task>,
 }

@@ -15,13 +15,18 @@ use super::turn::{ClientIo, Turn};
 use super::visit::{Arrival, Listing};
 use crate::apps::{App, Query};
 use crate::config::MasterConfig;
+use crate::findings::Finding;
 use crate::metrics::proxy::Resolution;
 use crate::proxy::backend::{
     Backend, BackendId, ClientId, Feeds, Link, LinkEvent, LinkUsers, Links, Nodes, Pools, Recipient,
 };
 use crate::proxy::buffer::Outbox;
-use crate::proxy::durability::{Confirmer, ExchangeId, Ruling};
-use crate::proxy::session::{Failure, LinkId, LinkLoss, Pressure, Settings, Tier, Time};
+use crate::proxy::durability::{Confirmer, Ruling};
+use crate::proxy::exchanges::{ExchangeId, ExchangeOwner, Exchanges};
+use crate::proxy::roll_call::{Roll, RollCall, Rolls};
+use crate::proxy::session::{
+    Failure, LinkId, LinkLoss, NodeStatus, Pressure, Settings, Tier, Time,
+};
 use crate::proxy::shared::SharedState;
 use crate::route::Route;
 
@@ -31,7 +36,7 @@ pub(crate) enum Wake {
     Client(ClientId),
     /// A closed link is woken too, so that its socket is dropped.
     Link(LinkId),
-    /// A connection of the `Confirmer` has commands to send, or was closed.
+    /// A connection of the proxy's own has commands to send, or was closed.
     Exchange(ExchangeId),
     /// `poll_timeout` has become earlier.
     Timer,
@@ -63,6 +68,7 @@ impl Multiplexer {
                 feeds: Feeds::default(),
                 handshakes: Handshakes::default(),
                 confirmer: Confirmer::new(config, seed),
+                roll_call: RollCall::default(),
                 tasks: VecDeque::new(),
             },
             woken: VecDeque::new(),
@@ -74,8 +80,11 @@ impl Multiplexer {
         (self.resources.confirmer).configure(config, &self.resources.nodes);
     }
 
-    pub fn confirmer(&mut self) -> &mut Confirmer {
-        &mut self.resources.confirmer
+    /// What an operator should mend.
+    pub fn findings(&self) -> Vec<Finding> {
+        let mut findings = self.resources.confirmer.findings();
+        findings.extend(self.resources.roll_call.finding());
+        findings
     }
 
     pub fn nodes(&self) -> &Nodes {
@@ -101,40 +110,75 @@ impl Multiplexer {
                 LinkEvent::Lost(loss, users) => self.notify(loss.link, users, Some(&loss)),
             }
         }
-        let confirmer = &mut self.resources.confirmer;
+        let Resources {
+            confirmer,
+            roll_call,
+            ..
+        } = &mut self.resources;
         (self.woken.pop_front().map(Wake::Client))
-            .or_else(|| confirmer.poll_wake().map(Wake::Exchange))
-            .or_else(|| confirmer.poll_due().then_some(Wake::Timer))
+            .or_else(|| confirmer.exchanges().poll_wake().map(Wake::Exchange))
+            .or_else(|| roll_call.exchanges().poll_wake().map(Wake::Exchange))
+            .or_else(|| (confirmer.poll_due() || roll_call.poll_due()).then_some(Wake::Timer))
     }
 
     #[inline]
     pub fn poll_task(&mut self) -> Option<Task> {
-        let connect = self.resources.links.poll_connect().map(Task::Connect);
-        connect
-            .or_else(|| self.resources.confirmer.poll_dial().map(Task::Dial))
-            .or_else(|| self.resources.tasks.pop_front())
+        let Resources {
+            links,
+            confirmer,
+            roll_call,
+            tasks,
+            ..
+        } = &mut self.resources;
+        (links.poll_connect().map(Task::Connect))
+            .or_else(|| confirmer.exchanges().poll_dial().map(Task::Dial))
+            .or_else(|| roll_call.exchanges().poll_dial().map(Task::Dial))
+            .or_else(|| tasks.pop_front())
     }
 
     /// When to call `handle_timeout`. Ask again after that, and at `Wake::Timer`.
     pub fn poll_timeout(&self) -> Option<Time> {
         let Resources {
-            nodes, confirmer, ..
+            nodes,
+            confirmer,
+            roll_call,
+            ..
         } = &self.resources;
-        [nodes.timeout(), confirmer.poll_timeout()]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            nodes.timeout(),
+            confirmer.poll_timeout(),
+            roll_call.poll_timeout(),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     pub fn handle_timeout(&mut self, now: Time) {
         let Resources {
+            environment,
             nodes,
             links,
             confirmer,
+            roll_call,
             ..
         } = &mut self.resources;
         nodes.handle_timeout(now, links);
         confirmer.handle_timeout(now, nodes);
+        if roll_call.poll_timeout().is_some_and(|due| due <= now) {
+            let mut unmoved = Rolls::new();
+            for client in self
+                .clients
+                .values()
+                .take_while(|_| roll_call.is_under_way())
+            {
+                unmoved.extend(client.unmoved_rolls(nodes.master()));
+            }
+            roll_call.handle_timeout(now, unmoved, &environment.shared.metrics);
+            if nodes.set_embargo(roll_call.embargo()) {
+                self.wake_clients();
+            }
+        }
     }
 
     pub fn handle_route(&mut self, route: &Route, now: Time) {
@@ -143,10 +187,20 @@ impl Multiplexer {
             links,
             pools,
             confirmer,
+            roll_call,
             ..
         } = &mut self.resources;
+        let previous = nodes.master();
         let concerns_clients = nodes.follow(route, now, links);
         confirmer.handle_route(nodes);
+        roll_call.handle_route(route);
+        if let Some(replaced) = previous
+            .and_then(|id| nodes.get(id))
+            .filter(|it| it.is_replaced())
+        {
+            roll_call.begin(replaced.status() == NodeStatus::Draining, now);
+            nodes.set_embargo(roll_call.embargo());
+        }
         if let Some(master) = nodes.master() {
             (pools.users_of(master)).for_each(|user| confirmer.expect_writes(master, user, nodes));
         }
@@ -183,11 +237,14 @@ impl Multiplexer {
             feeds,
             handshakes,
             confirmer,
+            roll_call,
             ..
         } = &mut self.resources;
         let (mut backends_in_use, mut pools_in_use) = (HashSet::new(), HashSet::new());
+        let mut rolls = Rolls::new();
         for client in self.clients.values_mut() {
             client.sweep(pools, now);
+            rolls.extend(client.rolls());
             backends_in_use.extend(client.assignment().backend());
             pools_in_use.extend(client.assignment().pool());
         }
@@ -206,6 +263,13 @@ impl Multiplexer {
             &environment.shared.metrics,
         );
         confirmer.sweep(nodes);
+        if let Some(master) = nodes
+            .master()
+            .filter(|it| is_serving(*it))
+            .and_then(|it| nodes.get(it))
+        {
+            roll_call.sweep(rolls, master.replicas());
+        }
         feeds.sweep(links);
         handshakes.sweep(now, environment.settings.handshake_cache);
         links.trim();
@@ -231,6 +295,7 @@ impl Multiplexer {
     pub fn abandon(&mut self) {
         self.resources.nodes.abandon(&mut self.resources.links);
         self.resources.confirmer.handle_route(&self.resources.nodes);
+        self.resources.roll_call.abandon();
     }
 
     fn carry_out(&mut self, event: Ruling) {
@@ -330,6 +395,9 @@ impl Multiplexer {
         metrics.accepted.inc();
         metrics.clients.inc();
         let id = (self.clients).insert_with_key(|id| Box::new(Client::new(id, port, arrival)));
+        if port == Tier::Master {
+            self.resources.roll_call.note_client(Roll::Clients);
+        }
         if self.resources.environment.settings.shutting_down {
             self.clients[id].session().handle_shutdown();
         }
@@ -408,6 +476,33 @@ impl Multiplexer {
             self.clients[id].enter(&self.resources.environment, &self.resources.nodes);
         session.handle_overflow(&mut cx);
         self.woken.push_back(id);
+    }
+}
+
+/// The proxy's own connections.
+impl Multiplexer {
+    /// The table that has this exchange.
+    #[inline]
+    pub fn exchanges(&mut self, id: ExchangeId) -> &mut Exchanges {
+        match id.owner {
+            ExchangeOwner::Confirmer => self.resources.confirmer.exchanges(),
+            ExchangeOwner::RollCall => self.resources.roll_call.exchanges(),
+        }
+    }
+
+    #[inline]
+    pub fn handle_exchange_reply(&mut self, id: ExchangeId, reply: Bytes) {
+        match id.owner {
+            ExchangeOwner::Confirmer => self.resources.confirmer.handle_reply(id, reply),
+            ExchangeOwner::RollCall => self.resources.roll_call.handle_reply(id, reply),
+        }
+    }
+
+    pub fn handle_exchange_loss(&mut self, id: ExchangeId) {
+        match id.owner {
+            ExchangeOwner::Confirmer => self.resources.confirmer.handle_loss(id),
+            ExchangeOwner::RollCall => self.resources.roll_call.handle_loss(id),
+        }
     }
 }
 

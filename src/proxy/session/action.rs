@@ -47,6 +47,10 @@ pub(crate) enum Action {
     /// client has none. It ends in `handle_feed_answer` or `handle_feed_lost`.
     AskFeed(Box<FeedQuestion>),
     LeaveFeed(LinkId),
+    /// The client has subscribed, so the other proxies must wait for it after a change of master.
+    NoteSubscriber {
+        hears_keyspace: bool,
+    },
 
     /// Begin a batch on the client's link, with an opening mark unless that would be inside a
     /// transaction. For each mark on a link of its own, call `handle_mark_sent`.

@@ -128,6 +128,17 @@ pub(crate) enum Alternative {
     Required,
 }
 
+/// What has to wait after a change of master, so that no subscriber misses a message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Embargo {
+    /// Somebody may still publish on the old master. Subscribers stay there, and new ones wait.
+    pub subscriptions: bool,
+    /// Subscribers have yet to arrive, so nothing that can publish is sent.
+    pub messages: bool,
+    /// Some of those want keyspace events, so no write is sent either.
+    pub writes: bool,
+}
+
 /// The node that the client is using.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct NodeView {
@@ -148,6 +159,7 @@ pub(crate) struct NodeView {
     pub lacks_replicas: bool,
     /// There is evidence, other than this client's replies, that it no longer takes writes.
     pub is_demoted: bool,
+    pub embargo: Embargo,
     /// What to tell a client whose request expires.
     pub hold_reason: HoldReason,
 }

@@ -51,8 +51,8 @@ pub(crate) use action::{
     Ticket, TopicChange,
 };
 pub(crate) use context::{
-    Alternative, Context, Failure, LinkId, LinkLoss, LinkPhase, LinkView, NodeStatus, NodeView,
-    PoolView, Pressure, Settings, Tier, Time,
+    Alternative, Context, Embargo, Failure, LinkId, LinkLoss, LinkPhase, LinkView, NodeStatus,
+    NodeView, PoolView, Pressure, Settings, Tier, Time,
 };
 pub(crate) use departure::Intake;
 pub(crate) use machine::Session;

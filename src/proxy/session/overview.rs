@@ -1,10 +1,10 @@
 //! A session's parts, lent to be read, and the questions that take several of them to answer.
 
 use super::amendment::Amendment;
-use super::binding::Binding;
+use super::binding::{Binding, Restoration};
 use super::blocking::Blocking;
 use super::client_state::{ClientState, ReplyMode};
-use super::context::{Context, Pressure};
+use super::context::{Context, LinkPhase, LinkView, Pressure};
 use super::departure::Departure;
 use super::handshake::Handshake;
 use super::hold::Hold;
@@ -13,15 +13,15 @@ use super::listening::Listening;
 use super::outcomes::Outcomes;
 use super::pipeline::{Mode, Pipeline, Upload};
 use super::refusal::Refusal;
-use super::request::Request;
+use super::request::{Form, Purpose, Request};
 use super::timer::Timer;
 use super::unit::Unit;
 use crate::apps::{ConnectionKind, WaitingFor};
 use crate::proxy::command::Kind;
 use crate::proxy::identity::Labels;
 use crate::proxy::limits::{
-    BLOCKED_BYTES_MAX, HELD_BYTES_MAX, OUTPUT_BYTES_MAX, OUTPUT_BYTES_PAUSE, QUEUED_BYTES_MAX,
-    UNAUTHENTICATED_BYTES_MAX, UNREAD_BYTES_MAX,
+    ATTEMPTS_MAX, BLOCKED_BYTES_MAX, HELD_BYTES_MAX, OUTPUT_BYTES_MAX, OUTPUT_BYTES_PAUSE,
+    QUEUED_BYTES_MAX, UNAUTHENTICATED_BYTES_MAX, UNREAD_BYTES_MAX,
 };
 
 pub(crate) struct Overview<'a> {
@@ -104,6 +104,38 @@ impl Overview<'_> {
             kind => kind.writes() && !request.is_stream_read(),
         };
         cx.holds_writes() && self.pipeline.next_unsent().is_some_and(writes)
+    }
+
+    /// Whether a request for the client's own link must wait for other clients to change master.
+    #[inline]
+    pub(super) fn is_under_embargo(&self, request: &Request, cx: &Context) -> bool {
+        let (embargo, open) = (cx.node.embargo, self.state.transaction());
+        match request.kind {
+            Kind::Subscribe(_) => embargo.subscriptions,
+            Kind::Exec => {
+                embargo.writes && open.is_write(Kind::Exec)
+                    || embargo.messages && open.log().iter().any(|(it, _)| it.may_publish())
+            }
+            _ => Unit::of(request).is_under(embargo),
+        }
+    }
+
+    /// Whether a feed has the client's subscriptions, and can be asked something.
+    pub(super) fn has_feed(&self, cx: &Context) -> bool {
+        let is_ready = |link: &LinkView| link.phase == LinkPhase::Ready;
+        let has_private_feed = self.listening.is_private()
+            && self.binding.restoration() == Some(Restoration::Sent)
+            && cx.link.as_ref().is_some_and(is_ready)
+            && self.pipeline.mode() == Mode::Plain
+            && *self.pipeline.upload() == Upload::None;
+        has_private_feed || self.listening.is_shared() && !self.listening.awaits_feed()
+    }
+
+    /// Whether a subscriber's refused requests can be tried again on the link that has refused them.
+    /// Their last attempts are kept for another link.
+    pub(super) fn may_retry_in_place(&self) -> bool {
+        let may_retry = |it: &Request| it.kind.is_shareable() && it.attempts < ATTEMPTS_MAX / 2;
+        self.listening.is_private() && self.may_rewind() && self.pipeline.sent().all(may_retry)
     }
 
     /// Whether closing the client now could lose an item that it has popped.
@@ -220,6 +252,34 @@ impl Overview<'_> {
         // Redis may hold a transaction's write when it is queued, or only at EXEC.
         self.state.transaction().has_effect() == Some(true)
             || due.next().is_some_and(|it| !it.passes_pause())
+    }
+}
+
+/// What the other proxies must wait for after a change of master.
+impl Overview<'_> {
+    pub fn is_subscriber(&self) -> bool {
+        self.listening.is_subscribed() && !self.departure.is_closing()
+    }
+
+    pub fn hears_keyspace(&self) -> bool {
+        self.listening.hears_keyspace()
+    }
+
+    /// Whether the client's node has yet to confirm its subscriptions.
+    pub fn is_resubscribing(&self) -> bool {
+        let is_restored = self.binding.restoration() == Some(Restoration::Sent)
+            && !(self.pipeline.sent()).any(|it| it.form == Form::Hidden(Purpose::Restore));
+        self.listening.awaits_feed() || self.listening.is_private() && !is_restored
+    }
+
+    /// Whether a request that is under way may yet publish or subscribe.
+    pub fn has_pubsub_in_flight(&self) -> bool {
+        let is_pubsub = |it: &Request| {
+            it.kind.may_publish() || matches!(it.kind, Kind::Subscribe(_) | Kind::Exec)
+        };
+        self.pipeline.sent().any(is_pubsub)
+            || self.pipeline.has_forgotten()
+            || self.listening.concerns_next_request()
     }
 }
 

@@ -108,6 +108,15 @@ impl Request {
         Self::hidden(Bytes::new(), Kind::Read, Purpose::Mark)
     }
 
+    /// A request whose reply only shows that all before it has arrived.
+    pub fn ping() -> Self {
+        Self::hidden(
+            Bytes::from_static(b"*1\r\n$4\r\nPING\r\n"),
+            Kind::Read,
+            Purpose::BestEffort,
+        )
+    }
+
     pub fn is_mark(&self) -> bool {
         self.form == Form::Hidden(Purpose::Mark)
     }

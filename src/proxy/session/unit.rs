@@ -1,7 +1,7 @@
 //! What goes onto a link with no other client's request in between: one request, or a transaction
 //! that has arrived whole.
 
-use super::context::{Context, LinkView};
+use super::context::{Context, Embargo, LinkView};
 use super::cursors::untag;
 use super::pipeline::Pipeline;
 use super::request::{Form, Request};
@@ -77,6 +77,12 @@ impl Unit {
             (Form::Whole, kind) if kind.is_shareable() => Some(Self::of(request)),
             _ => None,
         }
+    }
+
+    /// Whether it could cause a message that somebody is not yet there to hear.
+    #[inline]
+    pub fn is_under(self, embargo: Embargo) -> bool {
+        embargo.messages && (self.publishes || self.has_script) || embargo.writes && self.writes
     }
 
     #[inline]

@@ -57,9 +57,13 @@ pub(super) struct ModelApp {
     state: CallerState,
     /// The commands that were answered since MULTI.
     transaction: Option<Vec<DataCommand>>,
-    /// The latest run that answered a request, and the latest that sent it a message.
+    /// The latest run that answered a request.
     last_run: Option<usize>,
-    last_message: Option<usize>,
+    /// The runs that have sent it a message, and those of its own messages that were acknowledged.
+    heard: Vec<usize>,
+    published: Vec<usize>,
+    /// It is on the replicas' port, where it may move to a replica that is further behind.
+    is_reader: bool,
     /// The channels on which it has had a probe, at the end of the run.
     probed: ChannelSet,
     /// Its latest reply said that a change of identity has expired.
@@ -71,6 +75,21 @@ pub(super) struct ModelApp {
 }
 
 impl ModelApp {
+    pub fn new(is_reader: bool) -> Self {
+        Self {
+            is_reader,
+            ..Self::default()
+        }
+    }
+
+    pub fn heard(&self) -> &[usize] {
+        &self.heard
+    }
+
+    pub fn published(&self) -> &[usize] {
+        &self.published
+    }
+
     /// For the proxy to read and write at `now`.
     pub fn socket(&mut self, now: Time) -> &mut AppSocket {
         self.socket.now = now;
@@ -174,9 +193,12 @@ impl ModelApp {
             self.probed |= channel;
             return;
         }
-        let run = number(element(frame, 2));
-        assert!(self.last_message != run, "a message arrives twice");
-        self.last_message = run;
+        let run = number(element(frame, 2)).expect("a message names its run");
+        assert!(
+            self.is_reader || !self.heard.contains(&run),
+            "a message arrives twice"
+        );
+        self.heard.push(run);
     }
 
     fn check_reply(&mut self, reply: &[u8], ledger: &mut Ledger, writes: &mut Vec<usize>) {
@@ -304,6 +326,8 @@ impl ModelApp {
             "{command:?} runs ahead of an earlier request"
         );
         let run = ledger.run(number);
+        self.published
+            .extend(matches!(command, DataCommand::Publish(..)).then_some(number));
         // A pop that replicas do not confirm is delivered all the same, and its item may come again.
         let may_come_again = matches!(command, DataCommand::Pop(..)) && self.transaction.is_none();
         writes.extend(run.write.filter(|_| command.writes() && !may_come_again));

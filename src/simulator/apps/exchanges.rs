@@ -22,7 +22,7 @@ impl ExchangeEnds {
     pub fn open(&mut self, env: &mut Env, nodes: &mut Servers, plane: &mut Plane, order: &Dial) {
         // The route may name a replica at an address where nothing listens.
         let Some(node) = env.layout.node_at(&order.address) else {
-            return plane.with(|it| it.confirmer().handle_loss(order.exchange));
+            return plane.with(|it| it.handle_exchange_loss(order.exchange));
         };
         let wire = nodes.callers.add_wire(env, plane.proxy, node);
         self.0.insert(order.exchange, (wire, false));
@@ -41,7 +41,7 @@ impl ExchangeEnds {
             nodes.callers.accept(wire, node);
             self.turn(env, plane, id);
         } else {
-            plane.with(|multiplexer| multiplexer.confirmer().handle_loss(id));
+            plane.with(|multiplexer| multiplexer.handle_exchange_loss(id));
         }
     }
 
@@ -49,19 +49,19 @@ impl ExchangeEnds {
         let Some(&(index, is_connected)) = self.0.get(&id) else {
             return;
         };
-        if !plane.multiplexer().confirmer().is_open(id) {
+        if !plane.multiplexer().exchanges(id).is_open(id) {
             self.0.remove(&id);
             return env.end_wire(index, Direction::ToServer);
         }
         let wire = &mut env.wires[index];
         while let Some(length) = ReplyScanner::default().scan(&wire.inbox).unwrap() {
             let reply = wire.inbox.split_to(length).freeze();
-            plane.with(|multiplexer| multiplexer.confirmer().handle_reply(id, reply));
+            plane.with(|multiplexer| multiplexer.handle_exchange_reply(id, reply));
         }
         if wire.is_broken() {
-            plane.with(|multiplexer| multiplexer.confirmer().handle_loss(id));
+            plane.with(|multiplexer| multiplexer.handle_exchange_loss(id));
         } else if is_connected {
-            let commands = plane.multiplexer().confirmer().take_commands(id);
+            let commands = plane.multiplexer().exchanges(id).take_commands(id);
             env.transmit(index, Direction::ToServer, commands.concat());
         }
     }

@@ -1,6 +1,6 @@
 //! The workers of all proxies, and when their apps send.
 
-use super::worker::{ModelWorker, SEATS};
+use super::worker::{ANNOUNCER, AUDIENCE, ModelWorker, SEATS};
 use super::workload::Habit;
 use crate::config::{Connections, InDoubt, MasterConfig};
 use crate::engine::Time;
@@ -90,6 +90,53 @@ impl AppTraffic {
             let alike = connected().filter(|other| other.state() == state);
             (state.channels != 0 && nodes.callers.count_in_state(state) < alike.count())
                 .then(|| format!("no connection has the state of a subscriber, {state:?}"))
+        })
+    }
+
+    /// Has each proxy's audience send a pipeline. Its first one subscribes.
+    pub fn gather_audience(&mut self, env: &mut Env) {
+        for worker in self.workers.iter_mut().flatten() {
+            let habit = Habit::Audience {
+                is_resp3: env.clock.random.bool(),
+            };
+            worker.send(env, AUDIENCE, habit, None, &mut self.apps_made);
+        }
+    }
+
+    /// Has one proxy's announcer publish, or now and then its audience send something.
+    pub fn announce(&mut self, env: &mut Env) {
+        let proxy = env.clock.random.usize(..self.workers.len());
+        let seat = if env.clock.random.u8(..6) == 0 {
+            AUDIENCE
+        } else {
+            ANNOUNCER
+        };
+        if let Some(worker) = &mut self.workers[proxy] {
+            worker.send(env, seat, Habit::Announcer, None, &mut self.apps_made);
+            (env.clock).plan_for_worker(Time::ZERO, proxy, WorkerEvent::Timeout);
+        }
+    }
+
+    /// Describes an audience that has not heard all of an announcer's messages, in order.
+    pub fn unheard_announcement(&self) -> Option<String> {
+        let apps = |seat| {
+            self.workers
+                .iter()
+                .flatten()
+                .filter_map(move |it| it.app_in(seat))
+        };
+        let mut pairs = apps(ANNOUNCER).flat_map(|it| apps(AUDIENCE).map(move |other| (it, other)));
+        pairs.find_map(|(announcer, audience)| {
+            let said = announcer.published();
+            let heard = Vec::from_iter(
+                audience
+                    .heard()
+                    .iter()
+                    .copied()
+                    .filter(|it| said.contains(it)),
+            );
+            (heard != said || announcer.unanswered() > 0)
+                .then(|| format!("the messages {said:?} are heard as {heard:?}"))
         })
     }
 

@@ -16,6 +16,9 @@ use crate::simulator::layout::ms;
 use crate::simulator::servers::Servers;
 
 pub(super) const SEATS: usize = 3;
+/// The seats beyond those, which are taken only for announcements.
+pub(super) const ANNOUNCER: usize = SEATS;
+pub(super) const AUDIENCE: usize = SEATS + 1;
 /// More in one instant would be a busy loop.
 const TURNS_MAX: usize = 10_000;
 const STOP_POLL: Time = ms(20);
@@ -24,7 +27,7 @@ const SHUTDOWN_TIMEOUT: Time = ms(2000);
 pub(super) struct ModelWorker {
     plane: Plane,
     closes_in_doubt: bool,
-    seats: [Option<AppSeat>; SEATS],
+    seats: [Option<AppSeat>; AUDIENCE + 1],
     links: LinkEnds,
     exchanges: ExchangeEnds,
     /// When the multiplexer's next timeout is planned.
@@ -58,6 +61,10 @@ impl ModelWorker {
     pub fn connected_apps(&self) -> impl Iterator<Item = &ModelApp> {
         let seats = self.seats.iter().flatten();
         seats.filter(|it| it.client().is_some()).map(|it| &it.app)
+    }
+
+    pub fn app_in(&self, seat: usize) -> Option<&ModelApp> {
+        self.seats[seat].as_ref().map(|it| &it.app)
     }
 
     /// It is called in the middle of the engine's turn, so the worker's own turns are only planned.

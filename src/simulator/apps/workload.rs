@@ -7,6 +7,8 @@ use crate::simulator::command::{ChannelSet, DataCommand, Tag, UNKNOWN_USER};
 use crate::simulator::layout::ms;
 
 const CHANNELS: u32 = 3;
+/// Only announcers and their audience use it.
+const ANNOUNCEMENTS: ChannelSet = 1 << CHANNELS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Habit {
@@ -17,6 +19,12 @@ pub(super) enum Habit {
     Subscriber,
     /// Reads and subscribes on the replicas' port.
     Reader,
+    /// Only publishes, for an audience that must hear all of it.
+    Announcer,
+    /// Subscribes to that. In RESP3 it goes on writing.
+    Audience {
+        is_resp3: bool,
+    },
 }
 
 impl Habit {
@@ -47,10 +55,16 @@ impl Workload {
 
     /// One pipeline. A transaction may span several.
     pub fn next_batch(&mut self, random: &mut Rng, ledger: &mut Ledger) -> Vec<DataCommand> {
-        let mut batch = Vec::new();
-        if std::mem::take(&mut self.is_new) && self.habit != Habit::Plain {
-            batch.extend((0..random.u8(..4)).map(|_| setting(random)));
-        }
+        let mut batch = match (std::mem::take(&mut self.is_new), self.habit) {
+            (true, Habit::Audience { is_resp3 }) => {
+                return vec![
+                    DataCommand::Hello(Some(is_resp3)),
+                    DataCommand::Subscribe(ANNOUNCEMENTS),
+                ];
+            }
+            (false, _) | (_, Habit::Plain | Habit::Announcer) => Vec::new(),
+            (true, _) => (0..random.u8(..4)).map(|_| setting(random)).collect(),
+        };
         let longest = if self.habit == Habit::Plain { 2 } else { 5 };
         for _ in 0..random.u8(1..=longest) {
             match self.habit {
@@ -69,6 +83,15 @@ impl Workload {
                     self.transaction = Some(Vec::new());
                 }
                 Habit::Mixed => batch.push(any_command(random, ledger)),
+                Habit::Announcer => {
+                    batch.push(DataCommand::Publish(ledger.new_tag(false), ANNOUNCEMENTS))
+                }
+                Habit::Audience { is_resp3: true } => {
+                    batch.push(DataCommand::Incr(ledger.new_tag(false)))
+                }
+                Habit::Audience { .. } => {
+                    batch.push(DataCommand::Ping(Some(ledger.new_tag(false))))
+                }
                 Habit::Subscriber | Habit::Reader => batch.push(self.listen(random, ledger)),
             }
         }

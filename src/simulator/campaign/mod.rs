@@ -1,5 +1,6 @@
 //! Runs seeds. Each chooses a deployment, sends it through a storm of faults, and checks that it recovers.
 
+mod announcements;
 mod recovery;
 mod split;
 mod storm;

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::{recovery, split};
+use super::{announcements, recovery, split};
 use crate::config::Durability;
 use crate::engine::{FailoverMode, Request, Time};
 use crate::simulator::disk::{Exit, Fsync, Persistence};
@@ -166,6 +166,7 @@ impl Campaign {
         }
         recovery::check_a_master_comes(&mut self.world);
         recovery::check_apps_are_served(&mut self.world);
+        announcements::check_through_switchover(&mut self.world);
         self.world
     }
 

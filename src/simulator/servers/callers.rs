@@ -6,6 +6,7 @@ use std::ops::{Index, IndexMut};
 use bytes::BytesMut;
 
 use crate::engine::Time;
+use crate::proxy::simulated::Roll;
 use crate::resp::{RequestLimits, RequestScanner};
 use crate::simulator::command::{CallerState, ChannelSet, DataCommand, PublishedMark};
 use crate::simulator::env::Env;
@@ -53,6 +54,7 @@ pub struct Caller {
     pub(super) has_popped: bool,
     /// The worker whose marks it has subscribed to.
     pub(super) hears_marks: Option<u64>,
+    pub(super) rolls: [bool; Roll::ALL.len()],
     /// Its latest mark was an opening one, and was refused.
     pub(super) is_unopened: bool,
     /// A worker that was stopping has closed it while nothing was wrong with it.
@@ -68,6 +70,8 @@ pub struct Callers {
     accepted: Vec<(usize, usize)>,
     /// A mark has a place in a node's history, as a write has. These are by that write's id.
     marks: BTreeMap<usize, PublishedMark>,
+    /// The same for the apps' messages, each with its channel and its text.
+    messages: BTreeMap<usize, (ChannelSet, String)>,
 }
 
 impl Caller {
@@ -184,7 +188,9 @@ impl Callers {
 
     /// `CLIENT KILL`, or the end of the process.
     pub(super) fn kill(&mut self, env: &mut Env, node: usize, subscribers_too: bool) {
-        let is_normal = |it: &Caller| it.state.channels == 0 && it.hears_marks.is_none();
+        let is_normal = |it: &Caller| {
+            it.state.channels == 0 && it.hears_marks.is_none() && !it.rolls.contains(&true)
+        };
         for wire in self.of(node, |caller| subscribers_too || is_normal(caller)) {
             self.close(env, wire);
         }
@@ -217,11 +223,26 @@ impl Callers {
         mark: PublishedMark,
     ) {
         self.marks.insert(write, mark);
-        self.announce_marks(env, node, &[write]);
+        self.announce(env, node, &[write]);
     }
 
-    /// Tells the node's listeners of the marks among these writes.
-    pub(super) fn announce_marks(&self, env: &mut Env, node: usize, writes: &[usize]) {
+    /// The same for an app's message.
+    pub(super) fn publish_message(
+        &mut self,
+        env: &mut Env,
+        node: usize,
+        write: usize,
+        message: (ChannelSet, String),
+    ) {
+        self.messages.insert(write, message);
+        self.announce(env, node, &[write]);
+    }
+
+    /// Tells the node's subscribers of the messages and marks among these writes.
+    pub(super) fn announce(&self, env: &mut Env, node: usize, writes: &[usize]) {
+        for (channel, text) in writes.iter().filter_map(|write| self.messages.get(write)) {
+            self.publish(env, node, *channel, text);
+        }
         for mark in writes.iter().filter_map(|write| self.marks.get(write)) {
             for wire in self.of(node, |caller| caller.hears_marks == Some(mark.channel)) {
                 let kind = self[wire].push_type();

@@ -259,6 +259,17 @@ impl Serving<'_> {
                 let kind = caller.push_type();
                 write!(out, "{kind}3\r\n+subscribe\r\n+marks\r\n:1\r\n").unwrap();
             }
+            DataCommand::Attend(roll, is_present) => {
+                caller.rolls[roll] = is_present;
+                *out += "*3\r\n+subscribe\r\n+roll\r\n:1\r\n";
+            }
+            DataCommand::CountRolls => {
+                write!(out, "*{}\r\n", 2 * caller.rolls.len()).unwrap();
+                for roll in 0..caller.rolls.len() {
+                    let count = self.nodes.callers.of(self.node, |it| it.rolls[roll]).len();
+                    write!(out, "+roll\r\n:{count}\r\n").unwrap();
+                }
+            }
             DataCommand::Mark(mark) => {
                 assert!(
                     caller.state.user != 2,
@@ -343,8 +354,13 @@ impl Serving<'_> {
             }
             _ => write!(self.out, ":{number}\r\n").unwrap(),
         }
-        if let DataCommand::Publish(_, channel) = command {
-            (self.nodes.callers).publish(self.env, node, channel, &number.to_string());
+        if let (DataCommand::Publish(_, channel), Some(write)) = (command, write) {
+            (self.nodes.callers).publish_message(
+                self.env,
+                node,
+                write,
+                (channel, number.to_string()),
+            );
         }
     }
 

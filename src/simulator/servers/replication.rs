@@ -246,7 +246,7 @@ impl Servers {
         let arrived = self[source].writes_between(self[replica].offset(), offset);
         self[replica].apply(&arrived);
         self[replica].uplink.heard_at = env.now();
-        self.callers.announce_marks(env, replica, &arrived);
+        self.callers.announce(env, replica, &arrived);
         if !arrived.is_empty() {
             self.feed_replicas(env, replica);
         }

@@ -13,6 +13,7 @@ mod handshakes;
 mod holds;
 mod listing;
 mod memory;
+pub mod messages;
 mod modules;
 mod pauses;
 mod receipts;

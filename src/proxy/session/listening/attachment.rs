@@ -12,6 +12,8 @@ pub(super) enum Subject {
     /// All that the client was subscribed to before it had this feed.
     Restoration,
     NextRequest,
+    /// Nothing: its answer only shows that no earlier message is still to come.
+    Drain,
 }
 
 #[derive(Default)]
@@ -37,6 +39,10 @@ impl Attachment {
     #[inline]
     pub fn concerns_next_request(&self) -> bool {
         self.asked == Some(Subject::NextRequest)
+    }
+
+    pub fn is_asked(&self) -> bool {
+        self.asked.is_some()
     }
 
     /// Whether the feed, if there is one, can serve a client with this identity.

@@ -15,6 +15,7 @@ use self::subscriptions::Subscriptions;
 use super::action::{Action, TopicChange};
 use super::context::LinkId;
 use super::request::Request;
+use crate::metrics::proxy::{Gap, ProxyMetrics};
 use crate::proxy::command::{Channels, Kind, Topic, heading};
 use crate::proxy::identity::{Identity, Protocol};
 use crate::proxy::limits::SHARED_REQUEST_BYTES_MAX;
@@ -39,11 +40,21 @@ enum FeedKind {
 pub(super) enum FeedOutcome {
     /// The reply to the client's next request.
     Reply(Bytes),
-    Restored,
+    /// The feed has the subscriptions, or has been drained.
+    Settled,
     /// The node cannot take the subscriptions for now.
     Postponed,
     /// The node will not take the subscriptions.
     Refused,
+}
+
+/// How far a feed on a master that has stepped down has been read to its end.
+#[derive(Clone, Copy)]
+pub(super) enum Drain {
+    Due,
+    /// The feed has yet to answer a question.
+    Busy,
+    Done,
 }
 
 #[derive(Default)]
@@ -54,6 +65,8 @@ pub(super) struct Listening {
     /// many topics it names.
     confirming: Option<(usize, usize)>,
     attachment: Attachment,
+    /// The feed has been asked for its last reply, so no message is missed when it ends.
+    is_drained: bool,
 }
 
 impl Listening {
@@ -76,6 +89,34 @@ impl Listening {
     pub fn hears_invalidations(&self) -> bool {
         let channels = self.subscriptions.names(Channels::Plain);
         channels.contains(&b"__redis__:invalidate"[..])
+    }
+
+    /// Whether a write can cause a message for this client.
+    pub fn hears_keyspace(&self) -> bool {
+        self.subscriptions.may_match_keyspace()
+    }
+
+    pub fn drain(&self) -> Drain {
+        match (self.attachment.is_asked(), self.is_drained) {
+            (true, _) => Drain::Busy,
+            (false, true) => Drain::Done,
+            (false, false) => Drain::Due,
+        }
+    }
+
+    /// Returns the question for a shared feed. On a private one, the caller sends a PING.
+    pub fn begin_drain(&mut self) -> Option<Action> {
+        self.is_drained = true;
+        let nothing = vec![Topic::new(Channels::Plain, NO_TOPIC).unsubscribe_command()];
+        let change = TopicChange::Leave(Vec::new());
+        (self.is_shared()).then(|| self.attachment.ask(Subject::Drain, nothing, change))
+    }
+
+    /// The feed that had the subscriptions has ended. Unless it was drained, that leaves a gap.
+    pub fn note_feed_ended(&mut self, metrics: &ProxyMetrics) {
+        if !std::mem::take(&mut self.is_drained) && self.is_subscribed() {
+            metrics.gaps(Gap::Lost).inc();
+        }
     }
 
     /// Whether a push or an array on the client's link is a message. `oldest` is the request that
@@ -127,6 +168,9 @@ impl Listening {
     pub fn observe(&mut self, kind: Kind, reply: &[u8], identity: &Identity) -> Option<Action> {
         if kind == Kind::Reset && !view::is_error(reply) {
             self.subscriptions = Subscriptions::default();
+        } else if matches!(kind, Kind::Subscribe(_)) && self.is_subscribed() {
+            let hears_keyspace = self.hears_keyspace();
+            return Some(Action::NoteSubscriber { hears_keyspace });
         }
         (!self.attachment.fits(identity)).then(|| self.leave_feed())?
     }
@@ -199,7 +243,7 @@ impl Listening {
         Some(match (self.attachment.note_answer(feed, serial)?, next) {
             (Subject::Restoration, _) if view::is_temporary_error(answer) => FeedOutcome::Postponed,
             (Subject::Restoration, _) if is_error => FeedOutcome::Refused,
-            (Subject::Restoration, _) => FeedOutcome::Restored,
+            (Subject::Restoration | Subject::Drain, _) => FeedOutcome::Settled,
             (Subject::NextRequest, Some(next)) if next.kind.is_subscription() && !is_error => {
                 FeedOutcome::Reply(self.confirm_all(next, protocol))
             }
@@ -213,6 +257,14 @@ impl Listening {
 
     pub fn leave_feed(&mut self) -> Option<Action> {
         self.attachment.detach().map(Action::LeaveFeed)
+    }
+
+    /// Like `leave_feed`, for a client that goes on listening.
+    pub fn lose_feed(&mut self, metrics: &ProxyMetrics) -> Option<Action> {
+        if self.attachment.is_restored() {
+            self.note_feed_ended(metrics);
+        }
+        self.leave_feed()
     }
 
     /// To unsubscribe from nothing is confirmed with no name.

@@ -30,6 +30,20 @@ impl Subscriptions {
         })
     }
 
+    /// Keyspace events go to channels that begin with `__key`.
+    pub fn may_match_keyspace(&self) -> bool {
+        const PREFIX: &[u8] = b"__key";
+        let may_match = |pattern: &Bytes| {
+            let literal = pattern.split(|byte| b"*?[\\".contains(byte)).next();
+            literal.is_some_and(|it| it.starts_with(PREFIX) || PREFIX.starts_with(it))
+        };
+        let mut channels = self
+            .names(Channels::Plain)
+            .range(Bytes::from_static(PREFIX)..);
+        channels.next().is_some_and(|it| it.starts_with(PREFIX))
+            || self.names(Channels::Pattern).iter().any(may_match)
+    }
+
     /// The topics that a command is about. An UNSUBSCRIBE that names none means all of its kind.
     pub fn topics_of(&self, request: &Request) -> Vec<Topic> {
         let (Kind::Subscribe(channels) | Kind::Unsubscribe(channels)) = request.kind else {

@@ -256,7 +256,7 @@ impl Session {
                 self.hold.end(&mut self.pipeline);
                 self.answer_next(&reply, cx);
             }
-            Some(FeedOutcome::Restored) => {}
+            Some(FeedOutcome::Settled) => {}
             Some(FeedOutcome::Postponed) => {
                 self.actions.extend(self.listening.leave_feed());
                 self.hold.pause_restoration();
@@ -270,7 +270,7 @@ impl Session {
     pub fn handle_feed_lost(&mut self, feed: LinkId, failure: &Failure, cx: &mut Context) {
         if self.listening.shared_feed() == Some(feed) && !self.is_closing() {
             let was_asked = self.listening.concerns_next_request();
-            self.listening.leave_feed();
+            self.listening.lose_feed(cx.metrics);
             match failure {
                 Failure::Rejected(_) if !was_asked => self.hold.pause_restoration(),
                 _ => self.fail(failure, cx),
@@ -289,7 +289,7 @@ impl Session {
     /// The client is about to be given another node. `cx` still shows the previous one.
     pub fn handle_route(&mut self, cx: &mut Context) {
         self.drop_link(cx);
-        self.actions.extend(self.listening.leave_feed());
+        self.actions.extend(self.listening.lose_feed(cx.metrics));
         self.cancel_question();
         (self.outcomes).handle_route(&mut self.pipeline, self.state.transaction(), cx);
         self.binding.note_doubts(self.pipeline.unsent());

@@ -241,6 +241,10 @@ impl Session {
                 return Then::Ask(Action::FollowCursor(tag));
             }
             Step::RestoreFeed => return Then::Ask(self.listening.restore_feed()),
+            Step::DrainFeed => match self.listening.begin_drain() {
+                Some(question) => return Then::Ask(question),
+                None => (self.pipeline).send_hidden([Request::ping()], cx.connected_link()),
+            },
             Step::LeaveFeed => self.actions.extend(self.listening.leave_feed()),
             Step::LeaveLink => self.leave_link(),
             Step::DropLink => self.drop_link(cx),
@@ -381,6 +385,14 @@ impl Session {
                 self.pipeline.requeue(requests);
                 self.pipeline.unmark_held();
                 self.drop_link(cx);
+                self.hold.back_off();
+            }
+            // A subscriber keeps its link, on which a master that steps down still sends messages.
+            Remedy::Resend if has_link && self.overview().may_retry_in_place() => {
+                self.actions.push_back(Action::DistrustNode);
+                let mut requests = self.recall();
+                count_attempt(&mut requests, cx.metrics);
+                self.pipeline.requeue(requests);
                 self.hold.back_off();
             }
             Remedy::Resend => {
@@ -668,6 +680,9 @@ impl Session {
             return;
         }
         self.pipeline.break_upload();
+        if self.listening.is_private() {
+            self.listening.note_feed_ended(cx.metrics);
+        }
         if self.pipeline.mode() == Mode::Relayed {
             self.departure.close_quietly();
         } else if !self.overview().survives_link() {

@@ -17,8 +17,9 @@ pub(super) use self::shared::next_on_shared;
 pub(super) use self::step::{Outgoing, Step};
 use super::action::Action;
 use super::binding::Restoration;
-use super::context::{Alternative, Context, LinkPhase, LinkView};
+use super::context::{Alternative, Context, LinkPhase, LinkView, NodeStatus, Tier};
 use super::cursors;
+use super::listening::Drain;
 use super::outcomes::Inquiry;
 use super::overview::Overview;
 use super::pipeline::Mode;
@@ -47,7 +48,7 @@ fn recover(it: &Overview, cx: &Context) -> Option<Step> {
     } else if it.refusal.is_complete(it.pipeline) {
         Step::SettleRefusal
     } else if is_idle && wants_other_node(it, cx) {
-        Step::Ask(Action::ChooseNode)
+        leave_node(it, cx)
     } else if it.outcomes.is_stranded() {
         match it.outcomes.can_settle_stranded(is_idle) {
             true => Step::SettleStranded,
@@ -79,6 +80,19 @@ fn wants_other_node(it: &Overview, cx: &Context) -> bool {
             !has_own_link && !is_fed
         }
         Alternative::Required => true,
+    }
+}
+
+/// A subscriber first hears all that is published on a master that has stepped down.
+#[cold]
+fn leave_node(it: &Overview, cx: &Context) -> Step {
+    let has_stepped_down =
+        cx.node.status == Some(NodeStatus::Draining) && cx.node.role == Tier::Master;
+    match it.listening.drain() {
+        _ if !has_stepped_down || !it.has_feed(cx) => Step::Ask(Action::ChooseNode),
+        Drain::Done => Step::Ask(Action::ChooseNode),
+        Drain::Due if !cx.node.embargo.subscriptions => Step::DrainFeed,
+        Drain::Due | Drain::Busy => Step::Rest,
     }
 }
 
@@ -131,6 +145,7 @@ fn send(it: &Overview, cx: &Context) -> Step {
         Placement::Handshake if it.handshake.is_asked() => Step::Wait,
         Placement::Handshake => Step::AskHandshake,
         Placement::Feed if it.listening.concerns_next_request() => Step::Wait,
+        Placement::Feed if cx.node.embargo.subscriptions => Step::Rest,
         Placement::Feed if it.overflows(cx) => Step::Overflow,
         Placement::Feed => Step::AskFeed,
     }

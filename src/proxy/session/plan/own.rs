@@ -45,7 +45,9 @@ pub(super) fn send(it: &Overview, cx: &Context) -> Step {
         (Some(_), _) if !it.is_idle() => Step::Rest,
         (Some(noop), _) if may_send_noop => Step::Send(Outgoing::Noop(noop)),
         (Some(_), _) => Step::DropLink,
-        (None, Some(request)) if !is_paused(it) => send_request(request, it, link, cx),
+        (None, Some(request)) if !is_paused(it) && !it.is_under_embargo(request, cx) => {
+            send_request(request, it, link, cx)
+        }
         (None, _) => Step::Rest,
     }
 }

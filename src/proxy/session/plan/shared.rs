@@ -42,6 +42,7 @@ pub(in crate::proxy::session) fn next_on_shared(
         && (lane.takes_writes() || passes_pause(it.pipeline, unit))
         && it.pipeline.sent_weight() + unit.bytes <= SHARED_REQUEST_BYTES_MAX;
     let must_wait = unit.writes && cx.holds_writes()
+        || unit.is_under(cx.node.embargo)
         || it.outcomes.needs_verdict(next, cx)
         || cursors::foreign(next, it.state.transaction(), &cx.node).is_some();
     (fits && !must_wait).then_some(unit)

@@ -34,6 +34,8 @@ pub(in crate::proxy::session) enum Step {
     FollowCursor(CursorTag),
 
     RestoreFeed,
+    /// Ask something whose reply comes behind all the messages that the feed still has to bring.
+    DrainFeed,
     LeaveFeed,
     /// Give back a link that is no longer needed.
     LeaveLink,

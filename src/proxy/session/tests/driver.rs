@@ -15,9 +15,9 @@ use crate::proxy::counters::Counters;
 use crate::proxy::identity::{Labels, Locality};
 use crate::proxy::receipts::{Batch, BatchNumber, Receipt};
 use crate::proxy::session::{
-    Action, Alternative, Confirmation, Context, Failure, Intake, LinkId, LinkLoss, LinkPhase,
-    LinkRequest, LinkView, NodeStatus, NodeView, PoolView, Session, Settings, SideEffect, Ticket,
-    Tier, Time,
+    Action, Alternative, Confirmation, Context, Embargo, Failure, Intake, LinkId, LinkLoss,
+    LinkPhase, LinkRequest, LinkView, NodeStatus, NodeView, PoolView, Session, Settings,
+    SideEffect, Ticket, Tier, Time,
 };
 use crate::resp::ReplyScanner;
 use crate::route::HoldReason;
@@ -98,6 +98,7 @@ impl Driver {
             needs_acks: false,
             lacks_replicas: false,
             is_demoted: false,
+            embargo: Embargo::default(),
             hold_reason: HoldReason::Unreachable,
         };
         let around = Surroundings {
@@ -158,6 +159,13 @@ impl Driver {
                 (node.status, node.alternative) = (Some(NodeStatus::Gone), Alternative::Required);
                 self.lose_link();
             }
+            ("master", "steps down") => {
+                (node.status, node.alternative) =
+                    (Some(NodeStatus::Draining), Alternative::Required);
+                (node.embargo.subscriptions, node.embargo.messages) = (true, true);
+            }
+            ("publishers", "have moved") => node.embargo.subscriptions = false,
+            ("subscribers", "have moved") => node.embargo = Embargo::default(),
             ("write", fate) => {
                 let (ticket, receipt) = self.tickets.pop_front().unwrap();
                 let confirmation = match fate {
@@ -260,7 +268,9 @@ impl Driver {
                 session.handle_timeout(self.now);
                 return None;
             }
-            Action::CheckIdentity | Action::AllowTransactions(_) => return None,
+            Action::CheckIdentity
+            | Action::AllowTransactions(_)
+            | Action::NoteSubscriber { .. } => return None,
             Action::ChooseNode => {
                 session.handle_route(&mut around.context());
                 let node = &mut around.node;

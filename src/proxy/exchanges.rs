@@ -4,15 +4,24 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
-use slotmap::SlotMap;
+use slotmap::{DefaultKey, SlotMap};
 
 use crate::config::Address;
 use crate::resp::{InfoFields, codec};
 
-pub(super) const RECONNECT_PAUSE: Duration = Duration::from_millis(20);
+pub(crate) const RECONNECT_PAUSE: Duration = Duration::from_millis(20);
 
-slotmap::new_key_type! {
-    pub(crate) struct ExchangeId;
+/// The part that has opened an exchange, and gets its replies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum ExchangeOwner {
+    Confirmer,
+    RollCall,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ExchangeId {
+    pub owner: ExchangeOwner,
+    key: DefaultKey,
 }
 
 /// Connect to `address` and log in as the proxy. Then send the exchange's commands whenever it is
@@ -29,43 +38,53 @@ struct Mailbox {
     is_lost: bool,
 }
 
-pub(super) enum Received {
+pub(crate) enum Received {
     Reply(Bytes),
     Nothing,
     End,
 }
 
-#[derive(Default)]
-pub(super) struct Exchanges {
-    table: SlotMap<ExchangeId, Mailbox>,
+pub(crate) struct Exchanges {
+    owner: ExchangeOwner,
+    table: SlotMap<DefaultKey, Mailbox>,
     dials: VecDeque<Dial>,
     woken: VecDeque<ExchangeId>,
 }
 
 impl Exchanges {
+    pub fn new(owner: ExchangeOwner) -> Self {
+        Self {
+            owner,
+            table: SlotMap::new(),
+            dials: VecDeque::new(),
+            woken: VecDeque::new(),
+        }
+    }
+
     /// Give its first reply to `run_id_in`.
     pub fn open(&mut self, address: &Address) -> ExchangeId {
-        let exchange = self.table.insert(Mailbox {
+        let key = self.table.insert(Mailbox {
             commands: vec![codec::command(&["INFO", "server"])],
             ..Mailbox::default()
         });
-        let address = address.clone();
+        let (owner, address) = (self.owner, address.clone());
+        let exchange = ExchangeId { owner, key };
         self.dials.push_back(Dial { exchange, address });
         exchange
     }
 
     pub fn send(&mut self, id: ExchangeId, commands: impl IntoIterator<Item = Bytes>) {
-        self.table[id].commands.extend(commands);
+        self.table[id.key].commands.extend(commands);
         self.woken.push_back(id);
     }
 
     pub fn close(&mut self, id: ExchangeId) {
-        self.table.remove(id);
+        self.table.remove(id.key);
         self.woken.push_back(id);
     }
 
     pub fn next_arrival(&mut self, id: ExchangeId) -> Received {
-        let exchange = &mut self.table[id];
+        let exchange = &mut self.table[id.key];
         match exchange.replies.pop_front() {
             Some(reply) => Received::Reply(reply),
             None if exchange.is_lost => Received::End,
@@ -74,23 +93,23 @@ impl Exchanges {
     }
 
     pub fn note_reply(&mut self, id: ExchangeId, reply: Bytes) {
-        if let Some(exchange) = self.table.get_mut(id) {
+        if let Some(exchange) = self.table.get_mut(id.key) {
             exchange.replies.push_back(reply);
         }
     }
 
     pub fn note_loss(&mut self, id: ExchangeId) {
-        if let Some(exchange) = self.table.get_mut(id) {
+        if let Some(exchange) = self.table.get_mut(id.key) {
             exchange.is_lost = true;
         }
     }
 
     pub fn is_open(&self, id: ExchangeId) -> bool {
-        self.table.contains_key(id)
+        self.table.contains_key(id.key)
     }
 
     pub fn take_commands(&mut self, id: ExchangeId) -> Vec<Bytes> {
-        let exchange = self.table.get_mut(id);
+        let exchange = self.table.get_mut(id.key);
         exchange.map_or_else(Vec::new, |it| std::mem::take(&mut it.commands))
     }
 
@@ -110,6 +129,6 @@ impl Exchanges {
 }
 
 /// The process that has given this first reply.
-pub(super) fn run_id_in(greeting: &[u8]) -> Option<&str> {
+pub(crate) fn run_id_in(greeting: &[u8]) -> Option<&str> {
     InfoFields::of_reply(greeting).text("run_id")
 }

@@ -1,0 +1,35 @@
+//! A roll is a channel on which nothing is published. Redis counts the workers that subscribe to it.
+
+use std::collections::BTreeSet;
+
+/// What a worker has that is not yet on the node whose roll this is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Roll {
+    /// Clients that may still publish or subscribe on another node.
+    Clients,
+    Subscribers,
+    /// Subscribers of keyspace events, which any write can cause.
+    Keyspace,
+    /// Subscribers that are on their way, which shows that their worker is alive.
+    Moving,
+}
+
+pub(crate) type Rolls = BTreeSet<Roll>;
+
+impl Roll {
+    pub const ALL: [Self; 4] = [
+        Self::Clients,
+        Self::Subscribers,
+        Self::Keyspace,
+        Self::Moving,
+    ];
+
+    pub fn channel(self) -> &'static str {
+        match self {
+            Self::Clients => "__standfast__:clients",
+            Self::Subscribers => "__standfast__:subscribers",
+            Self::Keyspace => "__standfast__:keyspace",
+            Self::Moving => "__standfast__:moving",
+        }
+    }
+}
