@@ -8,7 +8,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
+use tokio::time::timeout;
 
 use crate::config::Address;
 use crate::findings::Finding;
@@ -17,8 +19,12 @@ use crate::threads::lock;
 /// Workers repeat their complaints every second, for as long as they have them.
 const COMPLAINT_LIFETIME: Duration = Duration::from_secs(3);
 
+const CATCH_UP_MAX: Duration = Duration::from_millis(100);
+
+pub(crate) type Served = HashMap<String, usize>;
+
 /// One Redis process. A restart at the same address is another node.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Node {
     pub address: Address,
     /// Checked on every new backend connection, before any client's request goes out on it.
@@ -26,7 +32,7 @@ pub(crate) struct Node {
 }
 
 /// Why requests must wait.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum HoldReason {
     /// No master has been confirmed yet.
     Unconfirmed,
@@ -145,6 +151,31 @@ impl Routes {
     /// Fires after each change to any route.
     pub fn subscribe(&self) -> watch::Receiver<()> {
         self.changed.subscribe()
+    }
+
+    /// The masters that are served, each with how many readers it has.
+    pub fn served(&self) -> Served {
+        let current = self.current.load();
+        let served = current
+            .iter()
+            .filter(|(_, it)| matches!(it.target, Target::Serve(_)));
+        served
+            .map(|(name, it)| (name.clone(), it.readers.len()))
+            .collect()
+    }
+
+    /// Gives an engine that has just started a moment to serve all that its predecessor did. Clients
+    /// that went on before that would be moved off their replicas.
+    pub async fn catch_up_with(&self, earlier: &Served) {
+        let is_level = |(): &()| {
+            let served = self.served();
+            earlier
+                .iter()
+                .all(|(name, readers)| served.get(name) >= Some(readers))
+        };
+        timeout(CATCH_UP_MAX, self.subscribe().wait_for(is_level))
+            .await
+            .ok();
     }
 
     /// Asks the control plane to look at a master now. A hint is never a verdict.

@@ -14,6 +14,7 @@ use axum::response::{Html, IntoResponse};
 use axum::routing::get;
 use axum::{Json, Router};
 use prometheus::Registry;
+use tokio::task::AbortHandle;
 
 pub(crate) use readiness::Readiness;
 use traffic::Traffic;
@@ -33,14 +34,14 @@ struct Admin {
     traffic: Traffic,
 }
 
-/// Serves for as long as the caller's runtime lives.
+/// Serves for as long as the caller's runtime lives, or until it is aborted.
 pub(crate) fn spawn(
-    listener: Listener,
+    listener: Arc<Listener>,
     board: Arc<StatusBoard>,
     readiness: Arc<Readiness>,
     registry: Registry,
     metrics: &ProcessMetrics,
-) -> io::Result<()> {
+) -> io::Result<AbortHandle> {
     let admin = Arc::new(Admin {
         board,
         readiness,
@@ -57,7 +58,7 @@ pub(crate) fn spawn(
         .route("/readyz", get(ready))
         .with_state(Arc::clone(&admin));
     let serving = server::serve(listener.acceptor()?, router, metrics.admin_refused.clone());
-    tokio::spawn(async move {
+    let task = tokio::spawn(async move {
         tokio::join!(
             serving,
             admin.traffic.follow(&admin.registry),
@@ -66,7 +67,7 @@ pub(crate) fn spawn(
         // Dropping it sooner would remove a Unix socket's file.
         drop(listener);
     });
-    Ok(())
+    Ok(task.abort_handle())
 }
 
 async fn page(State(admin): State<Arc<Admin>>, headers: HeaderMap) -> impl IntoResponse {

@@ -11,7 +11,10 @@ use crate::resp::codec::Frame;
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// An exchange with a login and time limits.
-pub(super) struct Connection(Exchange);
+pub(super) struct Connection {
+    exchange: Exchange,
+    patience: Duration,
+}
 
 impl Connection {
     /// Each login is tried until one works. If none does, that is a `PermissionDenied` error.
@@ -24,17 +27,24 @@ impl Connection {
         // A server that does not know AUTH quotes the arguments back.
         let explain = |error: &str, _: &_| error.split(", with args").next().map(str::to_owned);
         in_time(exchange.log_in(logins, explain)).await?;
-        Ok(Self(exchange))
+        Ok(Self {
+            exchange,
+            patience: TIMEOUT,
+        })
+    }
+
+    pub fn set_patience(&mut self, patience: Duration) {
+        self.patience = patience;
     }
 
     /// For what has a time limit of its own, or none.
     pub fn exchange(&mut self) -> &mut Exchange {
-        &mut self.0
+        &mut self.exchange
     }
 
     /// An error reply is a frame like any other.
     pub async fn call(&mut self, words: &[&str]) -> io::Result<Frame> {
-        in_time(self.0.request(words)).await
+        within(self.patience, self.exchange.request(words)).await
     }
 
     /// Like `call`, but an error reply is an error.
@@ -50,6 +60,10 @@ impl Connection {
 }
 
 pub(super) async fn in_time<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    let late = |_| io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {TIMEOUT:?}"));
-    tokio::time::timeout(TIMEOUT, work).await.map_err(late)?
+    within(TIMEOUT, work).await
+}
+
+async fn within<T>(limit: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    let late = |_| io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {limit:?}"));
+    tokio::time::timeout(limit, work).await.map_err(late)?
 }

@@ -54,6 +54,8 @@ enum CliCommand {
     Resume(remote::pause::ResumeArgs),
     /// Have the proxy read its configuration again, and say whether it took it
     Reload(remote::reload::ReloadArgs),
+    /// Replace the running proxy with the binary that is now installed, and keep its clients
+    Upgrade(remote::upgrade::UpgradeArgs),
     /// Remove a retired voter from every peer
     Forget(remote::forget::ForgetArgs),
     /// Print a completion script for a shell
@@ -66,7 +68,7 @@ enum CliCommand {
 /// Runs the `standfast` program with this process's arguments.
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
-        CliCommand::Run(args) => args.run(),
+        CliCommand::Run(args) => args.run(VERSION),
         CliCommand::Demo(args) => args.run(),
         CliCommand::Check(args) => args.run(),
         CliCommand::Status(args) => ask(args.run()),
@@ -76,6 +78,7 @@ pub fn main() -> ExitCode {
         CliCommand::Pause(args) => ask(args.run()),
         CliCommand::Resume(args) => ask(args.run()),
         CliCommand::Reload(args) => ask(args.run()),
+        CliCommand::Upgrade(args) => ask(args.run()),
         CliCommand::Forget(args) => ask(args.run()),
         CliCommand::Completions { shell } => completions(shell),
         CliCommand::Manual { directory } => manual(&directory),

@@ -258,13 +258,24 @@ impl<Ticket> Engine<Ticket> {
             return None;
         }
         self.saving = Some((context.revision, context.now));
-        let saved = |group: &Group| (group.name().to_owned(), group.saved(context));
-        Some(SavedState {
-            id: context.id.clone(),
-            current_epoch: context.current_epoch,
+        Some(self.state())
+    }
+
+    /// The state for an engine that is to take this one's place. `None` while this one leads a
+    /// failover, which would be delayed, or a write to the state file is under way.
+    pub fn state_for_successor(&self) -> Option<SavedState> {
+        let is_busy = self.saving.is_some() || self.groups.iter().any(Group::is_leading);
+        (!is_busy).then(|| self.state())
+    }
+
+    fn state(&self) -> SavedState {
+        let saved = |group: &Group| (group.name().to_owned(), group.saved(&self.context));
+        SavedState {
+            id: self.context.id.clone(),
+            current_epoch: self.context.current_epoch,
             masters: self.groups.iter().map(saved).collect(),
             overrides: self.introduction.overrides().to_vec(),
-        })
+        }
     }
 
     /// An answer that rests on the state file is never given before the write has succeeded.

@@ -3,13 +3,16 @@
 use std::fs;
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use listenfd::ListenFd;
+use serde::{Deserialize, Serialize};
 use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::net::{TcpListener, UnixListener};
 use tokio_rustls::TlsAcceptor;
@@ -29,8 +32,16 @@ pub(crate) struct Listener {
     listen: Listen,
     socket: Socket,
     tls: Arc<ArcSwapOption<ServerCertificates>>,
-    /// An inherited Unix socket's file belongs to the service manager.
-    inherited: bool,
+    owner: SocketOwner,
+    /// Of two processes that have the socket, only the one that serves may remove its file.
+    is_serving: AtomicBool,
+}
+
+/// Who has made a listening socket, and so looks after its options and its file.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum SocketOwner {
+    Proxy,
+    ServiceManager,
 }
 
 impl Listener {
@@ -43,7 +54,7 @@ impl Listener {
         let explain = |error: io::Error| {
             io::Error::new(error.kind(), format!("cannot listen on {listen}: {error}"))
         };
-        Self::new(listen.clone(), socket.map_err(explain)?, false)
+        Self::new(listen.clone(), socket.map_err(explain)?, SocketOwner::Proxy)
     }
 
     /// The sockets that systemd passed to this process. Call before any thread starts, because
@@ -56,33 +67,55 @@ impl Listener {
                 Ok(socket) => socket.map(Socket::from),
                 Err(_) => passed.take_unix_listener(index)?.map(Socket::from),
             };
-            listeners.extend(socket.map(Self::adopt).transpose()?);
+            listeners.extend(
+                socket
+                    .map(|it| Self::adopt(it, SocketOwner::ServiceManager))
+                    .transpose()?,
+            );
         }
         Ok(listeners)
     }
 
-    fn adopt(socket: Socket) -> io::Result<Self> {
+    /// A socket that the process which this one is to replace still serves.
+    pub fn taken_over(socket: OwnedFd, owner: SocketOwner) -> io::Result<Self> {
+        Self::adopt(socket.into(), owner).inspect(|it| it.set_serving(false))
+    }
+
+    fn adopt(socket: Socket, owner: SocketOwner) -> io::Result<Self> {
         let address = socket.local_addr()?;
         let listen = match (address.as_socket(), address.as_pathname()) {
             (Some(address), _) => Listen::Tcp(address),
             (_, Some(path)) => Listen::Unix(path.to_owned()),
             _ => return Err(io::Error::other("an inherited Unix socket has no path")),
         };
-        Self::new(listen, socket, true)
+        Self::new(listen, socket, owner)
     }
 
-    fn new(listen: Listen, socket: Socket, inherited: bool) -> io::Result<Self> {
+    fn new(listen: Listen, socket: Socket, owner: SocketOwner) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         Ok(Self {
             listen,
             socket,
             tls: Arc::default(),
-            inherited,
+            owner,
+            is_serving: AtomicBool::new(true),
         })
     }
 
     pub fn address(&self) -> &Listen {
         &self.listen
+    }
+
+    pub fn owner(&self) -> SocketOwner {
+        self.owner
+    }
+
+    pub fn socket(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+
+    pub fn set_serving(&self, is_serving: bool) {
+        self.is_serving.store(is_serving, Ordering::Relaxed);
     }
 
     /// Applies to connections accepted from now on, also by existing acceptors.
@@ -98,7 +131,7 @@ impl Listener {
 
     fn own_file(&self) -> Option<&Path> {
         match &self.listen {
-            Listen::Unix(path) if !self.inherited => Some(path),
+            Listen::Unix(path) if self.owner == SocketOwner::Proxy => Some(path),
             _ => None,
         }
     }
@@ -111,7 +144,7 @@ impl Listener {
             Listen::Unix(_) => Registered::Unix(UnixListener::from_std(socket.into())?),
         };
         let tls = Arc::clone(&self.tls);
-        let is_tuned = cfg!(target_os = "linux") && !self.inherited;
+        let is_tuned = cfg!(target_os = "linux") && self.owner == SocketOwner::Proxy;
         Ok(Acceptor {
             socket,
             tls,
@@ -122,7 +155,10 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        if let Some(path) = self.own_file() {
+        if let Some(path) = self
+            .own_file()
+            .filter(|_| self.is_serving.load(Ordering::Relaxed))
+        {
             // A file left behind is replaced at the next start.
             let _ = fs::remove_file(path);
         }

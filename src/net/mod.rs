@@ -1,5 +1,6 @@
 //! Sockets: listening, connecting, asking, TLS and name resolution.
 
+mod channel;
 mod connector;
 mod descriptors;
 mod exchange;
@@ -11,10 +12,11 @@ mod sameness;
 mod stream;
 mod tls;
 
+pub(crate) use channel::Channel;
 pub(crate) use connector::Connector;
 pub(crate) use descriptors::{Descriptor, Descriptors, OpenFiles};
 pub(crate) use exchange::Exchange;
-pub(crate) use listener::{Acceptor, Incoming, Listener};
+pub(crate) use listener::{Acceptor, Incoming, Listener, SocketOwner};
 pub(crate) use netlink::SendState;
 pub(crate) use resolver::resolve;
 pub(crate) use sameness::{is_on_this_host, is_same_node};

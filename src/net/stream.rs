@@ -2,7 +2,7 @@
 
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -68,6 +68,15 @@ impl Stream {
             Self::Tcp(stream) => stream.poll_read_ready(context).is_ready(),
             Self::Unix(stream) => stream.poll_read_ready(context).is_ready(),
             Self::Tls(_) => true,
+        }
+    }
+
+    /// The socket, unless it is useless without this process's TLS keys.
+    pub fn plain_socket(&self) -> Option<BorrowedFd<'_>> {
+        match self {
+            Self::Tcp(stream) => Some(stream.as_fd()),
+            Self::Unix(stream) => Some(stream.as_fd()),
+            Self::Tls(_) => None,
         }
     }
 

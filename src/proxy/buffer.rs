@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use bytes::{Buf, Bytes, BytesMut};
+use serde::{Deserialize, Serialize};
 
 const READ_BYTES_MIN: usize = 512;
 const READ_BYTES_MAX: usize = 256 * 1024;
@@ -60,6 +61,44 @@ impl Inbox {
         {
             *self = Self::default();
         }
+    }
+}
+
+impl From<Bytes> for Inbox {
+    fn from(bytes: Bytes) -> Self {
+        Self {
+            bytes: bytes.into(),
+            ..Self::default()
+        }
+    }
+}
+
+/// The contents of an `Outbox`, on their way to another process.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Unwritten {
+    /// Where in the stream they begin.
+    position: u64,
+    bytes: Bytes,
+}
+
+impl From<&Outbox> for Unwritten {
+    fn from(outbox: &Outbox) -> Self {
+        let bytes = Vec::from_iter(outbox.pieces()).concat().into();
+        Self {
+            position: outbox.written,
+            bytes,
+        }
+    }
+}
+
+impl From<Unwritten> for Outbox {
+    fn from(unwritten: Unwritten) -> Self {
+        let mut outbox = Self {
+            written: unwritten.position,
+            ..Self::default()
+        };
+        outbox.push(&unwritten.bytes);
+        outbox
     }
 }
 

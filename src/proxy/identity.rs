@@ -3,11 +3,12 @@
 use std::net::SocketAddr;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use crate::resp::codec;
 
 /// Has no `Debug`, so that a password cannot reach a log.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Credentials {
     /// Redis has not yet said whether this client may come in without a password.
     #[default]
@@ -47,7 +48,7 @@ impl Credentials {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Protocol {
     #[default]
     Resp2,
@@ -71,7 +72,7 @@ impl Protocol {
 /// Redis gives more to a connection from loopback: it passes protected mode, and may run the
 /// commands that are enabled for `local`. So a remote client's backend connections never come from
 /// loopback, and Redis judges them as it would the client's own.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Locality {
     #[default]
     Local,
@@ -88,7 +89,7 @@ impl Locality {
     }
 }
 
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub credentials: Credentials,
     pub database: i64,
@@ -121,7 +122,7 @@ impl Identity {
 }
 
 /// How a client shows in `CLIENT LIST`. Empty means unset.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Labels {
     pub name: Bytes,
     pub library: Bytes,

@@ -3,6 +3,7 @@
 //! Each worker is a thread with a runtime of its own, and shares nothing with the others on a
 //! request's path. Imports run one way:
 //!
+//! - `upgrade` has the workers pass their clients to another process, in step;
 //! - `driver` has the threads, sockets and timers;
 //! - `multiplexer` has the table of clients, and joins their sessions to the backend;
 //! - `durability` finds out whether replicas hold a write, and whether a master lacks it;
@@ -34,21 +35,24 @@ mod session;
 mod shared;
 #[cfg(test)]
 pub(crate) mod simulated;
+mod upgrade;
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use prometheus::Registry;
 use tokio::runtime::{Builder, LocalOptions};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
-pub(crate) use self::driver::{Capacity, Service};
-use self::driver::{Commons, Paces, Worker, WorkerOrder};
+pub(crate) use self::driver::{Capacity, Headcount, Service};
+use self::driver::{Commons, Errand, Paces, Worker, WorkerOrder};
+pub(crate) use self::shared::Lessons;
 use self::shared::SharedState;
+pub(crate) use self::upgrade::{Standby, Standstill};
 use crate::apps::Apps;
 use crate::metrics::proxy::ProxyFamilies;
 use crate::route::Routes;
@@ -56,7 +60,9 @@ use crate::route::Routes;
 /// The running workers. Dropping it ends them without waiting for their clients.
 pub(crate) struct Proxy {
     orders: watch::Sender<WorkerOrder>,
+    errands: Vec<mpsc::Sender<Errand>>,
     workers: Vec<JoinHandle<()>>,
+    commons: Arc<Commons>,
     families: ProxyFamilies,
     masters: HashMap<String, Arc<SharedState>>,
 }
@@ -78,12 +84,19 @@ impl Proxy {
             capacity,
             paces: Paces::default(),
         });
-        let workers = (0..workers)
-            .map(|index| spawn_worker(index, Arc::clone(&commons), orders.subscribe()))
-            .collect::<io::Result<_>>()?;
+        let (errands, inboxes): (_, Vec<_>) = (0..workers).map(|_| mpsc::channel(1)).unzip();
+        let spawn = |(index, errands)| {
+            spawn_worker(index, Arc::clone(&commons), orders.subscribe(), errands)
+        };
         Ok(Self {
+            workers: inboxes
+                .into_iter()
+                .enumerate()
+                .map(spawn)
+                .collect::<io::Result<_>>()?,
             orders,
-            workers,
+            errands,
+            commons,
             families,
             masters: HashMap::new(),
         })
@@ -91,6 +104,53 @@ impl Proxy {
 
     /// Replaces what is served. Clients of a master that stays are not disturbed.
     pub fn serve(&mut self, services: Vec<Service>) {
+        let services = self.with_shared(services);
+        self.orders.send_replace(WorkerOrder::Serve(services));
+    }
+
+    /// How many sockets the clients and their backend connections have now.
+    pub fn sockets(&self) -> usize {
+        self.commons.capacity.used()
+    }
+
+    pub fn lessons(&self) -> HashMap<String, Lessons> {
+        (self
+            .masters
+            .iter()
+            .map(|(name, shared)| (name.clone(), shared.lessons())))
+        .collect()
+    }
+
+    pub fn take_in(&self, lessons: HashMap<String, Lessons>) {
+        for (name, lessons) in lessons {
+            if let Some(shared) = self.masters.get(&name) {
+                shared.take_in(lessons);
+            }
+        }
+    }
+
+    /// Has the workers stand still for an upgrade. `None` if they did not come to rest in time.
+    pub fn stand_still(&self) -> Option<Standstill> {
+        Standstill::begin(&self.errands)
+    }
+
+    /// Like `serve`, for a process that is to take over another's clients first.
+    pub fn stand_by(&mut self, services: Vec<Service>) -> io::Result<Standby> {
+        let services = self.with_shared(services);
+        Standby::begin(&self.errands, &services)
+    }
+
+    /// After an upgrade, blocks until the workers have nothing left to relay.
+    pub fn retire(self) {
+        // The last order has the listeners, which only the next process may keep open.
+        self.orders.send_replace(WorkerOrder::Serve(Vec::new()));
+        // A worker's panic has already been reported.
+        self.workers
+            .into_iter()
+            .for_each(|worker| drop(worker.join()));
+    }
+
+    fn with_shared(&mut self, services: Vec<Service>) -> Vec<(Service, Arc<SharedState>)> {
         let with_shared = |service: Service| {
             let name = &service.config.name;
             let shared = self.masters.entry(name.clone());
@@ -98,9 +158,7 @@ impl Proxy {
                 shared.or_insert_with(|| Arc::new(SharedState::new(self.families.master(name))));
             (service, Arc::clone(shared))
         };
-        self.orders.send_replace(WorkerOrder::Serve(
-            services.into_iter().map(with_shared).collect(),
-        ));
+        services.into_iter().map(with_shared).collect()
     }
 
     /// Stops accepting, and blocks until requests under way are answered or `limit` has passed.
@@ -118,8 +176,9 @@ fn spawn_worker(
     index: usize,
     commons: Arc<Commons>,
     orders: watch::Receiver<WorkerOrder>,
+    errands: mpsc::Receiver<Errand>,
 ) -> io::Result<JoinHandle<()>> {
-    let (report, started) = mpsc::sync_channel(1);
+    let (report, started) = std::sync::mpsc::sync_channel(1);
     let thread = thread::Builder::new()
         .name(format!("worker-{index}"))
         .spawn(move || {
@@ -130,7 +189,7 @@ fn spawn_worker(
                 Ok(runtime) => {
                     drop(report);
                     // A task, because waking the blocked-on future itself costs a system call.
-                    let worker = runtime.spawn_local(Worker::new(commons).run(orders));
+                    let worker = runtime.spawn_local(Worker::new(commons).run(orders, errands));
                     let _ = runtime.block_on(worker);
                     runtime.shutdown_background();
                 }

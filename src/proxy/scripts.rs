@@ -3,6 +3,7 @@
 use std::collections::{HashSet, VecDeque};
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::command::Kind;
 use super::limits::{EVALUATED_SCRIPTS_MAX, LOADED_SCRIPTS_MAX, SCRIPT_BYTES_MAX};
@@ -48,7 +49,7 @@ pub(crate) fn failed_script(kind: Kind, request: &Bytes, error: &[u8]) -> Option
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct CacheFull;
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Scripts {
     loaded: HashSet<Bytes>,
     evaluated: HashSet<Bytes>,

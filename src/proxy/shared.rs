@@ -1,16 +1,18 @@
 //! What all workers share for one master. It outlives reloads and failovers.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::command::CommandTable;
 use super::identity::Identity;
 use super::scripts::Scripts;
 use super::session::SideEffect;
 use crate::metrics::proxy::{Limit, ProxyMetrics};
+use crate::threads::lock;
 
 pub(crate) struct SharedState {
     pub metrics: ProxyMetrics,
@@ -29,6 +31,15 @@ pub(crate) struct SharedState {
     carried_to: Mutex<String>,
 }
 
+/// What a process has learnt of a master and its apps, for the process that replaces it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Lessons {
+    commands: CommandTable,
+    keyspace_events: Option<(Identity, Bytes)>,
+    scripts: Scripts,
+    carried_to: String,
+}
+
 impl SharedState {
     pub fn new(metrics: ProxyMetrics) -> Self {
         Self {
@@ -42,6 +53,24 @@ impl SharedState {
             scripts: Mutex::default(),
             carried_to: Mutex::default(),
         }
+    }
+
+    pub fn lessons(&self) -> Lessons {
+        Lessons {
+            commands: CommandTable::clone(&self.commands.load()),
+            keyspace_events: self.keyspace_events(),
+            scripts: lock(&self.scripts).clone(),
+            carried_to: lock(&self.carried_to).clone(),
+        }
+    }
+
+    /// The commands serve only until the first connection has read them again, since this release may
+    /// sort them otherwise.
+    pub fn take_in(&self, lessons: Lessons) {
+        self.commands.store(Arc::new(lessons.commands));
+        *lock(&self.keyspace_events) = lessons.keyspace_events;
+        *lock(&self.scripts) = lessons.scripts;
+        *lock(&self.carried_to) = lessons.carried_to;
     }
 
     pub fn knows_commands(&self) -> bool {
@@ -111,8 +140,4 @@ impl SharedState {
     pub fn script_bodies(&self) -> Vec<Bytes> {
         lock(&self.scripts).bodies()
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -7,7 +7,8 @@ pub(crate) use super::exchanges::{Dial, ExchangeId};
 pub(crate) use super::identity::{Credentials, Identity, Locality};
 pub(crate) use super::limits::SHUTDOWN_GRACE;
 pub(crate) use super::multiplexer::{
-    ClientIo, HandshakeOrder, Multiplexer, Next, Read, ReplyReader, Task, Wake,
+    ClientIo, HandshakeOrder, Multiplexer, Next, Parcel, Read, ReplyReader, SocketOf, Task,
+    UnreadReplies, Wake,
 };
 pub(crate) use super::opening::{ConnectError, LoggedIn, Opening, RECONNECT_PAUSE, log_in, verify};
 pub(crate) use super::roll_call::Roll;

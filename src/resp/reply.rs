@@ -1,5 +1,7 @@
 //! Finds where each RESP2 or RESP3 reply ends.
 
+use serde::{Deserialize, Serialize};
+
 use super::number::Header;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -10,7 +12,7 @@ pub(crate) struct MalformedReply;
 /// nor the nesting of a reply costs it anything.
 ///
 /// Each call's input must start where the current reply does, less what `release` gave away.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct ReplyScanner {
     scanned: usize,
     /// Zero between replies.

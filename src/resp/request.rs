@@ -5,6 +5,7 @@
 //! frames alike: inline commands are re-encoded, and what Redis merely tolerates is refused.
 
 use bytes::{Buf, Bytes, BytesMut};
+use serde::{Deserialize, Serialize};
 
 use super::codec;
 use super::inline::split_inline;
@@ -13,7 +14,7 @@ use super::number::Header;
 const INLINE_BYTES_MAX: usize = 64 * 1024;
 
 /// Displays as Redis words it, without the `ERR` prefix. The connection cannot continue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub(crate) enum ProtocolError {
     #[error("Protocol error: invalid multibulk length")]
     ArgumentCount,
@@ -67,7 +68,7 @@ impl RequestLimits {
 ///
 /// Pass the same buffer each time, and only append to it. After an error nothing has been taken
 /// from the buffer, and a call with wider limits may succeed.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct RequestScanner {
     /// Bytes at the front of the buffer that belong to the unfinished request.
     scanned: usize,

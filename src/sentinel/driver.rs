@@ -1,10 +1,12 @@
 //! Runs the engine: feeds it time and replies, and carries out what it asks.
 
 use std::collections::HashMap;
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use tokio::sync::mpsc::{self, error::TrySendError};
+use tokio::sync::oneshot;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{self, Instant};
 
@@ -17,7 +19,7 @@ use super::state::StateFile;
 use super::telemetry::Telemetry;
 use crate::config::{Address, Role};
 use crate::engine::{Action, Audit, Command, Engine, FarEnd, Input, LinkId, Loss, SavedState};
-use crate::route::{Hint, Routes};
+use crate::route::{Hint, HoldReason, Route, Routes, Target};
 use crate::status::unix_ms;
 
 /// Ages and offsets in the status are at most about this old, while anything is being polled.
@@ -28,6 +30,14 @@ const COMMANDS_MAX: usize = 64;
 
 /// The new config, or why there is none.
 pub(super) type Reload = Result<CheckedConfig, String>;
+
+/// Asks the engine to stop, so that another process's can start.
+pub(super) struct Suspension {
+    /// Gets the engine's state once it has stopped, and is dropped if it cannot stop just now.
+    pub stopped: oneshot::Sender<SavedState>,
+    /// The other process has failed. It comes with where to say whether this engine runs again.
+    pub called_off: oneshot::Receiver<oneshot::Sender<io::Result<()>>>,
+}
 
 pub(super) struct Driver {
     engine: Engine<Responder>,
@@ -79,13 +89,7 @@ impl Driver {
         mut telemetry: Telemetry,
     ) -> Self {
         let client_name = format!("sentinel-{:.8}-standfast", state.id);
-        let engine = Engine::new(
-            state,
-            checked.membership(),
-            checked.definitions(),
-            Duration::from_millis(unix_ms(SystemTime::now())),
-            fastrand::u64(..),
-        );
+        let engine = start_engine(state, &checked);
         telemetry.publish(engine.status(unix_ms(SystemTime::now())));
         let (input_sender, inputs) = mpsc::channel(INPUTS_MAX);
         Self {
@@ -106,7 +110,12 @@ impl Driver {
     }
 
     /// Runs until `reloads` is closed.
-    pub async fn run(mut self, mut requests: Requests, mut reloads: mpsc::Receiver<Reload>) {
+    pub async fn run(
+        mut self,
+        mut requests: Requests,
+        mut reloads: mpsc::Receiver<Reload>,
+        mut suspensions: mpsc::Receiver<Suspension>,
+    ) {
         let mut inputs = Vec::new();
         let mut alarm = std::pin::pin!(time::sleep(Duration::ZERO));
         loop {
@@ -130,12 +139,51 @@ impl Driver {
                     hints.iter().for_each(|(master, hint)| self.handle_hint(master, *hint));
                 }
                 Some(Ok(chore)) = self.chores.join_next() => self.handle_chore(chore),
+                Some(suspension) = suspensions.recv() => {
+                    if self.suspend(suspension).await.is_none() {
+                        return;
+                    }
+                }
                 reload = reloads.recv() => match reload {
                     Some(reload) => self.reload(reload),
                     None => return,
                 },
             }
         }
+    }
+
+    /// `None` if the engine has stopped for good.
+    async fn suspend(&mut self, suspension: Suspension) -> Option<()> {
+        let unlock = |_: &SavedState| self.state_file.iter().all(|file| file.unlock().is_ok());
+        let Some(state) = self.engine.state_for_successor().filter(unlock) else {
+            return Some(());
+        };
+        self.links.clear();
+        self.chores.abort_all();
+        suspension.stopped.send(state.clone()).ok();
+        let asker = suspension.called_off.await.ok()?;
+        let restarted = self.restart(state);
+        let goes_on = restarted.is_ok();
+        asker.send(restarted).ok();
+        goes_on.then_some(())
+    }
+
+    /// The other process may have voted, so a voter goes by the file and not by `remembered`.
+    fn restart(&mut self, remembered: SavedState) -> io::Result<()> {
+        let reload = |file: &Arc<StateFile>| file.lock().and_then(|()| file.load());
+        let saved = self.state_file.as_ref().map(reload).transpose()?.flatten();
+        for master in &self.checked.config().masters {
+            self.routes.publish(
+                &master.name,
+                Route::new(Target::Hold(HoldReason::Unconfirmed)),
+            );
+        }
+        self.engine = start_engine(saved.unwrap_or(remembered), &self.checked);
+        // The new engine numbers its links from the start, and must not hear from the old ones.
+        (self.input_sender, self.inputs) = mpsc::channel(INPUTS_MAX);
+        self.started_at = Instant::now();
+        self.publish();
+        Ok(())
     }
 
     /// Returns when the next turn is due.
@@ -286,4 +334,15 @@ impl Driver {
         (self.engine).handle_reload(now, checked.membership(), checked.definitions());
         self.checked = checked;
     }
+}
+
+fn start_engine(state: SavedState, checked: &CheckedConfig) -> Engine<Responder> {
+    let started_at = Duration::from_millis(unix_ms(SystemTime::now()));
+    Engine::new(
+        state,
+        checked.membership(),
+        checked.definitions(),
+        started_at,
+        fastrand::u64(..),
+    )
 }

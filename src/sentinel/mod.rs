@@ -20,13 +20,13 @@ use std::thread::{self, JoinHandle};
 
 use prometheus::Registry;
 use tokio::runtime::Runtime;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
 pub(crate) use port::EVENTS_CHANNEL;
 #[cfg(any(test, fuzzing))]
 pub(crate) use port::offline::converse;
 pub(crate) use probe::{denied, denied_to_control_plane};
-pub(crate) use process::{ProcessHandle, ReloadRequest};
+pub(crate) use process::{ProcessHandle, ProcessRequest, Upgraded};
 pub(crate) use proof::demand as demand_proof;
 
 use crate::config::{Config, Role};
@@ -39,7 +39,7 @@ use crate::status::StatusBoard;
 use crate::threads::runtime;
 use checked::CheckedConfig;
 use control::Control;
-use driver::{Driver, Reload};
+use driver::{Driver, Reload, Suspension};
 use state::StateFile;
 use telemetry::Telemetry;
 
@@ -50,20 +50,31 @@ const RELOADS_MAX: usize = 16;
 pub(crate) struct ControlPlane {
     config: watch::Sender<Arc<Config>>,
     reloads: mpsc::Sender<Reload>,
+    suspensions: mpsc::Sender<Suspension>,
+    /// While it is true, the port takes no request.
+    is_suspended: watch::Sender<bool>,
     threads: [JoinHandle<()>; 2],
 }
 
+/// An engine that has stopped for an upgrade. Dropping it ends the engine for good.
+pub(crate) struct StoppedEngine {
+    pub state: SavedState,
+    call_off: oneshot::Sender<oneshot::Sender<io::Result<()>>>,
+}
+
 impl ControlPlane {
-    /// Fails if the state file or a certificate is unusable.
+    /// Fails if the state file or a certificate is unusable. An observer keeps no file, and starts
+    /// from what its predecessor `remembered`, if it has one.
     pub fn start(
         config: &Config,
-        listener: Listener,
+        remembered: Option<SavedState>,
+        listener: &Listener,
         routes: Arc<Routes>,
         board: Arc<StatusBoard>,
         process: ProcessHandle,
         registry: &Registry,
     ) -> io::Result<Self> {
-        let (state, state_file) = load_state(config)?;
+        let (state, state_file) = load_state(config, remembered)?;
         let metrics = ControlMetrics::register(registry, Arc::clone(&board), Arc::clone(&routes));
         let telemetry = Telemetry::new(Arc::clone(&board), metrics.map_err(io::Error::other)?);
         let checked = CheckedConfig::new(config)?;
@@ -73,11 +84,19 @@ impl ControlPlane {
         let (reloads, reload_inbox) = mpsc::channel(RELOADS_MAX);
         // The port comes first, so that scripts hear the engine's first event.
         let watched = config.subscribe();
-        let port = start_port(&listener, board, control, process, watched, registry)?;
-        let engine = spawn("engine", runtime()?, driver.run(requests, reload_inbox))?;
+        let is_suspended = process.is_suspended.clone();
+        let port = start_port(listener, board, control, process, watched, registry)?;
+        let (suspensions, suspension_inbox) = mpsc::channel(1);
+        let engine = spawn(
+            "engine",
+            runtime()?,
+            driver.run(requests, reload_inbox, suspension_inbox),
+        )?;
         Ok(Self {
             config,
             reloads,
+            suspensions,
+            is_suspended,
             threads: [port, engine],
         })
     }
@@ -98,6 +117,30 @@ impl ControlPlane {
         self.reloads.try_send(Err(cause)).ok();
     }
 
+    /// Blocks until the engine has stopped and the state file is free. `None` if that would disturb
+    /// a failover or a save. The port then closes its clients, who must not be told what is outdated.
+    pub fn suspend(&self) -> Option<StoppedEngine> {
+        let ((stopped, state), (call_off, called_off)) = (oneshot::channel(), oneshot::channel());
+        self.suspensions
+            .blocking_send(Suspension {
+                stopped,
+                called_off,
+            })
+            .ok()?;
+        let state = state.blocking_recv().ok()?;
+        self.is_suspended.send_replace(true);
+        Some(StoppedEngine { state, call_off })
+    }
+
+    /// Blocks until an engine runs again. The other process must have ended.
+    pub fn resume(&self, engine: StoppedEngine) -> io::Result<()> {
+        let (asker, outcome) = oneshot::channel();
+        engine.call_off.send(asker).ok();
+        outcome.blocking_recv().map_err(io::Error::other)??;
+        self.is_suspended.send_replace(false);
+        Ok(())
+    }
+
     /// Everything that was promised is already on disk, so there is nothing to wait for.
     pub fn shutdown(self) {
         drop((self.config, self.reloads));
@@ -108,9 +151,13 @@ impl ControlPlane {
     }
 }
 
-fn load_state(config: &Config) -> io::Result<(SavedState, Option<StateFile>)> {
+fn load_state(
+    config: &Config,
+    remembered: Option<SavedState>,
+) -> io::Result<(SavedState, Option<StateFile>)> {
     if config.sentinel.role == Role::Observer {
-        return Ok((SavedState::new(state::new_id().into()), None));
+        let new = || SavedState::new(state::new_id().into());
+        return Ok((remembered.unwrap_or_else(new), None));
     }
     let file = StateFile::open(&config.state_dir)?;
     let saved = file.load()?;
@@ -136,7 +183,7 @@ fn start_port(
     board: Arc<StatusBoard>,
     control: Control,
     process: ProcessHandle,
-    mut config: watch::Receiver<Arc<Config>>,
+    config: watch::Receiver<Arc<Config>>,
     registry: &Registry,
 ) -> io::Result<JoinHandle<()>> {
     let runtime = runtime()?;
@@ -148,9 +195,7 @@ fn start_port(
         let _inside = runtime.enter();
         listener.acceptor()?
     };
-    runtime.spawn(port::serve(port, acceptor));
-    let until_shutdown = async move { while config.changed().await.is_ok() {} };
-    spawn("sentinel-port", runtime, until_shutdown)
+    spawn("sentinel-port", runtime, port::serve(port, acceptor))
 }
 
 fn spawn(

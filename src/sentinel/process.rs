@@ -2,33 +2,62 @@
 
 use std::sync::Arc;
 
-use tokio::sync::{mpsc, oneshot};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::apps::Apps;
 
 /// Past this many, askers wait their turn.
 const QUEUED_MAX: usize = 16;
 
-/// Takes the outcome of reading the configuration again.
-pub(crate) type ReloadRequest = oneshot::Sender<Result<(), String>>;
+type Responder<Outcome> = oneshot::Sender<Result<Outcome, String>>;
+
+pub(crate) enum ProcessRequest {
+    /// Do what SIGHUP does.
+    Reload(Responder<()>),
+    Upgrade(Responder<Upgraded>),
+}
+
+/// The answer to `STANDFAST UPGRADE`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Upgraded {
+    /// Of the process that serves now.
+    pub version: String,
+    pub clients_kept: usize,
+    pub tls_clients_closed: usize,
+}
 
 pub(crate) struct ProcessHandle {
     pub(super) apps: Arc<Apps>,
-    reloads: mpsc::Sender<ReloadRequest>,
+    /// Whether the engine has stopped for an upgrade.
+    pub(super) is_suspended: watch::Sender<bool>,
+    requests: mpsc::Sender<ProcessRequest>,
 }
 
 impl ProcessHandle {
-    pub fn new(apps: Arc<Apps>) -> (Self, mpsc::Receiver<ReloadRequest>) {
-        let (reloads, requests) = mpsc::channel(QUEUED_MAX);
-        (Self { apps, reloads }, requests)
+    pub fn new(apps: Arc<Apps>) -> (Self, mpsc::Receiver<ProcessRequest>) {
+        let (requests, inbox) = mpsc::channel(QUEUED_MAX);
+        let is_suspended = watch::Sender::new(false);
+        (
+            Self {
+                apps,
+                is_suspended,
+                requests,
+            },
+            inbox,
+        )
     }
 
-    /// Does what SIGHUP does, and returns why that was refused.
-    pub(super) async fn reload(&self) -> Result<(), String> {
-        let (request, outcome) = oneshot::channel();
+    /// Returns the outcome, or why the request was refused.
+    pub(super) async fn ask<Outcome>(
+        &self,
+        request: fn(Responder<Outcome>) -> ProcessRequest,
+    ) -> Result<Outcome, String> {
+        let (responder, outcome) = oneshot::channel();
         // If this fails, the request is dropped, which shows below.
-        self.reloads.send(request).await.ok();
-        let stopping = |_| Err("the process is shutting down".to_owned());
+        self.requests.send(request(responder)).await.ok();
+        let stopping =
+            |_| Err("the process is shutting down, or has just been replaced".to_owned());
         outcome.await.unwrap_or_else(stopping)
     }
 }

@@ -59,6 +59,8 @@ pub enum TrafficEvent {
 pub enum WorkerEvent {
     Timeout,
     Stopping,
+    /// It looks whether its clients can be handed over.
+    Upgrading,
     AppTimeout {
         app: usize,
     },

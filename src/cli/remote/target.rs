@@ -3,6 +3,7 @@
 use std::io;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
@@ -131,6 +132,11 @@ impl RemotePort {
     /// Connects to another Sentinel port in the same way.
     pub async fn open(&self, address: &Address) -> Result<Self, CliError> {
         self.access.clone().open(address.clone()).await
+    }
+
+    /// How long each later command may take.
+    pub fn set_patience(&mut self, patience: Duration) {
+        self.connection.set_patience(patience);
     }
 
     /// The inner error is the text of a refusal.

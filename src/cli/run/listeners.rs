@@ -5,11 +5,13 @@ use std::io;
 use std::sync::Arc;
 
 use crate::config::{Listen, MasterConfig, SocketMode};
-use crate::net::{Connector, Listener, ServerCertificates};
+use crate::net::{Connector, Listener, ServerCertificates, SocketOwner};
 use crate::proxy::Service;
 
 pub(super) struct Listeners {
     open: HashMap<Listen, Arc<Listener>>,
+    /// The Sentinel port and the admin port, which no reload changes.
+    fixed: Vec<Arc<Listener>>,
 }
 
 pub(super) struct Prepared(Vec<(Service, Option<Arc<ServerCertificates>>)>);
@@ -18,16 +20,26 @@ impl Listeners {
     pub fn new(inherited: Vec<Listener>) -> Self {
         let entry = |listener: Listener| (listener.address().clone(), Arc::new(listener));
         let open = inherited.into_iter().map(entry).collect();
-        Self { open }
+        Self {
+            open,
+            fixed: Vec::new(),
+        }
     }
 
-    /// A listener for one owner, for the life of the process.
-    pub fn take(&mut self, listen: &Listen, mode: SocketMode) -> io::Result<Listener> {
-        let inherited = self.open.remove(listen).and_then(Arc::into_inner);
-        inherited.map_or_else(|| Listener::bind(listen, mode), Ok)
+    /// A listener for the life of the process.
+    pub fn take(&mut self, listen: &Listen, mode: SocketMode) -> io::Result<Arc<Listener>> {
+        let bind = || Listener::bind(listen, mode).map(Arc::new);
+        let listener = self.open.remove(listen).map_or_else(bind, Ok)?;
+        listener.set_mode(mode)?;
+        self.fixed.push(Arc::clone(&listener));
+        Ok(listener)
     }
 
-    /// Fails if a socket was inherited that none of `masters` will accept from.
+    pub fn all(&self) -> impl Iterator<Item = &Listener> {
+        self.open.values().chain(&self.fixed).map(Arc::as_ref)
+    }
+
+    /// Fails if the service manager has passed a socket that none of `masters` will accept from.
     pub fn require_use_by(&self, masters: &[MasterConfig]) -> io::Result<()> {
         let is_used = |listen| {
             masters
@@ -35,7 +47,14 @@ impl Listeners {
                 .flat_map(MasterConfig::listeners)
                 .any(|used| used == listen)
         };
-        match self.open.keys().find(|listen| !is_used(*listen)) {
+        let passed = self
+            .open
+            .values()
+            .filter(|it| it.owner() == SocketOwner::ServiceManager);
+        match passed
+            .map(|it| it.address())
+            .find(|listen| !is_used(*listen))
+        {
             Some(listen) => Err(io::Error::other(format!(
                 "the service manager passed a socket on {listen}, but no `listen` has that address"
             ))),

@@ -5,67 +5,122 @@ use std::sync::Arc;
 
 use prometheus::Registry;
 use tokio::sync::mpsc;
+use tokio::task::AbortHandle;
 
 use super::listeners::Listeners;
 use crate::admin::{self, Readiness};
 use crate::apps::Apps;
 use crate::config::{Config, Listen, LoadError, SocketMode};
+use crate::engine::SavedState;
 use crate::metrics::process::ProcessMetrics;
 use crate::net::{Listener, OpenFiles, ServerCertificates};
-use crate::proxy::{Capacity, Proxy};
+use crate::proxy::{Capacity, Proxy, Service};
 use crate::route::Routes;
-use crate::sentinel::{ControlPlane, ProcessHandle, ReloadRequest};
+use crate::sentinel::{ControlPlane, ProcessHandle, ProcessRequest};
 use crate::status::StatusBoard;
 
 pub(super) struct Server {
-    /// From `standfast reload`.
-    pub reload_requests: mpsc::Receiver<ReloadRequest>,
+    /// From `standfast reload` and `standfast upgrade`.
+    pub requests: mpsc::Receiver<ProcessRequest>,
+    pub config: Config,
+    pub listeners: Listeners,
+    pub proxy: Proxy,
+    pub control: ControlPlane,
+    pub routes: Arc<Routes>,
     metrics: ProcessMetrics,
-    config: Config,
-    listeners: Listeners,
-    proxy: Proxy,
-    control: ControlPlane,
     readiness: Arc<Readiness>,
+    admin: AbortHandle,
 }
 
-impl Server {
-    /// The admin port runs on the caller's runtime, and each plane on threads of its own.
-    pub fn start(config: Config, inherited: Vec<Listener>) -> io::Result<Self> {
-        // Every socket comes first, so that a second copy stops before it touches the state file.
+/// A server that has its sockets and its workers, and has not yet touched the state file.
+pub(super) struct PreparedServer {
+    pub proxy: Proxy,
+    config: Config,
+    listeners: Listeners,
+    sentinel_port: Arc<Listener>,
+    admin_port: Arc<Listener>,
+    registry: Registry,
+    routes: Arc<Routes>,
+    apps: Arc<Apps>,
+}
+
+impl PreparedServer {
+    /// Every socket comes first, so that a second copy stops before it touches the state file.
+    pub fn new(config: Config, inherited: Vec<Listener>) -> io::Result<(Self, Vec<Service>)> {
         let mut listeners = Listeners::new(inherited);
         let sentinel_port = sentinel_port(&config, &mut listeners)?;
         let admin_port = listeners.take(&config.admin.listen, config.admin.socket_mode)?;
         listeners.require_use_by(&config.masters)?;
         let services = listeners.commit(listeners.prepare(&config.masters)?);
         announce(&config);
+        let (registry, routes, apps) = (Registry::new(), Arc::<Routes>::default(), Arc::default());
+        let proxy = Proxy::start(
+            config.workers,
+            capacity(&config),
+            Arc::clone(&routes),
+            &apps,
+            &registry,
+        )?;
+        let prepared = Self {
+            proxy,
+            config,
+            listeners,
+            sentinel_port,
+            admin_port,
+            registry,
+            routes,
+            apps,
+        };
+        Ok((prepared, services))
+    }
 
-        let registry = Registry::new();
+    /// The admin port runs on the caller's runtime, and each plane on threads of its own.
+    pub fn start(self, remembered: Option<SavedState>) -> io::Result<Server> {
+        let Self {
+            config,
+            registry,
+            routes,
+            ..
+        } = self;
         let metrics = ProcessMetrics::register(&registry).map_err(io::Error::other)?;
-        let routes = Arc::new(Routes::default());
         let board = Arc::new(StatusBoard::default());
         let readiness = Arc::new(Readiness::new(Arc::clone(&routes), &config.masters));
-        let apps = Arc::new(Apps::default());
-        let (process, reload_requests) = ProcessHandle::new(Arc::clone(&apps));
+        let (process, requests) = ProcessHandle::new(self.apps);
         let control = ControlPlane::start(
             &config,
-            sentinel_port,
+            remembered,
+            &self.sentinel_port,
             Arc::clone(&routes),
             Arc::clone(&board),
             process,
             &registry,
         )?;
-        let mut proxy = Proxy::start(config.workers, capacity(&config), routes, &apps, &registry)?;
-        proxy.serve(services);
-        admin::spawn(admin_port, board, readiness.clone(), registry, &metrics)?;
-        Ok(Self {
-            reload_requests,
-            metrics,
+        Ok(Server {
+            admin: admin::spawn(
+                self.admin_port,
+                board,
+                readiness.clone(),
+                registry,
+                &metrics,
+            )?,
+            listeners: self.listeners,
+            proxy: self.proxy,
+            requests,
             config,
-            listeners,
-            proxy,
             control,
+            routes,
+            metrics,
             readiness,
         })
+    }
+}
+
+impl Server {
+    pub fn start(config: Config, inherited: Vec<Listener>) -> io::Result<Self> {
+        let (prepared, services) = PreparedServer::new(config, inherited)?;
+        let mut server = prepared.start(None)?;
+        server.proxy.serve(services);
+        Ok(server)
     }
 
     /// Applies all of `config` or, on failure, none of it.
@@ -89,7 +144,9 @@ impl Server {
 
     fn apply(&mut self, config: Config) -> io::Result<()> {
         if let Some(key) = needs_restart(&self.config, &config) {
-            return Err(io::Error::other(format!("changing {key} takes a restart")));
+            return Err(io::Error::other(format!(
+                "changing {key} takes a restart, or `standfast upgrade`"
+            )));
         }
         let prepared = self.listeners.prepare(&config.masters)?;
         self.control.reload(&config)?;
@@ -104,7 +161,7 @@ impl Server {
         let limit = self.config.shutdown_timeout;
         tracing::info!("shutting down: requests in flight have {limit:?} to finish");
         self.readiness.stop();
-        drop((self.listeners, self.reload_requests));
+        drop((self.listeners, self.requests));
         let (proxy, control) = (self.proxy, self.control);
         let stop = move || {
             proxy.shutdown(limit);
@@ -114,9 +171,22 @@ impl Server {
         tracing::info!("stopped");
         Ok(())
     }
+
+    /// Another process serves. Returns when this one has nothing left to relay for it.
+    pub async fn retire(self) {
+        self.admin.abort();
+        drop((self.listeners, self.requests));
+        let (proxy, control) = (self.proxy, self.control);
+        let stop = move || {
+            control.shutdown();
+            proxy.retire();
+        };
+        // A panic has been reported where it happened.
+        tokio::task::spawn_blocking(stop).await.ok();
+    }
 }
 
-fn sentinel_port(config: &Config, listeners: &mut Listeners) -> io::Result<Listener> {
+fn sentinel_port(config: &Config, listeners: &mut Listeners) -> io::Result<Arc<Listener>> {
     let listen = Listen::Tcp(config.sentinel.listen);
     let listener = listeners.take(&listen, SocketMode::OWNER_AND_GROUP)?;
     let tls = config.sentinel.tls.as_ref();

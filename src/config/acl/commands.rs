@@ -96,6 +96,7 @@ const COMMANDS: &[(&str, Option<i64>, &[&str])] = &[
     ("standfast|reload", Some(2), &[]),
     ("standfast|resume", Some(3), &[]),
     ("standfast|status", Some(2), &[]),
+    ("standfast|upgrade", Some(2), &[]),
     ("subscribe", Some(-2), &["pubsub", "slow"]),
     ("unsubscribe", Some(-1), &["pubsub", "slow"]),
 ];

@@ -154,6 +154,10 @@ impl Group {
         self.view.is_monitored()
     }
 
+    pub fn is_leading(&self) -> bool {
+        self.leadership.failover().is_some()
+    }
+
     pub fn is_master_at(&self, address: &Address) -> bool {
         self.view.master().is_at(address)
     }

@@ -68,6 +68,23 @@ impl Feed {
         audience.flat_map(|audience| audience.listeners.iter().copied())
     }
 
+    /// Whether every command has had its reply.
+    pub fn is_answered(&self) -> bool {
+        self.pending.is_empty()
+    }
+
+    /// Takes in a client whose topics the link is already subscribed to.
+    pub(super) fn resume(&mut self, client: ClientId, topics: Vec<Topic>) {
+        self.clients.entry(client).or_default();
+        for topic in topics {
+            self.audiences
+                .entry(topic.clone())
+                .or_default()
+                .is_subscribed = true;
+            self.join(client, &topic);
+        }
+    }
+
     pub fn ask(&mut self, client: ClientId, question: FeedQuestion, outbox: &mut Outbox) {
         self.clients.entry(client).or_default();
         if let TopicChange::Join(topics) = &question.change {

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::feed::Feed;
-use super::ids::BackendId;
+use super::ids::{BackendId, ClientId};
+use super::link::Link;
 use super::links::Links;
 use crate::proxy::buffer::Outbox;
+use crate::proxy::command::Topic;
 use crate::proxy::identity::Identity;
 use crate::proxy::session::{Failure, LinkId};
 
@@ -28,11 +30,24 @@ impl Feeds {
             .listed
             .entry((backend, identity.as_subscriber()))
             .or_default();
-        if links.get(*listed).is_none() || !self.table[listed].takes_newcomers() {
+        if links.get(*listed).is_none_or(Link::is_borrowed) || !self.table[listed].takes_newcomers()
+        {
             *listed = links.open_feed(backend, identity.as_subscriber());
             self.table.insert(*listed, Feed::default());
         }
         *listed
+    }
+
+    /// Takes in a client of a feed that has come from another process.
+    pub fn resume(
+        &mut self,
+        id: LinkId,
+        place: (BackendId, &Identity),
+        client: ClientId,
+        topics: Vec<Topic>,
+    ) {
+        self.listed.insert((place.0, place.1.as_subscriber()), id);
+        self.table.entry(id).or_default().resume(client, topics);
     }
 
     pub fn get(&self, id: LinkId) -> Option<&Feed> {

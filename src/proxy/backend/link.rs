@@ -7,11 +7,12 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use slotmap::Key;
 
 use super::ids::{BackendId, ClientId, PoolId};
 use crate::metrics::proxy::Use;
-use crate::proxy::buffer::Outbox;
+use crate::proxy::buffer::{Outbox, Unwritten};
 use crate::proxy::identity::Labels;
 use crate::proxy::limits::{QUEUED_BYTES_MAX, SHARED_UNANSWERED_BYTES_MAX};
 use crate::proxy::receipts::{Batch, Mark, Receipt};
@@ -89,6 +90,18 @@ pub(crate) struct Link {
     connection_id: Option<u64>,
     /// How many more answers it takes to show that the node is running.
     probe_rounds: u8,
+    /// An earlier process carries its bytes, and can end only once it is closed.
+    is_borrowed: bool,
+}
+
+/// A connected link that serves one client or one feed, on its way to another process.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SuspendedLink {
+    phase: LinkPhase,
+    is_framed: bool,
+    outbox: Unwritten,
+    labels: Labels,
+    connection_id: Option<u64>,
 }
 
 impl Link {
@@ -106,7 +119,43 @@ impl Link {
             claimed: 0,
             connection_id: None,
             probe_rounds: 0,
+            is_borrowed: false,
         }
+    }
+
+    pub fn suspend(&self) -> SuspendedLink {
+        SuspendedLink {
+            phase: self.phase,
+            is_framed: !matches!(self.usage, Usage::Relayed(_)),
+            outbox: (&self.outbox).into(),
+            labels: self.labels.clone(),
+            connection_id: self.connection_id,
+        }
+    }
+
+    /// Without an `owner` it is a feed.
+    pub(super) fn resume(link: SuspendedLink, backend: BackendId, owner: Option<ClientId>) -> Self {
+        Self {
+            phase: link.phase,
+            usage: match owner {
+                None => Usage::Feed,
+                Some(owner) if link.is_framed => Usage::Exclusive(owner),
+                Some(owner) => Usage::Relayed(owner),
+            },
+            outbox: link.outbox.into(),
+            labels: link.labels,
+            connection_id: link.connection_id,
+            ..Self::new(backend)
+        }
+    }
+
+    /// Whether it must be closed, and not reused, once its present clients are done with it.
+    pub fn is_borrowed(&self) -> bool {
+        self.is_borrowed
+    }
+
+    pub fn set_borrowed(&mut self) {
+        self.is_borrowed = true;
     }
 
     #[inline]

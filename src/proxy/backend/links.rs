@@ -6,7 +6,7 @@ use std::sync::Arc;
 use slotmap::SlotMap;
 
 use super::ids::{BackendId, ClientId, PoolId};
-use super::link::{Link, Sharing, Usage};
+use super::link::{Link, Sharing, SuspendedLink, Usage};
 use crate::proxy::command::Noop;
 use crate::proxy::identity::Identity;
 use crate::proxy::session::{Failure, LinkId, LinkLoss, LinkPhase};
@@ -93,6 +93,18 @@ impl Links {
             noop,
         });
         link
+    }
+
+    /// Takes in a link from another process. Without an `owner` it is a feed.
+    pub fn resume(
+        &mut self,
+        link: SuspendedLink,
+        backend: BackendId,
+        owner: Option<ClientId>,
+    ) -> LinkId {
+        let link = Link::resume(link, backend, owner);
+        (link.counted_as()).inspect(|usage| self.shared.metrics.connections(*usage).inc());
+        self.table.insert(link)
     }
 
     /// Wakes the clients that wait to send on it.

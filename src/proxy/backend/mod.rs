@@ -13,7 +13,7 @@ mod pool;
 
 pub(crate) use feeds::Feeds;
 pub(crate) use ids::{BackendId, ClientId, PoolId};
-pub(crate) use link::{Link, Recipient};
+pub(crate) use link::{Link, Recipient, SuspendedLink};
 pub(crate) use links::{Connect, LinkEvent, LinkUsers, Links};
-pub(crate) use nodes::{Backend, Nodes};
+pub(crate) use nodes::{Backend, Nodes, SuspendedNode};
 pub(crate) use pool::Pools;

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use slotmap::SlotMap;
 
 use super::ids::BackendId;
@@ -47,7 +48,23 @@ pub(crate) struct Backend {
     lacks_replicas: bool,
 }
 
+/// The node that some clients use, on their way to another process.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SuspendedNode {
+    node: Node,
+    tier: Tier,
+    status: NodeStatus,
+}
+
 impl Backend {
+    pub fn suspend(&self) -> SuspendedNode {
+        SuspendedNode {
+            node: self.node.clone(),
+            tier: self.role,
+            status: self.status,
+        }
+    }
+
     pub fn node(&self) -> &Node {
         &self.node
     }
@@ -268,6 +285,26 @@ impl Nodes {
         });
         self.refresh_master_view();
         has_changed
+    }
+
+    /// Takes in a node from another process, until the next route says what has become of it.
+    pub fn resume(&mut self, SuspendedNode { node, tier, status }: SuspendedNode) -> BackendId {
+        let mut in_use = self.master.iter().chain(&self.readers).copied();
+        if let Some(known) =
+            in_use.find(|id| (&self.table[*id].node, self.table[*id].role) == (&node, tier))
+        {
+            return known;
+        }
+        let id = self.add(&node, tier);
+        self.table[id].status = status;
+        match tier {
+            Tier::Reader => self.readers.push(id),
+            Tier::Master if self.master.is_none() => self.master = Some(id),
+            // Two workers stopped on either side of a change of master.
+            Tier::Master => self.table[id].status = NodeStatus::Gone,
+        }
+        self.refresh_master_view();
+        id
     }
 
     /// Returns whether anything changed that a client may be waiting for.

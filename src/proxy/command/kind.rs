@@ -1,15 +1,17 @@
 //! What the proxy needs to know of a command: where it may run, and whether it may run twice.
 
+use serde::{Deserialize, Serialize};
+
 use crate::metrics::proxy::Class;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) enum Channels {
     Plain,
     Pattern,
     Shard,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Kind {
     Read,
     /// A read whose cursor means something only to one Redis process.

@@ -1,6 +1,7 @@
 //! Commands without effect that still take a place in the replication stream.
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use crate::resp::{codec, view};
 
@@ -8,7 +9,7 @@ pub(crate) const CHANNEL_PREFIX: &str = "__standfast__:";
 
 /// Since Redis 7.2, WAIT covers only its own connection's writes. After a no-op, it covers all
 /// earlier writes, whichever connection they came on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Noop {
     Replicas,
     /// For WAITAOF, because PUBLISH never reaches the append-only file.

@@ -1,6 +1,7 @@
 //! Classifies requests from the server's `COMMAND` output, corrected by a short table of our own.
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::blocking::BlockingCall;
 use super::cost;
@@ -76,7 +77,7 @@ const OVERRIDES: &[(Kind, &str)] = &[
     (Kind::Raw, "sync psync replconf script|debug"),
 ];
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct CommandEntry {
     kind: Kind,
     /// The server flags the command itself `fast`.
@@ -84,7 +85,7 @@ struct CommandEntry {
     subcommands: FxHashMap<Box<[u8]>, Kind>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct CommandTable {
     commands: FxHashMap<Box<[u8]>, CommandEntry>,
 }

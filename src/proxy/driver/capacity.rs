@@ -57,6 +57,11 @@ impl Capacity {
         }
     }
 
+    /// A seat for a client that an upgrade has brought, which is served even without one.
+    pub(super) fn resumed_seat(&self) -> Option<OwnedSemaphorePermit> {
+        Arc::clone(&self.seats).try_acquire_owned().ok()
+    }
+
     /// A permit to keep a refused client's socket open until it has been told. A TLS client can
     /// stall its handshake, so when none is left such a client is closed in silence, as by Redis.
     pub(super) async fn refusal(&self, has_tls: bool) -> Option<OwnedSemaphorePermit> {
@@ -81,7 +86,7 @@ impl Capacity {
         self.clients_max - self.seats.available_permits()
     }
 
-    fn used(&self) -> usize {
+    pub fn used(&self) -> usize {
         self.clients() + self.connections.taken()
     }
 

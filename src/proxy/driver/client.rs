@@ -18,7 +18,6 @@ use super::upstream::Upstream;
 use crate::net::{Incoming, Stream};
 use crate::proxy::backend::{BackendId, ClientId};
 use crate::proxy::buffer::{Inbox, Outbox};
-use crate::proxy::identity::Locality;
 use crate::proxy::multiplexer::{Arrival, ClientIo, HandshakeOrder, Next, Read, Wake};
 use crate::proxy::session::{Failure, Tier, Time};
 
@@ -29,34 +28,47 @@ pub(super) async fn serve(
     incoming: Incoming,
     port: Tier,
     upstream: Rc<Upstream>,
-    _permit: OwnedSemaphorePermit,
+    seat: OwnedSemaphorePermit,
 ) {
     let arrival = Arrival {
         id: upstream.handle().apps.next_id(),
         from: incoming.from(),
         at: upstream.handle().now(),
     };
-    let Ok(mut stream) = incoming.establish().await else {
+    let Ok(stream) = incoming.establish().await else {
         return;
     };
+    let id = upstream.handle().with_sockets(|multiplexer, sockets| {
+        let id = (!sockets.is_given_up()).then(|| multiplexer.add_client(port, arrival))?;
+        sockets.clients.insert(id, stream);
+        Some(id)
+    });
+    if let Some(id) = id {
+        attend(id, upstream, Some(seat)).await;
+    }
+}
+
+/// Serves a client that is in the tables. One that an upgrade has brought may be beyond `clients_max`.
+pub(super) async fn attend(
+    id: ClientId,
+    upstream: Rc<Upstream>,
+    _seat: Option<OwnedSemaphorePermit>,
+) {
     let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-    let id = upstream
-        .handle()
-        .with(|multiplexer| multiplexer.add_client(port, arrival));
     upstream.handle().set_waker(Wake::Client(id), Some(waker));
     let mut task = ClientTask {
         id,
-        locality: Locality::of(arrival.from),
         upstream,
         handshake: None,
         timer: Timer::default(),
         has_left: false,
     };
-    poll_fn(|cx| task.poll(&mut stream, cx)).await;
+    poll_fn(|cx| task.poll(cx)).await;
+    let stream = (task.upstream.handle()).with_sockets(|_, sockets| sockets.clients.remove(id));
     let has_left = task.has_left;
     drop(task);
     // Closing alone would reset a connection that has input unread, and TLS has a last word.
-    if !has_left || matches!(stream, Stream::Tls(_)) {
+    if let Some(mut stream) = stream.filter(|it| !has_left || matches!(it, Stream::Tls(_))) {
         let _ = timeout(GOODBYE_TIMEOUT, stream.shutdown()).await;
     }
 }
@@ -81,7 +93,6 @@ struct PendingHandshake {
 
 struct ClientTask {
     id: ClientId,
-    locality: Locality,
     upstream: Rc<Upstream>,
     handshake: Option<PendingHandshake>,
     timer: Timer,
@@ -90,14 +101,15 @@ struct ClientTask {
 }
 
 impl ClientTask {
-    /// Ready when the socket is to be closed.
+    /// Ready when the socket is to be closed, or another process has it.
     #[inline]
-    fn poll(&mut self, stream: &mut Stream, cx: &mut Context<'_>) -> Poll<()> {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.handshake.is_some() {
             self.poll_handshake(cx);
         }
         let handle = self.upstream.handle();
-        let (turn, task) = handle.with(|multiplexer| {
+        let turn = handle.with_sockets(|multiplexer, sockets| {
+            let stream = sockets.clients.get_mut(self.id)?;
             let turn = multiplexer.turn(
                 self.id,
                 &mut Io {
@@ -107,8 +119,11 @@ impl ClientTask {
                     has_left: &mut self.has_left,
                 },
             );
-            (turn, multiplexer.poll_task())
+            Some((turn, multiplexer.poll_task()))
         });
+        let Some((turn, task)) = turn else {
+            return Poll::Ready(());
+        };
         if let Some(task) = task {
             self.upstream.start(task);
             self.upstream.start_tasks();
@@ -131,7 +146,8 @@ impl ClientTask {
     fn obey(&mut self, order: HandshakeOrder, cx: &mut Context<'_>) -> bool {
         self.handshake = match order {
             HandshakeOrder::Start(backend, request) => {
-                let handshaker = self.upstream.handshaker(backend, self.locality);
+                let locality = self.upstream.handle().with(|it| it.locality(self.id));
+                let handshaker = self.upstream.handshaker(backend, locality);
                 let gate = (!request.is_intervention).then_some(backend);
                 let client = self.id;
                 let answer = Box::pin(async move { handshaker.answer(client, &request).await });

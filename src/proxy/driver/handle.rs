@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use rustc_hash::FxHashMap;
+use rustix::time::{ClockId, clock_gettime};
 use slotmap::SecondaryMap;
 use tokio::time::Instant;
 
 use super::capacity::Capacity;
 use super::pace::Paces;
+use super::sockets::Sockets;
 use crate::apps::{App, Apps, Query};
 use crate::config::{ClientTls, MasterConfig};
 use crate::net::Connector;
@@ -36,6 +38,7 @@ struct Tables {
     links: SecondaryMap<LinkId, Waker>,
     exchanges: FxHashMap<ExchangeId, Waker>,
     timer: Option<Waker>,
+    sockets: Sockets,
 }
 
 pub(super) struct Handle {
@@ -45,7 +48,7 @@ pub(super) struct Handle {
     config: RefCell<MasterConfig>,
     connector: RefCell<Connector>,
     tables: RefCell<Tables>,
-    /// What the multiplexer's time counts from.
+    /// The instant at which `now` was zero.
     origin: Instant,
 }
 
@@ -58,12 +61,15 @@ impl Handle {
     ) -> Self {
         // Its keys come from the operating system, so proxies that start together still differ.
         let seed = RandomState::new().hash_one(&config.name);
+        let uptime = monotonic_time();
+        let origin = Instant::now() - uptime;
         let tables = Tables {
             multiplexer: Multiplexer::new(&config, Arc::clone(&shared), seed),
             clients: SecondaryMap::new(),
             links: SecondaryMap::new(),
             exchanges: FxHashMap::default(),
             timer: None,
+            sockets: Sockets::default(),
         };
         Self {
             shared,
@@ -72,7 +78,7 @@ impl Handle {
             config: config.into(),
             connector: connector.into(),
             tables: tables.into(),
-            origin: Instant::now(),
+            origin,
         }
     }
 
@@ -85,10 +91,23 @@ impl Handle {
     /// Runs `call`, and then wakes the tasks that it has given something to do. It must not nest.
     #[inline]
     pub fn with<T>(&self, call: impl FnOnce(&mut Multiplexer) -> T) -> T {
-        let mut tables = self.tables.borrow_mut();
-        let outcome = call(&mut tables.multiplexer);
+        self.with_sockets(|multiplexer, _| call(multiplexer))
+    }
+
+    /// Like `with`, for a call that reads or writes.
+    #[inline]
+    pub fn with_sockets<T>(&self, call: impl FnOnce(&mut Multiplexer, &mut Sockets) -> T) -> T {
+        let tables = &mut *self.tables.borrow_mut();
+        let outcome = call(&mut tables.multiplexer, &mut tables.sockets);
         tables.wake_tasks();
         outcome
+    }
+
+    /// Takes every socket out of the table, which ends its task.
+    pub fn give_up_sockets(&self) -> Sockets {
+        let tables = &mut *self.tables.borrow_mut();
+        (tables.clients.values().chain(tables.links.values())).for_each(Waker::wake_by_ref);
+        tables.sockets.give_up()
     }
 
     /// Says which task is to be woken for `of`, or that it has ended.
@@ -158,13 +177,19 @@ impl Handle {
     }
 
     pub fn now(&self) -> Time {
-        self.origin.elapsed()
+        monotonic_time()
     }
 
     /// `None` for a time that never comes.
     pub fn instant(&self, time: Time) -> Option<Instant> {
         self.origin.checked_add(time)
     }
+}
+
+/// The host's clock and not the process's, so that a deadline means the same after an upgrade.
+fn monotonic_time() -> Time {
+    let time = clock_gettime(ClockId::Monotonic);
+    Time::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 impl Tables {

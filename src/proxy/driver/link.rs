@@ -13,9 +13,10 @@ use tokio::time::Instant;
 use super::dialer::Dialer;
 use super::leftovers::Leftovers;
 use super::socket;
+use super::sockets::LinkSocket;
 use super::timer::Timer;
 use super::window::WindowWatch;
-use crate::net::Stream;
+use crate::net::{Descriptor, Stream};
 use crate::proxy::backend::{ClientId, Connect, Link};
 use crate::proxy::buffer::Inbox;
 use crate::proxy::limits::OUTPUT_PATIENCE;
@@ -42,34 +43,65 @@ pub(super) async fn run(order: Connect, dialer: Rc<Dialer>, leftovers: Rc<Leftov
     });
     let connected = connected.await;
     drop(connecting);
-    let mut leftover = None;
     match connected {
-        Err(failure) => handle.with(|multiplexer| multiplexer.handle_link_failure(id, failure)),
+        Err(failure) => {
+            handle.with(|multiplexer| multiplexer.handle_link_failure(id, failure));
+            handle.set_waker(Wake::Link(id), None);
+        }
         Ok((exchange, connection_id)) => {
-            let (stream, _descriptor) = exchange.into_parts();
-            handle.with(|multiplexer| multiplexer.handle_link_connected(id, connection_id));
-            let silence_max = SILENCE_MAX + started.elapsed().min(4 * SILENCE_MAX);
-            let mut task = LinkTask::new(id, stream, silence_max);
-            let mut window = WindowWatch::default();
-            let ended = poll_fn(|cx| {
-                handle.with(|multiplexer| {
-                    let polled = task.poll(multiplexer, cx);
-                    if let Some(link) = multiplexer.link(id) {
-                        window.watch(&task.stream, link.outbox().written(), cx);
-                    }
-                    polled
-                })
+            let (stream, descriptor) = exchange.into_parts();
+            let (inbox, reader) = (Inbox::default(), ReplyReader::default());
+            handle.with_sockets(|multiplexer, sockets| {
+                sockets.links.insert(
+                    id,
+                    Box::new(LinkSocket {
+                        stream,
+                        inbox,
+                        reader,
+                    }),
+                );
+                multiplexer.handle_link_connected(id, connection_id);
             });
-            if ended.await.is_err() {
-                handle.hint(Hint::Trouble);
-                // A connection that the node has closed in good order still has its peer.
-                let owner = handle.with(|multiplexer| multiplexer.link(id)?.owner());
-                leftover =
-                    connection_id.filter(|_| owner.is_some() && task.stream.peer_addr().is_none());
-                handle.with(|multiplexer| multiplexer.handle_link_failure(id, Failure::Lost));
-            }
+            attend(id, started.elapsed(), descriptor, &dialer, &leftovers).await;
         }
     }
+}
+
+/// Serves a link that is in the tables, and `took` so long to open.
+pub(super) async fn attend(
+    id: LinkId,
+    took: Duration,
+    descriptor: Option<Descriptor>,
+    dialer: &Dialer,
+    leftovers: &Leftovers,
+) {
+    let handle = dialer.handle();
+    let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+    handle.set_waker(Wake::Link(id), Some(waker));
+    let mut task = LinkTask::new(id, SILENCE_MAX + took.min(4 * SILENCE_MAX));
+    let ended = poll_fn(|cx| {
+        handle.with_sockets(|multiplexer, sockets| match sockets.links.get_mut(id) {
+            Some(socket) => task.poll(multiplexer, socket, cx),
+            // Another process has it.
+            None => Poll::Ready(Ok(())),
+        })
+    });
+    let is_broken = ended.await.is_err();
+    if is_broken {
+        handle.hint(Hint::Trouble);
+    }
+    let leftover = handle.with_sockets(|multiplexer, sockets| {
+        // A connection that the node has closed in good order still has its peer.
+        let is_reset = |it: Box<LinkSocket>| is_broken && it.stream.peer_addr().is_none();
+        let is_reset = sockets.links.remove(id).is_some_and(is_reset);
+        let own = multiplexer
+            .link(id)
+            .filter(|link| is_reset && link.owner().is_some());
+        let leftover = own.and_then(|link| link.connection_id());
+        multiplexer.handle_link_failure(id, Failure::Lost);
+        leftover
+    });
+    drop(descriptor);
     handle.set_waker(Wake::Link(id), None);
     if let Some(leftover) = leftover {
         Box::pin(leftovers.close(leftover)).await;
@@ -94,9 +126,7 @@ struct SilenceWatch {
 
 struct LinkTask {
     id: LinkId,
-    stream: Stream,
-    inbox: Inbox,
-    reader: ReplyReader,
+    window: WindowWatch,
     lingering: Lingering,
     is_shut_down: bool,
     silence: SilenceWatch,
@@ -106,12 +136,10 @@ struct LinkTask {
 }
 
 impl LinkTask {
-    fn new(id: LinkId, stream: Stream, silence_max: Duration) -> Self {
+    fn new(id: LinkId, silence_max: Duration) -> Self {
         Self {
             id,
-            stream,
-            inbox: Inbox::default(),
-            reader: ReplyReader::default(),
+            window: WindowWatch::default(),
             lingering: Lingering::default(),
             is_shut_down: false,
             silence: SilenceWatch {
@@ -130,28 +158,43 @@ impl LinkTask {
     fn poll(
         &mut self,
         multiplexer: &mut Multiplexer,
+        socket: &mut LinkSocket,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Broken>> {
         let Some(link) = multiplexer.link(self.id) else {
             return Poll::Ready(Ok(()));
         };
         if link.is_idle() {
-            self.inbox.trim();
+            socket.inbox.trim();
         }
-        if multiplexer.is_link_held(self.id) {
-            return Poll::Pending;
+        if !multiplexer.is_link_held(self.id) {
+            self.exchange(multiplexer, socket, cx)?;
         }
+        if let Some(link) = multiplexer.link(self.id) {
+            self.window
+                .watch(&socket.stream, link.outbox().written(), cx);
+        }
+        Poll::Pending
+    }
+
+    #[inline]
+    fn exchange(
+        &mut self,
+        multiplexer: &mut Multiplexer,
+        socket: &mut LinkSocket,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Broken> {
         // It reads first, to notice a dead node: a request that is never written is never in doubt.
         if self.may_read(multiplexer, cx) {
-            self.read(multiplexer, cx)?;
+            self.read(multiplexer, socket, cx)?;
         }
         if multiplexer
             .link(self.id)
             .is_some_and(|link| !self.lingers(link, cx))
         {
-            self.write(multiplexer, cx)?;
+            self.write(multiplexer, &mut socket.stream, cx)?;
         }
-        Poll::Pending
+        Ok(())
     }
 
     /// Leaves replies with Redis while the client that is next in line reads too slowly.
@@ -183,13 +226,23 @@ impl LinkTask {
     }
 
     #[inline]
-    fn read(&mut self, multiplexer: &mut Multiplexer, cx: &mut Context<'_>) -> Result<(), Broken> {
-        match socket::fill(&mut self.inbox, &mut self.stream, self.reader.awaited(), cx) {
+    fn read(
+        &mut self,
+        multiplexer: &mut Multiplexer,
+        socket: &mut LinkSocket,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Broken> {
+        let LinkSocket {
+            stream,
+            inbox,
+            reader,
+        } = socket;
+        match socket::fill(inbox, stream, reader.awaited(), cx) {
             Read::Nothing => Ok(()),
             Read::End => Err(Broken),
             Read::Bytes => {
                 self.silence.heard = true;
-                multiplexer.handle_link_input(self.id, &mut self.reader, &mut self.inbox.bytes)
+                multiplexer.handle_link_input(self.id, reader, &mut inbox.bytes)
             }
         }
     }
@@ -212,17 +265,21 @@ impl LinkTask {
     }
 
     #[inline]
-    fn write(&mut self, multiplexer: &mut Multiplexer, cx: &mut Context<'_>) -> Result<(), Broken> {
-        let drained = multiplexer.write_link(self.id, |outbox| {
-            socket::poll_drain(outbox, &mut self.stream, cx)
-        });
+    fn write(
+        &mut self,
+        multiplexer: &mut Multiplexer,
+        stream: &mut Stream,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Broken> {
+        let drained =
+            multiplexer.write_link(self.id, |outbox| socket::poll_drain(outbox, stream, cx));
         let (Some(drained), Some(link)) = (drained, multiplexer.link(self.id)) else {
             return Ok(());
         };
         match drained {
             Poll::Ready(Err(_)) => return Err(Broken),
             Poll::Ready(Ok(())) if link.phase() == LinkPhase::HalfClosed && !self.is_shut_down => {
-                self.is_shut_down = Pin::new(&mut self.stream).poll_shutdown(cx).is_ready();
+                self.is_shut_down = Pin::new(stream).poll_shutdown(cx).is_ready();
             }
             _ => {}
         }

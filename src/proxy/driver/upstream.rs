@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::future::poll_fn;
 use std::rc::{Rc, Weak};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use tokio::task::spawn_local;
 use tokio::time::Instant;
@@ -21,7 +22,7 @@ use crate::apps::Query;
 use crate::proxy::backend::{BackendId, ClientId};
 use crate::proxy::identity::Locality;
 use crate::proxy::multiplexer::{Multiplexer, Task, Wake};
-use crate::proxy::session::{NodeStatus, Tier};
+use crate::proxy::session::{LinkId, NodeStatus, Tier};
 use crate::route::Hint;
 
 /// What talks to one node, other than its links.
@@ -115,6 +116,23 @@ impl Upstream {
             ))),
             Task::ProbeMaster => self.handle.hint(Hint::Trouble),
         }
+    }
+
+    /// Starts the task of a link that an upgrade has brought.
+    pub fn attend_link(&self, id: LinkId) {
+        self.update_remotes();
+        let Some(backend) = self.handle.with(|it| Some(it.link(id)?.backend())) else {
+            return drop(
+                self.handle
+                    .with_sockets(|_, sockets| sockets.links.remove(id)),
+            );
+        };
+        let remote = &self.remotes.borrow()[&backend];
+        let (dialer, leftovers) = (Rc::clone(&remote.dialer), Rc::clone(&remote.leftovers));
+        let descriptor = self.handle.commons.capacity.descriptor();
+        spawn_local(async move {
+            link::attend(id, Duration::ZERO, descriptor, &dialer, &leftovers).await;
+        });
     }
 
     /// Without this, a stale table would last until some client needs a new connection.

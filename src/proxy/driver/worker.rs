@@ -2,15 +2,16 @@
 
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use super::client;
 use super::handle::{Commons, Handle};
+use super::handover::{self, Arriving, Leaving};
 use super::upstream::Upstream;
 use crate::config::MasterConfig;
 use crate::metrics::proxy::Limit;
@@ -38,11 +39,18 @@ pub(crate) enum WorkerOrder {
     Stop { deadline: Instant },
 }
 
+/// One worker's part in an upgrade.
+pub(crate) enum Errand {
+    Leave(Leaving),
+    Arrive(Vec<(Service, Arc<SharedState>)>, Arriving),
+}
+
 pub(crate) struct Worker {
     commons: Arc<Commons>,
     upstreams: HashMap<String, Rc<Upstream>>,
     /// No longer served, and waiting for their last clients.
     closing: Vec<Rc<Upstream>>,
+    ports: Vec<(Arc<Listener>, Tier, Rc<Upstream>)>,
     acceptors: JoinSet<()>,
 }
 
@@ -52,11 +60,16 @@ impl Worker {
             commons,
             upstreams: HashMap::new(),
             closing: Vec::new(),
+            ports: Vec::new(),
             acceptors: JoinSet::new(),
         }
     }
 
-    pub async fn run(mut self, mut orders: watch::Receiver<WorkerOrder>) {
+    pub async fn run(
+        mut self,
+        mut orders: watch::Receiver<WorkerOrder>,
+        mut errands: mpsc::Receiver<Errand>,
+    ) {
         let mut route_changes = self.commons.routes.subscribe();
         let mut questions = self.commons.apps.enlist();
         let mut sweeps = interval(SWEEP_INTERVAL);
@@ -70,6 +83,11 @@ impl Worker {
                     let apps = self.all().flat_map(|upstream| upstream.handle().find_apps(&query));
                     // The asker may have hung up.
                     responder.send(apps.collect()).ok();
+                }
+                Some(errand) = errands.recv() => {
+                    if !self.run_errand(errand).await {
+                        return;
+                    }
                 }
                 () = sleep(CLOSING_POLL), if stop_by.is_some() => {}
                 ordered = orders.changed(), if stop_by.is_none() => {
@@ -88,13 +106,55 @@ impl Worker {
         }
     }
 
+    /// Returns whether the worker goes on.
+    async fn run_errand(&mut self, errand: Errand) -> bool {
+        match errand {
+            // The clients of a master that a reload has removed must be closed first.
+            Errand::Leave(_) if !self.closing.is_empty() => {}
+            Errand::Leave(leaving) => {
+                self.acceptors.shutdown().await;
+                // A listener that stayed open here could not be closed by the next process.
+                let ports =
+                    Vec::from_iter(self.ports.drain(..).map(|(listener, tier, upstream)| {
+                        (Arc::downgrade(&listener), tier, upstream)
+                    }));
+                if handover::leave(&self.upstreams, leaving).await {
+                    return false;
+                }
+                let restore = |(listener, tier, upstream): (Weak<_>, _, _)| {
+                    Some((listener.upgrade()?, tier, upstream))
+                };
+                self.ports = ports.into_iter().filter_map(restore).collect();
+                self.start_accepting();
+            }
+            Errand::Arrive(services, arriving) => {
+                self.serve(services);
+                if !handover::arrive(&self.upstreams, &arriving) {
+                    // The old process goes on with these sockets, so no task may run before this one exits.
+                    loop {
+                        std::thread::park();
+                    }
+                }
+                self.all().for_each(|upstream| upstream.follow_route());
+            }
+        }
+        true
+    }
+
+    fn start_accepting(&mut self) {
+        self.acceptors = JoinSet::new();
+        for (listener, port, upstream) in self.ports.iter().cloned() {
+            self.acceptors.spawn_local(accept(listener, port, upstream));
+        }
+    }
+
     fn all(&self) -> impl Iterator<Item = &Rc<Upstream>> {
         self.upstreams.values().chain(&self.closing)
     }
 
     /// Masters that stay keep their clients and connections.
     fn serve(&mut self, services: Vec<(Service, Arc<SharedState>)>) {
-        self.acceptors = JoinSet::new();
+        self.ports.clear();
         let mut previous = std::mem::take(&mut self.upstreams);
         for (service, shared) in services {
             let (config, connector) = (service.config.clone(), service.connector);
@@ -119,8 +179,7 @@ impl Worker {
                 .into_iter()
                 .filter_map(|(listener, port)| Some((listener?, port)))
             {
-                self.acceptors
-                    .spawn_local(accept(listener, port, Rc::clone(&upstream)));
+                self.ports.push((listener, port, Rc::clone(&upstream)));
             }
             self.upstreams.insert(service.config.name, upstream);
         }
@@ -128,6 +187,7 @@ impl Worker {
             .values()
             .for_each(|upstream| upstream.begin_shutdown());
         self.closing.extend(previous.into_values());
+        self.start_accepting();
     }
 }
 

@@ -113,6 +113,7 @@ impl Assignment {
         let Some(link) = links
             .get_mut(id)
             .filter(|link| is_routed && link.phase() == LinkPhase::Ready && link.claims() == 0)
+            .filter(|link| !link.is_borrowed())
         else {
             return drop(links.close(id, Failure::Lost));
         };

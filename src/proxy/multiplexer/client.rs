@@ -5,6 +5,7 @@ use slotmap::SlotMap;
 
 use super::assignment::Assignment;
 use super::handshakes::Lookup;
+use super::parcel::SuspendedClient;
 use super::resources::{Environment, Resources, Task};
 use super::turn::{ClientIo, HandshakeOrder, Next, Read, Turn};
 use super::visit::{Arrival, Listing, Visit};
@@ -18,8 +19,8 @@ use crate::proxy::limits::OUTPUT_BYTES_PAUSE;
 use crate::proxy::receipts::Mark;
 use crate::proxy::roll_call::Roll;
 use crate::proxy::session::{
-    Action, Confirmation, Context, Failure, HandshakeRequest, Intake, LinkId, LinkLoss, Pressure,
-    Session, Ticket, Tier, Time,
+    Action, Confirmation, Context, Failure, HandshakeRequest, Intake, LinkId, LinkLoss, LinkPhase,
+    Pressure, Session, Ticket, Tier, Time,
 };
 
 /// Boxed, because the table never shrinks.
@@ -57,6 +58,57 @@ impl Client {
             waiting_bytes: 0,
             unread_bytes: 0,
         }
+    }
+
+    pub fn can_suspend(&self) -> bool {
+        self.loss.is_none() && self.session.can_suspend()
+    }
+
+    pub fn suspend(&self) -> SuspendedClient<&Session> {
+        SuspendedClient {
+            port: self.assignment.port(),
+            visit: self.visit.clone(),
+            session: &self.session,
+            input: Bytes::copy_from_slice(&self.inbox.bytes),
+            output: (&self.outbox).into(),
+        }
+    }
+
+    /// Follow it with `resume_link`.
+    pub fn resume(id: ClientId, node: Option<BackendId>, from: SuspendedClient<Session>) -> Self {
+        let mut client = Self {
+            visit: from.visit,
+            session: from.session,
+            inbox: from.input.into(),
+            outbox: from.output.into(),
+            ..Self::new(id, from.port, Arrival::default())
+        };
+        client.assignment.move_to(node);
+        client
+    }
+
+    /// A link that has stayed behind had nothing in flight, and is lost like any other.
+    pub fn resume_link(&mut self, own: Option<LinkId>) {
+        match (own, self.link()) {
+            (Some(link), _) => self.session.handle_link_resumed(link),
+            (None, Some(link)) => self.note_loss(&LinkLoss {
+                link,
+                failure: Failure::Lost,
+                written: 0,
+                was_stuck: false,
+                phase: LinkPhase::Connecting,
+            }),
+            (None, None) => {}
+        }
+    }
+
+    pub fn own_link(&self) -> Option<LinkId> {
+        self.link()
+            .filter(|_| self.session.overview().has_own_link())
+    }
+
+    pub fn shared_feed(&self) -> Option<LinkId> {
+        self.session.overview().shared_feed()
     }
 
     pub fn session(&mut self) -> &mut Session {
@@ -226,7 +278,7 @@ impl Client {
     #[inline]
     fn read(&mut self, io: &mut impl ClientIo, resources: &Resources) -> bool {
         let Self { session, inbox, .. } = self;
-        if session.overview().has_input_ended() {
+        if session.overview().has_input_ended() || resources.environment.settings.pauses_intake {
             return true;
         }
         let node = self.assignment.view(&resources.nodes);
@@ -249,7 +301,7 @@ impl Client {
             Read::Nothing => {}
             Read::End => session.handle_end_of_input(),
         }
-        if cx.settings.shutting_down && read != Read::End {
+        if session.overview().is_being_dismissed() && read != Read::End {
             let intake = Intake {
                 has_brought_bytes: read == Read::Bytes,
                 is_amid_request: !inbox.bytes.is_empty(),

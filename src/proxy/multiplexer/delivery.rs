@@ -1,6 +1,7 @@
 //! Cuts what arrives on a link into replies for one client at a time.
 
 use bytes::{Bytes, BytesMut};
+use serde::{Deserialize, Serialize};
 
 use crate::proxy::limits::WHOLE_REPLY_BYTES_MAX;
 use crate::proxy::session::{Context, Session};
@@ -16,7 +17,7 @@ impl From<MalformedReply> for Broken {
 }
 
 /// How far one link's replies have been read.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct ReplyReader {
     scanner: ReplyScanner,
     /// The input begins in the middle of a reply that streams through.

@@ -13,12 +13,15 @@ mod client;
 mod delivery;
 mod fanout;
 mod handshakes;
+mod parcel;
 mod resources;
+mod suspension;
 mod tables;
 mod turn;
 mod visit;
 
 pub(crate) use delivery::{Broken, ReplyReader};
+pub(crate) use parcel::{Parcel, SocketOf, UnreadReplies};
 pub(crate) use resources::Task;
 pub(crate) use tables::{Multiplexer, Wake};
 pub(crate) use turn::{ClientIo, HandshakeOrder, Next, Read};

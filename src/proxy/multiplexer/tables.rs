@@ -10,7 +10,9 @@ use super::client::{Client, Clients};
 use super::delivery::{Broken, ReplyReader};
 use super::fanout::Fanout;
 use super::handshakes::Handshakes;
+use super::parcel::{Parcel, SocketOf, UnreadReplies};
 use super::resources::{Environment, Resources, Task};
+use super::suspension;
 use super::turn::{ClientIo, Turn};
 use super::visit::{Arrival, Listing};
 use crate::apps::{App, Query};
@@ -23,9 +25,10 @@ use crate::proxy::backend::{
 use crate::proxy::buffer::Outbox;
 use crate::proxy::durability::{Confirmer, Ruling};
 use crate::proxy::exchanges::{ExchangeId, ExchangeOwner, Exchanges};
+use crate::proxy::identity::Locality;
 use crate::proxy::roll_call::{Roll, RollCall, Rolls};
 use crate::proxy::session::{
-    Failure, LinkId, LinkLoss, NodeStatus, Pressure, Settings, Tier, Time,
+    Failure, LinkId, LinkLoss, NodeStatus, Pressure, Session, Settings, Tier, Time,
 };
 use crate::proxy::shared::SharedState;
 use crate::route::Route;
@@ -417,6 +420,10 @@ impl Multiplexer {
         self.clients[id].turn(io, &mut self.resources)
     }
 
+    pub fn locality(&mut self, id: ClientId) -> Locality {
+        self.clients[id].session().identity().locality
+    }
+
     /// Whether the client's next request is one that does not block.
     pub fn awaits_prompt_answer(&mut self, id: ClientId) -> bool {
         let client = self.clients.get_mut(id);
@@ -476,6 +483,46 @@ impl Multiplexer {
             self.clients[id].enter(&self.resources.environment, &self.resources.nodes);
         session.handle_overflow(&mut cx);
         self.woken.push_back(id);
+    }
+}
+
+/// The hand-over to another process.
+impl Multiplexer {
+    /// While no client is read, what is under way comes to an end.
+    pub fn pause_intake(&mut self, is_paused: bool) {
+        self.resources.environment.settings.pauses_intake = is_paused;
+        if !is_paused {
+            self.wake_clients();
+        }
+    }
+
+    pub fn can_suspend(&self) -> bool {
+        suspension::is_quiet(&self.clients, &self.resources)
+    }
+
+    /// Each parcel comes with those whose sockets must go along. Nothing changes here.
+    pub fn suspend(
+        &self,
+        unread: impl Fn(LinkId) -> UnreadReplies,
+    ) -> Vec<(Parcel<&Session>, Vec<SocketOf>)> {
+        suspension::suspend(&self.clients, &self.resources, unread)
+    }
+
+    /// Returns whose the parcel's sockets are. Pass on the route before any of them gets a turn.
+    pub fn resume(&mut self, parcel: Parcel) -> Vec<SocketOf<UnreadReplies>> {
+        let sockets = suspension::resume(parcel, &mut self.clients, &mut self.resources);
+        self.resources.roll_call.note_client(Roll::Clients);
+        for socket in &sockets {
+            if let SocketOf::Client(id) = socket {
+                (self.clients[*id].rolls()).for_each(|it| self.resources.roll_call.note_client(it));
+            }
+        }
+        sockets
+    }
+
+    /// Closes one client as a shutdown would.
+    pub fn dismiss(&mut self, id: ClientId) {
+        self.clients[id].session().handle_shutdown();
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::net::SocketAddr;
 
+use serde::{Deserialize, Serialize};
+
 use crate::apps::App;
 use crate::config::Listen;
 use crate::proxy::identity::{Credentials, Protocol};
@@ -10,7 +12,7 @@ use crate::proxy::session::{Context, Session, Time};
 /// Redis takes a name of any length, and a list must stay small.
 const LABEL_BYTES_MAX: usize = 256;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Arrival {
     pub id: u64,
     /// `None` on a Unix socket.
@@ -19,6 +21,7 @@ pub(crate) struct Arrival {
 }
 
 /// A request reads no clock. Each sweep notes whether there has been one since the last.
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Visit {
     arrival: Arrival,
     active_at: Time,

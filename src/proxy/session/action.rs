@@ -1,6 +1,7 @@
 //! What a session asks its driver to do.
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::context::LinkId;
 use crate::apps::Query;
@@ -101,7 +102,7 @@ pub(crate) enum LinkRequest {
 /// Scripts have shared connections of their own. Behind a script that never ends, an ordinary
 /// request would wait for ever instead of getting BUSY. Reads have their own only while a write is
 /// held up, because one connection with large batches costs Redis the least.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Lane {
     Commands,
     Scripts,

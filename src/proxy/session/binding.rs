@@ -1,5 +1,7 @@
 //! Which link a client is using, on what terms, and what is known of the node behind it.
 
+use serde::{Deserialize, Serialize};
+
 use super::action::{Action, Lane, LinkRequest};
 use super::context::LinkId;
 use super::earlier_writes::EarlierWrites;
@@ -8,7 +10,7 @@ use crate::proxy::command::{Kind, Noop};
 use crate::resp::view;
 
 /// How much of the client's state is on its own link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Restoration {
     /// None of it has been sent.
     Due,
@@ -19,15 +21,16 @@ pub(super) enum Restoration {
     Refused,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 enum BoundLink {
     #[default]
     None,
     /// A shared link that was chosen in this turn, and so need not be chosen again.
-    Chosen(LinkId, Lane),
+    Chosen(#[serde(skip)] LinkId, Lane),
     /// Only while requests are in flight on it, or wait for it to connect.
-    Shared(LinkId, Lane),
+    Shared(#[serde(skip)] LinkId, Lane),
     Own {
+        #[serde(skip)]
         link: LinkId,
         restoration: Restoration,
         /// How far a WAIT on it speaks for the client's earlier writes.
@@ -35,7 +38,7 @@ enum BoundLink {
     },
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 enum Tenure {
     /// A link of the client's own goes back to the pool when the client has no more need of it.
     #[default]
@@ -47,7 +50,7 @@ enum Tenure {
 }
 
 /// What Redis has said to a command that an ACL can forbid.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 enum AclAnswer {
     #[default]
     Untried,
@@ -55,7 +58,7 @@ enum AclAnswer {
     Refused,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Binding {
     connection: BoundLink,
     tenure: Tenure,
@@ -145,6 +148,13 @@ impl Binding {
                 restoration: Restoration::Due,
                 covers: None,
             };
+        }
+    }
+
+    /// The client's own link has another id from now on.
+    pub fn rename(&mut self, id: LinkId) {
+        if let BoundLink::Own { link, .. } = &mut self.connection {
+            *link = id;
         }
     }
 

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::context::Time;
 use super::request::{Purpose, Request};
@@ -14,7 +15,7 @@ use crate::resp::{codec, view};
 const PROMPT: Duration = Duration::from_millis(10);
 
 /// A client has one such command under way at most.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Blocking {
     /// When it first could have run.
     since: Option<Time>,

@@ -4,6 +4,7 @@
 //! which connection the client needs, and the commands that make a new connection its own.
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::action::SideEffect;
 use super::request::{Form, Request};
@@ -14,7 +15,7 @@ use crate::proxy::scripts::{Origin, brings_script, failed_script};
 use crate::resp::{Arguments, codec, parse_integer, view};
 
 /// `CLIENT REPLY`, which the proxy carries out itself so that every request keeps its reply.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum ReplyMode {
     #[default]
     On,
@@ -33,7 +34,7 @@ pub(super) enum Effect {
     TransactionTooLarge,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct ClientState {
     identity: Identity,
     labels: Labels,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use crate::config::{Connections, Durability, InDoubt, MasterConfig};
 use crate::metrics::proxy::ProxyMetrics;
@@ -80,6 +81,8 @@ pub(crate) struct Settings {
     pub hold_timeout: Duration,
     /// Each client is closed as soon as it has nothing under way.
     pub shutting_down: bool,
+    /// No client is read, so that what is under way ends and the sessions can be suspended.
+    pub pauses_intake: bool,
 }
 
 impl Settings {
@@ -95,18 +98,19 @@ impl Settings {
             gives_receipts: config.in_doubt == InDoubt::Resolve,
             hold_timeout: config.hold_timeout,
             shutting_down: false,
+            pauses_intake: false,
         }
     }
 }
 
 /// What a node is used as, or what the clients of a port ask for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Tier {
     Master,
     Reader,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum NodeStatus {
     Serving,
     /// It gets no new requests. Unless it has merely stepped down, its replies are not read.
@@ -190,7 +194,7 @@ pub(crate) struct PoolView {
     pub sets_reads_apart: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum LinkPhase {
     Connecting,
     Ready,

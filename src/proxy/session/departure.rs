@@ -7,6 +7,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::action::{Action, Login};
 use super::client_state::ClientState;
 use super::context::{LinkView, Time};
@@ -23,7 +25,7 @@ const UNBLOCK_PAUSE: Duration = Duration::from_millis(100);
 
 const CANCELLED: &[u8] = b"-UNBLOCKED client unblocked via CLIENT UNBLOCK";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Cause {
     /// The client's requests are finished first.
     Shutdown,
@@ -32,7 +34,7 @@ enum Cause {
 }
 
 /// Who asks Redis to cancel the pop. Each takes over when Redis refuses the one before.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Asker {
     Proxy,
     Client,
@@ -64,7 +66,7 @@ pub(super) struct ClientView<'a> {
     pub is_block_ending: bool,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Departure {
     /// Nothing more is read or sent. The socket closes once the output is written.
     is_closing: bool,
@@ -88,6 +90,11 @@ impl Departure {
     #[inline]
     pub fn has_begun(&self) -> bool {
         self.cause.is_some()
+    }
+
+    #[inline]
+    pub fn is_shutdown(&self) -> bool {
+        self.cause == Some(Cause::Shutdown)
     }
 
     pub fn close(&mut self, reason: Closure, metrics: &ProxyMetrics) {

@@ -1,7 +1,9 @@
 //! What a client's WAIT may vouch for. WAIT speaks of all the client's earlier writes. A new master
 //! may lack some of them and would still answer that its replicas are level, so it is not asked.
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum EarlierWrites {
     #[default]
     None,

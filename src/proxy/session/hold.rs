@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::context::Time;
 use super::pipeline::Pipeline;
 use super::timer::Timer;
@@ -16,7 +18,7 @@ const RESTORE_PAUSE: Duration = Duration::from_millis(250);
 /// How long a new master that lacks replicas is left alone.
 const REFUSAL_PAUSE: Duration = Duration::from_millis(50);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 enum Delay {
     #[default]
     Over,
@@ -39,7 +41,7 @@ impl Delay {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 enum HoldPhase {
     #[default]
     None,
@@ -51,7 +53,7 @@ enum HoldPhase {
     },
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Hold {
     wait: HoldPhase,
     /// Before the client's state is offered to the node again.

@@ -1,6 +1,7 @@
 //! Cuts what a client sends into requests, and a request that is too large to keep into pieces.
 
 use bytes::{Bytes, BytesMut};
+use serde::{Deserialize, Serialize};
 
 use super::request::{Form, Request};
 use crate::proxy::command::{CommandTable, Kind};
@@ -9,7 +10,7 @@ use crate::proxy::limits::{
 };
 use crate::resp::{ProtocolError, RequestLimits, RequestScanner};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 enum InputPhase {
     #[default]
     Open,
@@ -34,13 +35,14 @@ impl Default for Beginning {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Input {
     scanner: RequestScanner,
     /// The kind of the large request whose pieces are being read.
     streaming: Option<Kind>,
     phase: InputPhase,
     received: u64,
+    #[serde(skip)]
     newest: Beginning,
 }
 

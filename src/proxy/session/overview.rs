@@ -4,7 +4,7 @@ use super::amendment::Amendment;
 use super::binding::{Binding, Restoration};
 use super::blocking::Blocking;
 use super::client_state::{ClientState, ReplyMode};
-use super::context::{Context, LinkPhase, LinkView, Pressure};
+use super::context::{Context, LinkId, LinkPhase, LinkView, Pressure};
 use super::departure::Departure;
 use super::handshake::Handshake;
 use super::hold::Hold;
@@ -17,7 +17,7 @@ use super::request::{Form, Purpose, Request};
 use super::timer::Timer;
 use super::unit::Unit;
 use crate::apps::{ConnectionKind, WaitingFor};
-use crate::proxy::command::Kind;
+use crate::proxy::command::{Kind, Topic};
 use crate::proxy::identity::Labels;
 use crate::proxy::limits::{
     ATTEMPTS_MAX, BLOCKED_BYTES_MAX, HELD_BYTES_MAX, OUTPUT_BYTES_MAX, OUTPUT_BYTES_PAUSE,
@@ -227,6 +227,18 @@ impl Overview<'_> {
         self.binding.is_pinned()
     }
 
+    pub fn has_own_link(&self) -> bool {
+        self.binding.is_own()
+    }
+
+    pub fn shared_feed(&self) -> Option<LinkId> {
+        self.listening.shared_feed()
+    }
+
+    pub fn topics(&self) -> Vec<Topic> {
+        self.listening.topics().collect()
+    }
+
     /// Whether Redis has let the client in, and no connection is its own. Redis would not close
     /// such a client if its user were deleted, so the driver has to watch its identity for it.
     pub fn relies_on_pool(&self) -> bool {
@@ -296,6 +308,12 @@ impl Overview<'_> {
         let is_served =
             self.input.has_ended() && is_answered() && self.pipeline.mode() != Mode::Relayed;
         (self.departure.is_closing() || is_served) && !self.outcomes.output().is_withholding()
+    }
+
+    /// Whether the client is to be closed as soon as it has nothing under way.
+    #[inline]
+    pub fn is_being_dismissed(&self) -> bool {
+        self.departure.is_shutdown()
     }
 
     /// Whether a finished client is closed even with output that it has not read.

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::context::{LinkView, Time};
 use super::request::{Form, Purpose, Request};
@@ -13,7 +14,7 @@ use crate::proxy::receipts::BatchNumber;
 const IDLE_CAPACITY: usize = 4;
 
 /// How Redis will treat the next request that is sent. This runs ahead of the confirmed state.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Mode {
     #[default]
     Plain,
@@ -24,7 +25,7 @@ pub(super) enum Mode {
 }
 
 /// A request that is being sent in pieces.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Upload {
     #[default]
     None,
@@ -33,7 +34,7 @@ pub(super) enum Upload {
     Failed(Option<Bytes>),
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Pipeline {
     requests: VecDeque<Request>,
     sent: usize,

@@ -1,6 +1,7 @@
 //! A request, as a session keeps it until it is answered.
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::context::Time;
 use crate::proxy::command::{Kind, Noop, is_pop};
@@ -8,7 +9,7 @@ use crate::proxy::receipts::BatchNumber;
 use crate::resp::{Arguments, ProtocolError};
 
 /// The reply to a request that may have reached Redis, and so must not be sent again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Settlement {
     Ok,
     Queued,
@@ -16,7 +17,7 @@ pub(super) enum Settlement {
 }
 
 /// Why the proxy added a request of its own, whose reply the client never sees.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Purpose {
     /// Brings back state, without which none of the client's requests may run.
     Restore,
@@ -31,7 +32,7 @@ pub(super) enum Purpose {
     Mark,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Form {
     Whole,
     /// Part of a request that streams through. It gets no reply.
@@ -45,13 +46,13 @@ pub(super) enum Form {
 }
 
 /// How a link broke with a request unanswered, while the node still seemed well.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Break {
     Abrupt,
     AfterSilence,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Request {
     pub bytes: Bytes,
     pub kind: Kind,
@@ -62,10 +63,12 @@ pub(super) struct Request {
     /// It counts against the request if the node turns out to have died.
     pub broken: Option<Break>,
     /// Its latency is being sampled.
+    #[serde(skip)]
     pub timed: bool,
     /// It may have run on a link that was lost, so it must not be said to have failed.
     pub is_doubted: bool,
     /// The marked batch that it was last sent in.
+    #[serde(skip)]
     pub batch: Option<BatchNumber>,
     /// The driver has been asked for the replica that its cursor is from.
     pub has_sought_cursor: bool,

@@ -1,12 +1,13 @@
 //! A client's MULTI and WATCH, as far as Redis has confirmed them.
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use crate::proxy::command::Kind;
 use crate::proxy::limits::TRANSACTION_BYTES_MAX;
 use crate::proxy::scripts::brings_script;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 enum Watch {
     #[default]
     Off,
@@ -15,7 +16,7 @@ enum Watch {
     Lost,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum Soundness {
     #[default]
     Sound,
@@ -28,7 +29,7 @@ enum Soundness {
 }
 
 /// The commands queued since MULTI.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Body {
     /// Copies, to queue again on another connection.
     log: Vec<(Kind, Bytes)>,
@@ -111,7 +112,7 @@ impl Body {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Transaction {
     /// `Some` between MULTI and EXEC.
     body: Option<Box<Body>>,

@@ -60,6 +60,9 @@ fn check_rights(user: &User, command: &str, arguments: &[&str]) -> Result<(), De
         "standfast|pause" | "standfast|resume" | "standfast|reload" => {
             user.check("sentinel|set", &[])
         }
+        "standfast|upgrade" => user
+            .check("sentinel|set", &[])
+            .and(user.check("shutdown", &[])),
         "standfast|forget" => user.check("sentinel|reset", &[]),
         "subscribe" if arguments.contains(&EVENTS_CHANNEL) => {
             let mut others = arguments.to_vec();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::authorization;
@@ -59,6 +60,7 @@ async fn refuse(mut stream: Stream, Error(refusal): Error) -> io::Result<()> {
 /// Serves a client over any byte stream, until either side ends it.
 pub(super) async fn converse(client: PortClient, stream: impl AsyncRead + AsyncWrite + Unpin) {
     let mut connection = Connection {
+        suspension: client.port.process.is_suspended.subscribe(),
         client,
         stream,
         scanner: RequestScanner::default(),
@@ -94,11 +96,13 @@ struct Connection<S> {
     input: BytesMut,
     output: Vec<u8>,
     authentication_deadline: Instant,
+    /// True once the engine has stopped for an upgrade. The next process takes the client's next connection.
+    suspension: watch::Receiver<bool>,
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     async fn run(&mut self) -> Result<(), End> {
-        while !self.client.closing {
+        while !self.client.closing && !*self.suspension.borrow() {
             if let Some(request) = self.next_request()? {
                 let reply = dispatch::execute(&mut self.client, &request).await;
                 self.push(&reply);
@@ -140,6 +144,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             messages = self.client.subscriptions.next_messages() => {
                 self.push(&messages.ok_or(End::Refused(PortLimit::Output, None))?);
             }
+            _ = self.suspension.changed() => {}
             () = sleep_until(self.authentication_deadline), if stranger => {
                 return Err(End::Refused(PortLimit::Authentication, None));
             }

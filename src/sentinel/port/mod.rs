@@ -27,30 +27,42 @@ mod standfast;
 mod words;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 pub(crate) use pubsub::EVENTS_CHANNEL;
 pub(super) use shared::Port;
 
 use crate::net::{Acceptor, OpenFiles};
 
-/// Runs until it is dropped, which also closes every client.
+/// The client that has asked for an upgrade gets this long to read the answer.
+const LAST_ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Runs until the configuration's sender is dropped.
 pub(super) async fn serve(port: Port, acceptor: Acceptor) {
     let port = Arc::new(port);
     let mut tasks = JoinSet::new();
     let watched = Arc::clone(&port);
-    tasks.spawn(async move { watched.crash_points.watch(&watched.board).await });
-    let tasks_max = tasks.len() + OpenFiles::allowed().sentinel_connections();
+    tokio::spawn(async move { watched.crash_points.watch(&watched.board).await });
+    let tasks_max = OpenFiles::allowed().sentinel_connections();
     let mut reloads = port.config.clone();
+    let mut suspension = port.process.is_suspended.subscribe();
     loop {
+        let is_open = !*suspension.borrow_and_update();
         tokio::select! {
-            accepted = acceptor.accept(), if tasks.len() < tasks_max => match accepted {
+            _ = suspension.changed() => {}
+            accepted = acceptor.accept(), if is_open && tasks.len() < tasks_max => match accepted {
                 Ok(incoming) => drop(tasks.spawn(connection::serve(Arc::clone(&port), incoming))),
                 Err(error) => tracing::debug!(%error, "the Sentinel port cannot accept"),
             },
             Some(_) = tasks.join_next() => {}
-            Ok(()) = reloads.changed() => port.clients.dismiss_removed(&port.config().sentinel.users),
+            reloaded = reloads.changed() => match reloaded {
+                Ok(()) => port.clients.dismiss_removed(&port.config().sentinel.users),
+                Err(_) if is_open => return,
+                Err(_) => return drop(timeout(LAST_ANSWER_TIMEOUT, tasks.join_all()).await),
+            },
         }
     }
 }

@@ -11,6 +11,7 @@ use super::words::integer;
 use crate::apps::{APPS_PER_REPLY, Query};
 use crate::config::DURATION_MAX;
 use crate::engine::Request;
+use crate::sentinel::process::ProcessRequest;
 
 pub(super) async fn run(port: &Port, subcommand: &str, arguments: &[&str]) -> Response {
     match (subcommand, arguments) {
@@ -40,6 +41,13 @@ pub(super) async fn run(port: &Port, subcommand: &str, arguments: &[&str]) -> Re
         ("reload", _) => reload(port).await,
         ("resume", [master]) => pause(port, master, 0).await,
         ("status", _) => json(&port.board.status()),
+        ("upgrade", _) => json(
+            &port
+                .process
+                .ask(ProcessRequest::Upgrade)
+                .await
+                .map_err(Error::new)?,
+        ),
         _ => Err(Error::arity(subcommand)),
     }
 }
@@ -53,7 +61,7 @@ async fn pause(port: &Port, master: &str, milliseconds: u64) -> Response {
 }
 
 async fn reload(port: &Port) -> Response {
-    let outcome = port.process.reload().await;
+    let outcome = port.process.ask(ProcessRequest::Reload).await;
     // The engine answers only after it has taken in the reload, and has shown the outcome.
     let reply = order(port, Request::Probe).await;
     outcome.map_err(Error::new).and(reply)

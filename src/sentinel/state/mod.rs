@@ -31,7 +31,7 @@ struct AnyState {}
 pub(super) struct StateFile {
     path: PathBuf,
     /// Two processes with one id would vote twice.
-    _lock: File,
+    lock: File,
 }
 
 impl StateFile {
@@ -47,8 +47,18 @@ impl StateFile {
         })?;
         Ok(Self {
             path: directory.join("state.json"),
-            _lock: lock,
+            lock,
         })
+    }
+
+    /// Lets the process that replaces this one open it.
+    pub fn unlock(&self) -> io::Result<()> {
+        Ok(flock(&self.lock, FlockOperation::Unlock)?)
+    }
+
+    /// Takes it back from that process, which has ended.
+    pub fn lock(&self) -> io::Result<()> {
+        Ok(flock(&self.lock, FlockOperation::NonBlockingLockExclusive)?)
     }
 
     /// `None` on a first start.

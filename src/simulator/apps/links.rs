@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
+
 use super::plane::{Plane, converse};
 use crate::proxy::simulated::{
     BackendId, Connect, Failure, Identity, LinkId, LinkPhase, LoggedIn, NodeStatus,
-    RECONNECT_PAUSE, ReplyReader, Wake, log_in,
+    RECONNECT_PAUSE, ReplyReader, UnreadReplies, Wake, log_in,
 };
 use crate::simulator::clock::WorkerEvent;
 use crate::simulator::env::Env;
@@ -116,6 +118,31 @@ impl LinkEnds {
         if write(env, plane, link, index) {
             end.close(env, nodes, plane, must_spare_pops);
         }
+    }
+
+    /// Bytes that the worker has not taken stay on the wire.
+    pub fn unread(&self, link: LinkId) -> UnreadReplies {
+        let reader = self.0[&link].reader.clone();
+        UnreadReplies {
+            reader,
+            bytes: Bytes::new(),
+        }
+    }
+
+    /// Moves a link's wire to the next process's table, where the link is `new`.
+    pub fn pass_on(
+        &mut self,
+        old: LinkId,
+        next: &mut Self,
+        plane: &mut Plane,
+        (new, unread): (LinkId, UnreadReplies),
+    ) {
+        let mut end = self.0.remove(&old).expect("it has travelled");
+        end.backend =
+            (plane.multiplexer().link(new)).map_or_else(BackendId::default, |it| it.backend());
+        end.reader = unread.reader;
+        next.0.insert(new, end);
+        plane.wake(Wake::Link(new));
     }
 
     /// The process has died. What it has written still arrives.

@@ -55,6 +55,13 @@ impl Plane {
         }
     }
 
+    /// An empty plane for the process that replaces this one, with what this one has learnt.
+    pub fn successor(&self, config: &MasterConfig, seed: u64) -> Self {
+        let successor = Self::new(self.proxy, config, seed);
+        successor.shared.take_in(self.shared.lessons());
+        successor
+    }
+
     /// For calls that give nobody anything to do.
     pub fn multiplexer(&mut self) -> &mut Multiplexer {
         &mut self.multiplexer

@@ -47,6 +47,11 @@ impl AppSeat {
         self.client
     }
 
+    /// The next process has the app's socket, and asks any handshake again.
+    pub fn resume(&mut self, client: ClientId) {
+        (self.client, self.handshake) = (Some(client), None);
+    }
+
     /// Sends one pipeline. With a `lifetime`, one pipeline in that many is the app's last.
     pub fn send(&mut self, env: &mut Env, plane: &mut Plane, lifetime: Option<u8>) {
         if self.app.unanswered() >= UNANSWERED_MAX || self.app.has_left() {

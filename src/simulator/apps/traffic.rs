@@ -1,6 +1,6 @@
 //! The workers of all proxies, and when their apps send.
 
-use super::worker::{ANNOUNCER, AUDIENCE, ModelWorker, SEATS};
+use super::worker::{ANNOUNCER, AUDIENCE, ModelWorker, SEATS, WorkerEnd};
 use super::workload::Habit;
 use crate::config::{Connections, InDoubt, MasterConfig};
 use crate::engine::Time;
@@ -12,6 +12,9 @@ use crate::simulator::network::Direction;
 use crate::simulator::process::ProxyProcess;
 use crate::simulator::servers::{Servers, data};
 use crate::simulator::wires::Chunk;
+
+/// One pipeline in this many comes with an upgrade of its proxy.
+const UPGRADE_RARITY: u8 = 40;
 
 /// The data plane's settings that a seed chooses.
 #[derive(Clone, Copy)]
@@ -106,12 +109,12 @@ impl AppTraffic {
     /// Has one proxy's announcer publish, or now and then its audience send something.
     pub fn announce(&mut self, env: &mut Env) {
         let proxy = env.clock.random.usize(..self.workers.len());
-        let seat = if env.clock.random.u8(..6) == 0 {
-            AUDIENCE
-        } else {
-            ANNOUNCER
-        };
+        let is_by_audience = env.clock.random.u8(..6) == 0;
         if let Some(worker) = &mut self.workers[proxy] {
+            let seat = match is_by_audience && worker.app_in(AUDIENCE).is_some() {
+                true => AUDIENCE,
+                false => ANNOUNCER,
+            };
             worker.send(env, seat, Habit::Announcer, None, &mut self.apps_made);
             (env.clock).plan_for_worker(Time::ZERO, proxy, WorkerEvent::Timeout);
         }
@@ -174,10 +177,8 @@ impl AppTraffic {
                 (self.workers.iter_mut().flatten()).for_each(|worker| worker.sweep(env.now()));
             }
             TrafficEvent::Worker(proxy, event) => {
-                // Another takes the place of a worker that has stopped.
-                if self.tell_worker(env, nodes, proxy, event) {
-                    self.kill_worker(env, proxy);
-                    self.start_worker(env, proxy);
+                if let Some(end) = self.tell_worker(env, nodes, proxy, event) {
+                    self.replace_worker(env, proxy, end);
                     self.follow_route(env, proxy, proxies[proxy].route());
                 }
             }
@@ -192,14 +193,28 @@ impl AppTraffic {
         (acknowledged.into_iter()).for_each(|write| checks.note_acknowledged(&scene, write));
     }
 
+    fn replace_worker(&mut self, env: &mut Env, proxy: usize, end: WorkerEnd) {
+        let config = self.config(env);
+        match (end, &mut self.workers[proxy]) {
+            (WorkerEnd::Quiet, Some(worker)) => {
+                let seed = env.clock.next_serial();
+                worker.hand_over(env, &config, seed);
+            }
+            _ => {
+                self.kill_worker(env, proxy);
+                self.start_worker(env, proxy);
+            }
+        }
+    }
+
     fn tell_worker(
         &mut self,
         env: &mut Env,
         nodes: &mut Servers,
         proxy: usize,
         event: WorkerEvent,
-    ) -> bool {
-        (self.workers[proxy].as_mut()).is_some_and(|worker| worker.play(env, nodes, event))
+    ) -> Option<WorkerEnd> {
+        self.workers[proxy].as_mut()?.play(env, nodes, event)
     }
 
     fn deliver(&mut self, env: &mut Env, nodes: &mut Servers, wire: usize, direction: Direction) {
@@ -231,6 +246,10 @@ impl AppTraffic {
         let worker = &mut self.workers[proxy];
         if env.is_disturbed(0.2) {
             worker.iter_mut().for_each(|worker| worker.begin_stop(env));
+        } else if self.settings.is_some() && env.clock.random.u8(..UPGRADE_RARITY) == 0 {
+            worker
+                .iter_mut()
+                .for_each(|worker| worker.begin_upgrade(env));
         }
         // The app in the first seat only reads and writes, and stays, so that something is always at stake.
         let random = &mut env.clock.random;

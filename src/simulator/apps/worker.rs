@@ -1,4 +1,5 @@
-//! One proxy's worker: gives its apps, links and exchanges their turns, and stops as at `SIGTERM`.
+//! One proxy's worker: gives its apps, links and exchanges their turns, stops as at `SIGTERM`,
+//! and hands its clients over as in an upgrade.
 
 use super::app::ModelApp;
 use super::exchanges::ExchangeEnds;
@@ -8,7 +9,7 @@ use super::seats::AppSeat;
 use super::workload::Habit;
 use crate::config::{InDoubt, MasterConfig};
 use crate::engine::Time;
-use crate::proxy::simulated::{Multiplexer, SHUTDOWN_GRACE, Task, Wake};
+use crate::proxy::simulated::{Multiplexer, Parcel, SHUTDOWN_GRACE, SocketOf, Task, Wake};
 use crate::route::Route;
 use crate::simulator::clock::WorkerEvent;
 use crate::simulator::env::Env;
@@ -22,6 +23,8 @@ pub(super) const AUDIENCE: usize = SEATS + 1;
 /// More in one instant would be a busy loop.
 const TURNS_MAX: usize = 10_000;
 const STOP_POLL: Time = ms(20);
+const QUIET_POLL: Time = ms(1);
+const QUIET_PATIENCE: Time = ms(100);
 const SHUTDOWN_TIMEOUT: Time = ms(2000);
 
 pub(super) struct ModelWorker {
@@ -33,6 +36,14 @@ pub(super) struct ModelWorker {
     /// When the multiplexer's next timeout is planned.
     timeout: Option<Time>,
     stopping_since: Option<Time>,
+    upgrading_since: Option<Time>,
+}
+
+/// How a worker ends.
+pub(super) enum WorkerEnd {
+    Stopped,
+    /// It is ready for `hand_over`.
+    Quiet,
 }
 
 impl ModelWorker {
@@ -45,6 +56,7 @@ impl ModelWorker {
             exchanges: ExchangeEnds::default(),
             timeout: None,
             stopping_since: None,
+            upgrading_since: None,
         }
     }
 
@@ -103,8 +115,54 @@ impl ModelWorker {
         }
     }
 
+    pub fn begin_upgrade(&mut self, env: &mut Env) {
+        if self.stopping_since.or(self.upgrading_since).is_none() {
+            self.upgrading_since = Some(env.now());
+            self.plane.with(|it| it.pause_intake(true));
+            self.plan(env, QUIET_POLL, WorkerEvent::Upgrading);
+        }
+    }
+
+    /// Moves every client to a new multiplexer, through the bytes that two processes would exchange.
+    pub fn hand_over(&mut self, env: &mut Env, config: &MasterConfig, seed: u64) {
+        env.trace(format_args!("proxy {} is upgraded", self.plane.proxy));
+        let (mut plane, mut links) = (self.plane.successor(config, seed), LinkEnds::default());
+        let parcels = self
+            .plane
+            .multiplexer()
+            .suspend(|link| self.links.unread(link));
+        let seal = |(parcel, owners)| (rmp_serde::to_vec_named(&parcel).unwrap(), owners);
+        let mut moved = Vec::new();
+        for (bytes, owners) in Vec::from_iter(parcels.into_iter().map(seal)) {
+            let parcel: Parcel = rmp_serde::from_slice(&bytes).unwrap();
+            for pair in Vec::into_iter(owners).zip(plane.with(|it| it.resume(parcel))) {
+                match pair {
+                    (SocketOf::Client(old), SocketOf::Client(new)) => moved.push((old, new)),
+                    (SocketOf::Link(old, ()), SocketOf::Link(new, unread)) => {
+                        self.links
+                            .pass_on(old, &mut links, &mut plane, (new, unread))
+                    }
+                    _ => panic!("the sockets of a parcel have changed places"),
+                }
+            }
+        }
+        for seat in self
+            .seats
+            .iter_mut()
+            .flatten()
+            .filter(|it| it.client().is_some())
+        {
+            let found = moved.iter().find(|(old, _)| seat.client() == Some(*old));
+            seat.resume(found.expect("every app is handed over").1);
+            seat.wake(&mut plane);
+        }
+        std::mem::replace(&mut self.links, links).abandon(env);
+        std::mem::take(&mut self.exchanges).abandon(env);
+        (self.plane, self.timeout, self.upgrading_since) = (plane, None, None);
+    }
+
     pub fn begin_stop(&mut self, env: &mut Env) {
-        if self.stopping_since.is_none() {
+        if self.stopping_since.or(self.upgrading_since).is_none() {
             self.stopping_since = Some(env.now());
             self.plane.with(Multiplexer::begin_shutdown);
             env.trace(format_args!(
@@ -115,15 +173,20 @@ impl ModelWorker {
         }
     }
 
-    /// Returns whether the worker has finished stopping.
-    pub fn play(&mut self, env: &mut Env, nodes: &mut Servers, event: WorkerEvent) -> bool {
+    pub fn play(
+        &mut self,
+        env: &mut Env,
+        nodes: &mut Servers,
+        event: WorkerEvent,
+    ) -> Option<WorkerEnd> {
         let (plane, mut seats) = (&mut self.plane, self.seats.iter_mut().flatten());
         match event {
             WorkerEvent::Timeout => {
                 self.timeout.take_if(|at| *at <= env.now());
                 plane.wake(Wake::Timer);
             }
-            WorkerEvent::Stopping => return self.continue_stop(env),
+            WorkerEvent::Stopping => return self.continue_stop(env).then_some(WorkerEnd::Stopped),
+            WorkerEvent::Upgrading => return self.continue_upgrade(env),
             WorkerEvent::AppTimeout { app }
                 if let Some(seat) = seats.find(|it| it.number == app) =>
             {
@@ -154,7 +217,7 @@ impl ModelWorker {
             }
             _ => {}
         }
-        false
+        None
     }
 
     /// Starts tasks and gives turns until nothing is left to do. Adds the writes that apps were told of.
@@ -209,6 +272,23 @@ impl ModelWorker {
             }
             _ => {}
         }
+    }
+
+    fn continue_upgrade(&mut self, env: &mut Env) -> Option<WorkerEnd> {
+        let began = self.upgrading_since?;
+        if self.plane.multiplexer().can_suspend() {
+            return Some(WorkerEnd::Quiet);
+        } else if env.now() < began + QUIET_PATIENCE {
+            self.plan(
+                env,
+                QUIET_POLL.max((env.now() - began) / 4),
+                WorkerEvent::Upgrading,
+            );
+        } else {
+            self.upgrading_since = None;
+            self.plane.with(|it| it.pause_intake(false));
+        }
+        None
     }
 
     fn continue_stop(&mut self, env: &mut Env) -> bool {

@@ -16,6 +16,7 @@ mod runbooks;
 mod start_up;
 mod tls;
 mod unix_sockets;
+mod upgrades;
 
 use std::process::Command;
 

@@ -9,6 +9,7 @@ mod attachment;
 mod subscriptions;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use self::attachment::{Attachment, Subject};
 use self::subscriptions::Subscriptions;
@@ -29,7 +30,7 @@ const TOO_LONG: Bytes =
 const NO_TOPIC: &[u8] = b"__standfast__:nothing";
 
 /// It changes only while there are no subscriptions, since messages would be missed on the way.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 enum FeedKind {
     #[default]
     Private,
@@ -49,7 +50,7 @@ pub(super) enum FeedOutcome {
 }
 
 /// How far a feed on a master that has stepped down has been read to its end.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Drain {
     Due,
     /// The feed has yet to answer a question.
@@ -57,15 +58,17 @@ pub(super) enum Drain {
     Done,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Listening {
     subscriptions: Subscriptions,
     feed: FeedKind,
     /// On a private feed, how many confirmations the oldest command in flight has had, and how
     /// many topics it names.
     confirming: Option<(usize, usize)>,
+    #[serde(skip)]
     attachment: Attachment,
     /// The feed has been asked for its last reply, so no message is missed when it ends.
+    #[serde(skip)]
     is_drained: bool,
 }
 
@@ -89,6 +92,10 @@ impl Listening {
     pub fn hears_invalidations(&self) -> bool {
         let channels = self.subscriptions.names(Channels::Plain);
         channels.contains(&b"__redis__:invalidate"[..])
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = Topic> {
+        self.subscriptions.topics()
     }
 
     /// Whether a write can cause a message for this client.

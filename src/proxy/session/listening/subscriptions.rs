@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use crate::proxy::command::{Channels, Kind, Topic};
 use crate::proxy::identity::Protocol;
@@ -10,7 +11,7 @@ use crate::proxy::session::request::Request;
 use crate::resp::Arguments;
 
 /// The names, for each kind of `Channels`.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Subscriptions([BTreeSet<Bytes>; 3]);
 
 impl Subscriptions {

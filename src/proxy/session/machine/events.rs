@@ -77,6 +77,11 @@ impl Session {
         self.binding.bind(request, link);
     }
 
+    /// The session has come from another process, and its own link with it.
+    pub fn handle_link_resumed(&mut self, link: LinkId) {
+        self.binding.rename(link);
+    }
+
     pub fn handle_link_adopted(&mut self) {
         self.binding.adopt();
     }

@@ -5,6 +5,7 @@ mod events;
 use std::collections::VecDeque;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::action::{Action, Lane};
 use super::amendment::Amendment;
@@ -18,7 +19,7 @@ use super::departure::{ClientView, Departure, Move};
 use super::handshake::{Conclusion, Handshake};
 use super::hold::Hold;
 use super::input::Input;
-use super::listening::Listening;
+use super::listening::{Drain, Listening};
 use super::outcomes::{Outcomes, count_attempt};
 use super::overview::Overview;
 use super::pipeline::{Mode, Pipeline, Upload};
@@ -32,22 +33,30 @@ use crate::proxy::command::Kind;
 use crate::proxy::identity::{Identity, Locality};
 use crate::resp::{ProtocolError, codec, view};
 
-#[derive(Default)]
+/// An upgrade carries a session to the next process as a whole, so that no part can be forgotten.
+/// A part that it leaves behind must be empty whenever `can_suspend` holds.
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Session {
     state: ClientState,
     listening: Listening,
     input: Input,
     pipeline: Pipeline,
     binding: Binding,
+    #[serde(skip)]
     outcomes: Outcomes,
+    #[serde(skip)]
     refusal: Refusal,
     blocking: Blocking,
+    #[serde(skip)]
     handshake: Handshake,
+    #[serde(skip)]
     amendment: Amendment,
     hold: Hold,
     departure: Departure,
+    #[serde(skip)]
     timer: Timer,
     /// What the driver must do before the next step is planned.
+    #[serde(skip)]
     actions: VecDeque<Action>,
 }
 
@@ -134,6 +143,19 @@ impl Session {
     #[inline]
     pub fn poll_timeout(&self) -> Option<Time> {
         self.timer.timeout()
+    }
+
+    /// Whether the session could go on in another process, with its own link and its feed. A handshake
+    /// is asked again there.
+    pub fn can_suspend(&self) -> bool {
+        let mut requests = self.pipeline.sent().chain(self.pipeline.unsent());
+        (self.binding.is_own() || self.pipeline.in_flight() == 0)
+            && self.outcomes.is_settled()
+            && !requests.any(|request| request.is_doubted)
+            && !self.refusal.is_collecting()
+            && !self.amendment.is_pending()
+            && self.listening.drain() == Drain::Due
+            && self.actions.is_empty()
     }
 
     /// Frees what a burst has left allocated.

@@ -60,6 +60,11 @@ impl Outcomes {
         &self.output
     }
 
+    /// Whether no reply waits here, and the client can still be written to.
+    pub fn is_settled(&self) -> bool {
+        !(self.output.is_withholding() || self.output.is_discarding() || self.is_stranded)
+    }
+
     /// A request is sent as a part of `batch`. Returns what it keeps of that.
     #[inline]
     pub fn note_sent(&mut self, batch: &Batch) -> Option<BatchNumber> {
