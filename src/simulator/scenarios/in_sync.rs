@@ -336,6 +336,29 @@ fn a_master_whose_disk_has_lost_writes_waits_for_the_replica_that_it_had_left_be
 }
 
 #[test]
+fn a_replica_that_has_just_left_the_set_does_not_win_against_the_masters_snapshot() {
+    let mut layout = Layout::new(3, 3);
+    (layout.master.durability, layout.master.down_after) = (Durability::InSync, ms(400));
+    let mut world = running(layout).with(Persistence::Snapshots {
+        master_keeps_id: false,
+    });
+    let cut = world.inject(Fault::partition([1]));
+    world.run_for(ms(1250));
+    let away = [0, 1, 2].map(|proxy| world.inject(Fault::StallProxy(proxy)));
+    let restart = world.inject(Fault::restart(0, Exit::Shutdown));
+    world.heal(restart);
+    world.run_until("the other replica copies it", ms(2000), |world| {
+        world.nodes[2].position().id == world.nodes[0].position().id
+    });
+    world.inject(Fault::Cut { from: 1, to: 0 });
+    world.heal(cut);
+    away.into_iter().for_each(|it| world.heal(it));
+    world.await_event("+serving");
+    assert_eq!(world.count_events("+switch-master"), 0);
+    world.check_nothing_is_lost(0);
+}
+
+#[test]
 fn a_node_that_has_left_the_set_changes_no_choice() {
     let mut world = in_sync(4).with(AOF);
     world.inject(Fault::partition([3]));

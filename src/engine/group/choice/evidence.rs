@@ -4,7 +4,7 @@ use super::eligibility::flaw_apart_from_data;
 use crate::config::Durability;
 use crate::engine::group::view::View;
 use crate::engine::history::Position;
-use crate::engine::in_sync::Standing;
+use crate::engine::in_sync::{InSyncRecord, Standing};
 use crate::engine::info::Info;
 use crate::engine::node::Node;
 use crate::engine::report::Report;
@@ -39,7 +39,9 @@ pub(super) fn on(now: Time, view: &View, node: &Node, has_answered: bool) -> Evi
         keys: info.map_or(keys_seen, |_| node.observed.keys()),
         keys_seen,
         keys_dropped: info.map_or(0, |_| keys_dropped(node)),
-        behind: !is_master && sighting.is_some_and(|seen| seen.is_behind(view.history())),
+        behind: !is_master
+            && (sighting.is_some_and(|seen| seen.is_behind(view.history()))
+                || has_dropped_out(view, node, data)),
         unbroken: holder.is_some() && holder == saved.intact.as_ref()
             || matches!(data, Data::Live(_)) && is_counted_by_a_voter(view, node),
         listed: node.is_enrolled(),
@@ -52,6 +54,22 @@ pub(super) fn on(now: Time, view: &View, node: &Node, has_answered: bool) -> Evi
         priority: saved.priority,
         run_id: node.run_id().cloned(),
     }
+}
+
+/// Whether a voter has stopped counting a replica that lacks what the master was seen with. That
+/// takes `down_after` of silence, which may be less than it takes to judge a silent replica's lag.
+fn has_dropped_out(view: &View, node: &Node, data: Data) -> bool {
+    let is_counted_in = |record: &InSyncRecord| {
+        let mut counted = (record.members.iter()).filter(|it| it.standing == Standing::Counted);
+        counted.any(|it| node.is_meant_by(&it.address, it.run_id.as_ref()))
+    };
+    let reports = view.voters().reports().filter(|it| view.is_named_by(it));
+    let is_uncounted = || {
+        let mut records = reports.filter_map(Report::in_sync);
+        !view.in_sync().counts(node) || !records.all(is_counted_in)
+    };
+    let falls_short = matches!(data, Data::Live(at) if Some(at) < last_seen(view, view.master()));
+    view.acks().is_some() && node.saved().priority > 0 && falls_short && is_uncounted()
 }
 
 /// Another voter may have seen this process catch up, a moment before we would have.
