@@ -29,6 +29,8 @@ pub(super) struct Peer {
     poll: Probe,
     hello_timer: HelloTimer,
     heard_at: Time,
+    /// The current epoch in its last hello.
+    announced_epoch: u64,
     /// Its last report, and when we asked for that.
     report: Option<(Report, Time)>,
     /// How long its last report took, any write to its disk included.
@@ -62,6 +64,7 @@ impl Peer {
             poll: Probe::default(),
             hello_timer: HelloTimer::default(),
             heard_at: now,
+            announced_epoch: 0,
             report: None,
             round_trip: Duration::ZERO,
             stance: Stance::default(),
@@ -95,6 +98,10 @@ impl Peer {
     /// When its last hello arrived.
     pub fn heard_at(&self) -> Time {
         self.heard_at
+    }
+
+    pub fn announced_epoch(&self) -> u64 {
+        self.announced_epoch
     }
 
     pub fn round_trip(&self) -> Duration {
@@ -197,7 +204,7 @@ impl Peer {
     }
 
     pub fn handle_hello(&mut self, now: Time, hello: &Hello) {
-        self.heard_at = now;
+        (self.heard_at, self.announced_epoch) = (now, hello.current_epoch);
         self.link.retry_soon();
         if self.report().map(|report| report.config_epoch) != Some(hello.config_epoch) {
             self.poll.nudge();

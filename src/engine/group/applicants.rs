@@ -43,7 +43,9 @@ impl Applicants {
             self.remove(context, |it, before| is_sender(it) && before != remote);
         }
         if !self.waiting.iter().any(|(other, _)| is_sender(other)) {
-            let applicant = Peer::new(context.now, hello.address, Some(hello.id));
+            let (address, id) = (hello.address.clone(), hello.id.clone());
+            let mut applicant = Peer::new(context.now, address, Some(id));
+            applicant.handle_hello(context.now, &hello);
             self.waiting.push((applicant, remote));
         }
     }

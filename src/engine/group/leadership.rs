@@ -12,6 +12,7 @@ use crate::engine::history::History;
 use crate::engine::id::Id;
 use crate::engine::limits::{LEASE, PATIENCE};
 use crate::engine::node::NodeId;
+use crate::engine::peer::Peer;
 use crate::engine::report::{Activity, Report};
 use crate::engine::request::Refusal;
 use crate::engine::time::Time;
@@ -268,7 +269,11 @@ impl Leadership {
 pub(super) fn start_voting(context: &mut Context, view: &mut View) {
     let epochs = view.voters().reports().map(Report::vote_epoch);
     let epoch = epochs.max().unwrap_or(0);
-    context.adopt_epoch(epoch);
+    // A stock Sentinel reports no vote. Only its hello shows which epochs have been used.
+    let stock = view.voters().iter().filter(|peer| peer.is_stock());
+    let announced = stock.map(Peer::announced_epoch);
+    let used = announced.filter(|&it| context.is_plausible(it)).max();
+    context.adopt_epoch(epoch.max(used.unwrap_or(0)));
     discovery::add_nodes_known_to_voters(context, view, Time::ZERO);
     view.start_voting_after(context.now, epoch);
 }

@@ -78,8 +78,14 @@ impl<'a> Quorum<'a> {
     /// Whether, as of `moment`, no other master can have been committed.
     pub fn is_confirmed_since(self, context: &Context, moment: Time) -> bool {
         let view = self.view;
-        let reports = view.voters().reports_since(moment);
-        let confirming = reports.filter(|report| view.is_confirmed_by(report));
+        let reports = || view.voters().reports_since(moment);
+        // A stock Sentinel accepts a master that has restarted empty, so its word does not count
+        // against a voter that has seen the master replaced.
+        let is_doubted = reports().any(|it| {
+            it.is_voting() && it.config_epoch >= view.epoch() && !view.is_confirmed_by(it)
+        });
+        let is_informed = |report: &&Report| !is_doubted || report.voter_state.is_some();
+        let confirming = (reports().filter(is_informed)).filter(|it| view.is_confirmed_by(it));
         let count = usize::from(view.is_voting()) + confirming.count();
         view.config().committed && count >= self.blocking_minority(context)
     }

@@ -345,6 +345,7 @@ impl Campaign {
     }
 
     /// Only one voter at a time may lose its state: two could be a majority that remembers nothing.
+    /// Nor may the only one beside stock Sentinels, which record no node's process or data.
     fn may_lose_state(&self) -> bool {
         let forgets = |(_, fault): &(Time, Fault)| {
             matches!(
@@ -363,7 +364,7 @@ impl Campaign {
                 .and_then(|disk| disk.masters.get(NAME))
                 .is_some_and(|master| master.hard_state.voting)
         };
-        !self.faults.iter().any(forgets) && voters.all(remembers)
+        voters.len() > 1 && !self.faults.iter().any(forgets) && voters.all(remembers)
     }
 
     fn switchover_fault(&mut self) -> Fault {

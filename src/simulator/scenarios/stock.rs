@@ -131,3 +131,24 @@ fn a_pause_says_that_a_stock_sentinel_cannot_obey_it() {
     world.run_for(ms(10_000));
     assert!(!world.nodes[1..].iter().any(|node| node.is_master()));
 }
+
+#[test]
+fn an_observer_does_not_take_stock_sentinels_word_for_a_master_that_has_restarted_empty() {
+    let mut world = mixed(2, Durability::Async);
+    let away = [Fault::kill_proxy(1), Fault::crash(0), Fault::StallProxy(0)];
+    let [observer, crash, stall] = away.map(|it| world.inject(it));
+    // Without the replicas, the voter can neither accept the master nor replace it.
+    world.inject(Fault::partition([1, 2]));
+    let host = world.env.layout.host(Party::Proxy(1));
+    let from = vec![world.env.layout.host(Party::Sentinel(1))];
+    let cut = world.inject(Fault::Sever { host, from });
+    [crash, observer].into_iter().for_each(|it| world.heal(it));
+    world.run_for(ms(2500));
+    world.heal(stall);
+    world.run_for(ms(300));
+    world.heal(cut);
+    for _ in 0..250 {
+        world.run_for(ms(10));
+        assert_eq!(world.serves(1), None);
+    }
+}
