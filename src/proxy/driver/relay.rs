@@ -1,6 +1,5 @@
 //! Keeps a TLS connection going for the process that has replaced this one.
 
-use std::io;
 use std::time::Duration;
 
 use tokio::io::{AsyncWriteExt, copy, split};
@@ -24,7 +23,7 @@ pub(super) async fn run(tls: Stream, mut successor: UnixStream) {
     let inward = async {
         let copied = copy(&mut from_afar, &mut to_successor).await;
         to_successor.shutdown().await?;
-        io::Result::Ok(copied?)
+        copied
     };
     tokio::pin!(outward, inward);
     tokio::select! {

@@ -15,8 +15,8 @@ use crate::proxy::session::{LinkId, Session, Tier};
 pub(crate) struct Parcel<S = Session> {
     pub(super) node: Option<SuspendedNode>,
     /// The shared feed that all of them listen on.
-    pub(super) feed: Option<(SuspendedLink, UnreadReplies)>,
-    pub(super) clients: Vec<(SuspendedClient<S>, Option<(SuspendedLink, UnreadReplies)>)>,
+    pub(super) feed: Option<PackedLink>,
+    pub(super) clients: Vec<(SuspendedClient<S>, Option<PackedLink>)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -27,6 +27,8 @@ pub(super) struct SuspendedClient<S> {
     pub input: Bytes,
     pub output: Unwritten,
 }
+
+pub(super) type PackedLink = (SuspendedLink, UnreadReplies);
 
 /// What the driver has read from a link, and not yet passed on.
 #[derive(Serialize, Deserialize)]
