@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
-use tokio::time::timeout;
 
 use crate::config::Address;
 use crate::findings::Finding;
@@ -19,9 +18,14 @@ use crate::threads::lock;
 /// Workers repeat their complaints every second, for as long as they have them.
 const COMPLAINT_LIFETIME: Duration = Duration::from_secs(3);
 
-const CATCH_UP_MAX: Duration = Duration::from_millis(100);
+/// The routes by which masters are served, as one engine leaves them to the next.
+pub(crate) type Served = HashMap<String, Destinations>;
 
-pub(crate) type Served = HashMap<String, usize>;
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Destinations {
+    pub master: Node,
+    pub readers: Vec<Node>,
+}
 
 /// One Redis process. A restart at the same address is another node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -153,29 +157,30 @@ impl Routes {
         self.changed.subscribe()
     }
 
-    /// The masters that are served, each with how many readers it has.
     pub fn served(&self) -> Served {
-        let current = self.current.load();
-        let served = current
+        let destinations = |(name, route): (&String, &Arc<Route>)| match &route.target {
+            Target::Serve(master) => {
+                let (master, readers) = (master.clone(), route.readers.clone());
+                Some((name.clone(), Destinations { master, readers }))
+            }
+            Target::Hold(_) => None,
+        };
+        self.current
+            .load()
             .iter()
-            .filter(|(_, it)| matches!(it.target, Target::Serve(_)));
-        served
-            .map(|(name, it)| (name.clone(), it.readers.len()))
+            .filter_map(destinations)
             .collect()
     }
 
-    /// Gives an engine that has just started a moment to serve all that its predecessor did. Clients
-    /// that went on before that would be moved off their replicas.
-    pub async fn catch_up_with(&self, earlier: &Served) {
-        let is_level = |(): &()| {
-            let served = self.served();
-            earlier
-                .iter()
-                .all(|(name, readers)| served.get(name) >= Some(readers))
-        };
-        timeout(CATCH_UP_MAX, self.subscribe().wait_for(is_level))
+    /// Returns once a new engine has served the master, or has found a reason not to.
+    pub async fn first_verdict(&self, master: &str) -> Target {
+        let is_pending = |target: &Target| *target == Target::Hold(HoldReason::Unconfirmed);
+        let mut changes = self.subscribe();
+        // The sender is ours, so this cannot fail.
+        (changes.wait_for(|()| !is_pending(&self.get(master).target)))
             .await
             .ok();
+        self.get(master).target.clone()
     }
 
     /// Asks the control plane to look at a master now. A hint is never a verdict.

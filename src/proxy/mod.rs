@@ -129,8 +129,8 @@ impl Proxy {
         }
     }
 
-    /// Has the workers stand still for an upgrade. `None` if they did not come to rest in time.
-    pub fn stand_still(&self) -> Option<Standstill> {
+    /// Has the workers stand still for an upgrade. The error says what kept them from coming to rest.
+    pub fn stand_still(&self) -> io::Result<Standstill> {
         Standstill::begin(&self.errands)
     }
 

@@ -4,6 +4,7 @@
 use std::io;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::sync::mpsc;
 
@@ -23,17 +24,20 @@ type Ends<Order, Report> = Vec<(SyncSender<Order>, Receiver<io::Result<Report>>)
 pub(crate) struct Standstill(Ends<LeavingOrder, Headcount>);
 
 impl Standstill {
-    /// `None` if some worker's requests did not finish in time.
-    pub(super) fn begin(workers: &[mpsc::Sender<Errand>]) -> Option<Self> {
+    /// The error says what did not finish in time.
+    pub(super) fn begin(workers: &[mpsc::Sender<Errand>]) -> io::Result<Self> {
         let order = |worker: &mpsc::Sender<Errand>| {
             let ((sender, orders), (reports, receiver)) = (sync_channel(1), sync_channel(1));
             worker
                 .blocking_send(Errand::Leave(Leaving { orders, reports }))
-                .ok()?;
-            Some((sender, receiver))
+                .map_err(has_ended)?;
+            Ok((sender, receiver))
         };
-        let ends: Ends<_, _> = workers.iter().map(order).collect::<Option<_>>()?;
-        (ends.iter().all(|(_, reports)| reports.recv().is_ok())).then_some(Self(ends))
+        let ends: Ends<_, _> = workers.iter().map(order).collect::<io::Result<_>>()?;
+        for (_, reports) in &ends {
+            reports.recv().map_err(has_ended)??;
+        }
+        Ok(Self(ends))
     }
 
     pub fn ship(&self, channel: &Arc<Mutex<Channel>>) -> io::Result<Headcount> {
@@ -50,10 +54,11 @@ impl Standstill {
         Ok(total)
     }
 
-    /// The workers close their copies of the sockets, relay what uses TLS, and end.
-    pub fn let_go(self) {
+    /// The workers close their copies of the sockets, relay what uses TLS, and end. A TLS client gets
+    /// `grace` to finish.
+    pub fn let_go(self, grace: Duration) {
         for (orders, _) in self.0 {
-            orders.send(LeavingOrder::LetGo).ok();
+            orders.send(LeavingOrder::LetGo { grace }).ok();
         }
     }
 }

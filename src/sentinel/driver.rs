@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{self, Instant};
 
+use super::bridge::Bridge;
 use super::checked::CheckedConfig;
 use super::control::{Requests, Responder};
 use super::inspector::{Inspector, NodeKey};
@@ -19,7 +20,7 @@ use super::state::StateFile;
 use super::telemetry::Telemetry;
 use crate::config::{Address, Role};
 use crate::engine::{Action, Audit, Command, Engine, FarEnd, Input, LinkId, Loss, SavedState};
-use crate::route::{Hint, HoldReason, Route, Routes, Target};
+use crate::route::{Hint, HoldReason, Route, Routes, Served, Target};
 use crate::status::unix_ms;
 
 /// Ages and offsets in the status are at most about this old, while anything is being polled.
@@ -45,6 +46,7 @@ pub(super) struct Driver {
     /// `None` for an observer.
     state_file: Option<Arc<StateFile>>,
     routes: Arc<Routes>,
+    bridge: Bridge,
     telemetry: Telemetry,
     inspector: Inspector,
     client_name: String,
@@ -97,6 +99,7 @@ impl Driver {
             checked,
             state_file: state_file.map(Arc::new),
             routes,
+            bridge: Bridge::default(),
             telemetry,
             inspector: Inspector::default(),
             client_name,
@@ -106,6 +109,17 @@ impl Driver {
             input_sender,
             inputs,
             chores: JoinSet::new(),
+        }
+    }
+
+    /// Holds every master for an engine that has yet to run, in place of one that had `served` these.
+    pub fn succeed(&mut self, served: Served) {
+        let config = self.checked.config();
+        self.bridge = Bridge::new(served, config, Instant::now());
+        for master in &config.masters {
+            let held = Route::new(Target::Hold(HoldReason::Unconfirmed));
+            let route = self.bridge.amend(&master.name, held);
+            self.routes.publish(&master.name, route);
         }
     }
 
@@ -154,8 +168,8 @@ impl Driver {
 
     /// `None` if the engine has stopped for good.
     async fn suspend(&mut self, suspension: Suspension) -> Option<()> {
-        let unlock = |_: &SavedState| self.state_file.iter().all(|file| file.unlock().is_ok());
-        let Some(state) = self.engine.state_for_successor().filter(unlock) else {
+        let release = |state: &_| self.state_file.iter().all(|it| it.release(state).is_ok());
+        let Some(state) = self.engine.state_for_successor().filter(release) else {
             return Some(());
         };
         self.links.clear();
@@ -168,17 +182,13 @@ impl Driver {
         goes_on.then_some(())
     }
 
-    /// The other process may have voted, so a voter goes by the file and not by `remembered`.
     fn restart(&mut self, remembered: SavedState) -> io::Result<()> {
-        let reload = |file: &Arc<StateFile>| file.lock().and_then(|()| file.load());
-        let saved = self.state_file.as_ref().map(reload).transpose()?.flatten();
-        for master in &self.checked.config().masters {
-            self.routes.publish(
-                &master.name,
-                Route::new(Target::Hold(HoldReason::Unconfirmed)),
-            );
-        }
-        self.engine = start_engine(saved.unwrap_or(remembered), &self.checked);
+        let state = match &self.state_file {
+            Some(file) => file.reclaim(remembered)?,
+            None => remembered,
+        };
+        self.succeed(self.routes.served());
+        self.engine = start_engine(state, &self.checked);
         // The new engine numbers its links from the start, and must not hear from the old ones.
         (self.input_sender, self.inputs) = mpsc::channel(INPUTS_MAX);
         self.started_at = Instant::now();
@@ -204,7 +214,11 @@ impl Driver {
             // The asker may have hung up.
             responder.send(answer).ok();
         }
-        self.started_at + wake_at
+        for (master, route) in self.bridge.handle_timeout(now) {
+            self.routes.publish(&master, route);
+        }
+        let wake_at = self.started_at + wake_at;
+        (self.bridge.poll_timeout()).map_or(wake_at, |it| it.min(wake_at))
     }
 
     fn publish(&mut self) {
@@ -238,7 +252,10 @@ impl Driver {
                 let role = self.checked.config().sentinel.role;
                 self.probe((master.to_string(), address), Some(role));
             }
-            Action::Route { master, route } => self.routes.publish(&master, route),
+            Action::Route { master, route } => {
+                let route = self.bridge.amend(&master, route);
+                self.routes.publish(&master, route);
+            }
             Action::Event(notice) => self.telemetry.announce(notice, unix_ms(SystemTime::now())),
         }
     }

@@ -1,5 +1,6 @@
 //! The control plane's I/O: links to nodes and peers, the state file and the Sentinel port.
 
+mod bridge;
 mod checked;
 mod control;
 mod driver;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use prometheus::Registry;
+use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -34,7 +36,7 @@ use crate::engine::SavedState;
 use crate::metrics::control::ControlMetrics;
 use crate::metrics::port::PortMetrics;
 use crate::net::Listener;
-use crate::route::Routes;
+use crate::route::{Routes, Served};
 use crate::status::StatusBoard;
 use crate::threads::runtime;
 use checked::CheckedConfig;
@@ -58,28 +60,51 @@ pub(crate) struct ControlPlane {
 
 /// An engine that has stopped for an upgrade. Dropping it ends the engine for good.
 pub(crate) struct StoppedEngine {
-    pub state: SavedState,
+    state: SavedState,
     call_off: oneshot::Sender<oneshot::Sender<io::Result<()>>>,
 }
 
+/// What an engine leaves to the one in the next process.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Legacy {
+    /// It counts where there is no state file: for an observer, and in a new `state_dir`.
+    state: SavedState,
+    is_observer: bool,
+    pub served: Served,
+}
+
+impl StoppedEngine {
+    pub fn legacy(&self, role: Role, routes: &Routes) -> Legacy {
+        Legacy {
+            state: self.state.clone(),
+            is_observer: role == Role::Observer,
+            served: routes.served(),
+        }
+    }
+}
+
 impl ControlPlane {
-    /// Fails if the state file or a certificate is unusable. An observer keeps no file, and starts
-    /// from what its predecessor `remembered`, if it has one.
+    /// Fails if the state file or a certificate is unusable.
     pub fn start(
         config: &Config,
-        remembered: Option<SavedState>,
+        legacy: Option<Legacy>,
         listener: &Listener,
         routes: Arc<Routes>,
         board: Arc<StatusBoard>,
         process: ProcessHandle,
         registry: &Registry,
     ) -> io::Result<Self> {
+        let has_role = |it: &&Legacy| it.is_observer == (config.sentinel.role == Role::Observer);
+        let remembered = legacy.as_ref().filter(has_role).map(|it| it.state.clone());
         let (state, state_file) = load_state(config, remembered)?;
         let metrics = ControlMetrics::register(registry, Arc::clone(&board), Arc::clone(&routes));
         let telemetry = Telemetry::new(Arc::clone(&board), metrics.map_err(io::Error::other)?);
         let checked = CheckedConfig::new(config)?;
         let config = watch::Sender::new(Arc::clone(checked.config()));
-        let driver = Driver::new(state, state_file, checked, routes, telemetry);
+        let mut driver = Driver::new(state, state_file, checked, routes, telemetry);
+        if let Some(legacy) = legacy {
+            driver.succeed(legacy.served);
+        }
         let (control, requests) = Control::new();
         let (reloads, reload_inbox) = mpsc::channel(RELOADS_MAX);
         // The port comes first, so that scripts hear the engine's first event.
@@ -141,7 +166,8 @@ impl ControlPlane {
         Ok(())
     }
 
-    /// Everything that was promised is already on disk, so there is nothing to wait for.
+    /// Everything that was promised is already on disk. Only after an upgrade does this wait, for the
+    /// scripts that are under way.
     pub fn shutdown(self) {
         drop((self.config, self.reloads));
         for thread in self.threads {
@@ -163,8 +189,8 @@ fn load_state(
     let saved = file.load()?;
     let is_first_start = saved.is_none();
     let inherited_id = config.inherited.as_ref().and_then(|it| it.id.clone());
-    let mut state =
-        saved.unwrap_or_else(|| SavedState::new(inherited_id.unwrap_or_else(state::new_id).into()));
+    let mut state = (saved.or(remembered))
+        .unwrap_or_else(|| SavedState::new(inherited_id.unwrap_or_else(state::new_id).into()));
     if let Some(inherited) = &config.inherited {
         state::inherit(&mut state, inherited);
     }
@@ -190,12 +216,18 @@ fn start_port(
     let scripts = scripts::ScriptQueue::default();
     runtime.spawn(scripts.clone().run(&board, control.clone(), config.clone()));
     let metrics = PortMetrics::register(registry).map_err(io::Error::other)?;
+    let (is_replaced, queue) = (process.is_suspended.subscribe(), scripts.clone());
     let port = port::Port::new(board, control, scripts, process, config.clone(), metrics);
     let acceptor = {
         let _inside = runtime.enter();
         listener.acceptor()?
     };
-    spawn("sentinel-port", runtime, port::serve(port, acceptor))
+    spawn("sentinel-port", runtime, async move {
+        port::serve(port, acceptor).await;
+        if *is_replaced.borrow() {
+            queue.finish().await;
+        }
+    })
 }
 
 fn spawn(

@@ -14,7 +14,7 @@ use tokio::process::Command;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::control::Control;
 use crate::config::Config;
@@ -25,6 +25,7 @@ use crate::threads::lock;
 const QUEUED_MAX: usize = 256;
 const RUNNING_MAX: usize = 16;
 const ATTEMPTS_MAX: u32 = 10;
+const FINISH_POLL: Duration = Duration::from_millis(50);
 /// A script that exits with this code, or dies by a signal, is run again.
 const EXIT_RETRY: i32 = 1;
 /// Stands for the exit code of a script that could not be started.
@@ -124,13 +125,21 @@ impl ScriptQueue {
                 let jobs = match events.recv().await {
                     Ok(event) => triggers.jobs_for(&event, &config.borrow()),
                     Err(RecvError::Lagged(_)) => continue,
-                    Err(RecvError::Closed) => return,
+                    Err(RecvError::Closed) => return drop(tasks.join_all().await),
                 };
                 while tasks.try_join_next().is_some() {}
                 for job in jobs {
                     runner.start(job, &mut tasks);
                 }
             }
+        }
+    }
+
+    /// Returns when no job is left. It waits at least once, for the job of an event that has just come.
+    pub async fn finish(&self) {
+        sleep(FINISH_POLL).await;
+        while !lock(&self.0).jobs.is_empty() {
+            sleep(FINISH_POLL).await;
         }
     }
 

@@ -13,7 +13,6 @@ use serde::de::DeserializeOwned;
 
 use super::protocol::{Answer, Bequest, FORMAT, Offer, TAKE_OVER_FLAG};
 use super::server::Server;
-use crate::config::Role;
 use crate::net::Channel;
 use crate::proxy::{Headcount, Standstill};
 use crate::sentinel::{StoppedEngine, Upgraded};
@@ -25,7 +24,9 @@ const START_PATIENCE: Duration = Duration::from_secs(10);
 const STANDSTILL_PATIENCE: Duration = Duration::from_secs(2);
 /// How long to keep trying for a moment at which nothing is under way. That outlasts a failover.
 const QUIET_PATIENCE: Duration = Duration::from_secs(30);
-const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// Each attempt holds the clients up for a moment, so the pause between two doubles.
+const RETRY_PAUSE_MIN: Duration = Duration::from_millis(100);
+const RETRY_PAUSE_MAX: Duration = Duration::from_secs(2);
 
 pub(super) enum UpgradeError {
     /// This process goes on with every client.
@@ -34,20 +35,23 @@ pub(super) enum UpgradeError {
     Fatal(io::Error),
 }
 
-pub(super) fn hand_over(server: &Server, lifeline: BorrowedFd) -> Result<Upgraded, UpgradeError> {
+/// `is_stopping` ends the wait for a quiet moment.
+pub(super) fn hand_over(
+    server: &Server,
+    lifeline: BorrowedFd,
+    is_stopping: impl Fn() -> bool,
+) -> Result<Upgraded, UpgradeError> {
     let mut successor = Successor::start().map_err(UpgradeError::CalledOff)?;
     let version = match offer(server, lifeline, &mut successor) {
         Ok(version) => version,
         Err(error) => return Err(UpgradeError::CalledOff(successor.end(&error))),
     };
-    let (standstill, engine) = match stand_still(server) {
+    let (standstill, engine) = match stand_still(server, is_stopping) {
         Ok(stopped) => stopped,
         Err(error) => return Err(UpgradeError::CalledOff(successor.end(&error))),
     };
-    let served = server.routes.served();
     let bequest = Bequest {
-        remembered: (server.config.sentinel.role == Role::Observer).then(|| engine.state.clone()),
-        served: served.clone(),
+        legacy: engine.legacy(server.config.sentinel.role, &server.routes),
         lessons: server.proxy.lessons(),
     };
     match transfer(&bequest, &standstill, &mut successor) {
@@ -62,7 +66,7 @@ pub(super) fn hand_over(server: &Server, lifeline: BorrowedFd) -> Result<Upgrade
                 let cause = "the new process ended just after it had been given the clients";
                 return Err(UpgradeError::Fatal(io::Error::other(cause)));
             }
-            standstill.let_go();
+            standstill.let_go(server.config.shutdown_timeout);
             Ok(Upgraded {
                 version,
                 clients_kept: clients - tls_clients,
@@ -72,7 +76,6 @@ pub(super) fn hand_over(server: &Server, lifeline: BorrowedFd) -> Result<Upgrade
         Err(error) => {
             let cause = successor.end(&error);
             server.control.resume(engine).map_err(UpgradeError::Fatal)?;
-            tokio::runtime::Handle::current().block_on(server.routes.catch_up_with(&served));
             Err(UpgradeError::CalledOff(cause))
         }
     }
@@ -99,19 +102,29 @@ fn offer(server: &Server, lifeline: BorrowedFd, successor: &mut Successor) -> io
     successor.receive::<Answer>()?.map_err(io::Error::other)
 }
 
-fn stand_still(server: &Server) -> io::Result<(Standstill, StoppedEngine)> {
-    let deadline = Instant::now() + QUIET_PATIENCE;
-    while Instant::now() < deadline {
-        if let Some(standstill) = server.proxy.stand_still()
-            && let Some(engine) = server.control.suspend()
-        {
-            return Ok((standstill, engine));
+fn stand_still(
+    server: &Server,
+    is_stopping: impl Fn() -> bool,
+) -> io::Result<(Standstill, StoppedEngine)> {
+    let (deadline, mut pause) = (Instant::now() + QUIET_PATIENCE, RETRY_PAUSE_MIN);
+    loop {
+        let obstacle = match server.proxy.stand_still() {
+            Ok(standstill) => match server.control.suspend() {
+                Some(engine) => return Ok((standstill, engine)),
+                None => "this voter is leading a failover, or writing its state file".to_owned(),
+            },
+            Err(obstacle) => obstacle.to_string(),
+        };
+        thread::sleep(pause);
+        pause = RETRY_PAUSE_MAX.min(2 * pause);
+        if is_stopping() {
+            return Err(io::Error::other(format!("a signal came while {obstacle}")));
+        } else if Instant::now() >= deadline {
+            return Err(io::Error::other(format!(
+                "there was no quiet moment in {QUIET_PATIENCE:?}: {obstacle}"
+            )));
         }
-        thread::sleep(RETRY_PAUSE);
     }
-    Err(io::Error::other(format!(
-        "for {QUIET_PATIENCE:?} there was always a request or a failover under way"
-    )))
 }
 
 fn transfer(

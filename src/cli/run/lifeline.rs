@@ -13,6 +13,7 @@ use rustix::process::{WaitOptions, wait};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinHandle;
 
 use super::signals::{Signals, Wish};
 
@@ -52,13 +53,19 @@ impl Lifeline {
 }
 
 impl Keeper {
-    /// Returns when no process serves any more.
-    pub async fn keep(mut self, signals: &mut Signals) -> io::Result<ExitCode> {
-        let mut deaths = signal(SignalKind::child())?;
+    /// Returns when no process serves any more. `scripts` ends with the last that this process runs.
+    pub async fn keep(
+        mut self,
+        signals: &mut Signals,
+        mut scripts: JoinHandle<()>,
+    ) -> io::Result<ExitCode> {
+        let (mut deaths, mut runs_scripts) = (signal(SignalKind::child())?, true);
         loop {
-            // As a container's first process, it inherits every process that ends there.
-            while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
+            // As a container's first process, it inherits every process that ends there. A script's
+            // status is left to the task that waits for it.
+            while !runs_scripts && matches!(wait(WaitOptions::NOHANG), Ok(Some(_))) {}
             tokio::select! {
+                _ = &mut scripts, if runs_scripts => runs_scripts = false,
                 _ = deaths.recv() => {}
                 wish = signals.next() => drop(self.0.write_u8(wish as u8).await),
                 status = self.0.read_u8() => {

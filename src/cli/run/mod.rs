@@ -11,10 +11,14 @@ mod take_over;
 use std::io;
 use std::os::fd::AsFd;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::Args;
+use rustix::io::ioctl_fionread;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
+use tokio::time::sleep;
 
 use super::error::CliError;
 use super::logging::LogArgs;
@@ -24,7 +28,7 @@ use crate::sentinel::{ProcessRequest, Upgraded};
 use crate::threads::runtime;
 use hand_over::{UpgradeError, hand_over};
 use lifeline::Lifeline;
-use server::Server;
+use server::{Retirement, Server};
 pub(super) use signals::StopSignals;
 use signals::{Signals, Wish};
 use take_over::take_over;
@@ -43,45 +47,61 @@ pub(super) struct RunArgs {
 impl RunArgs {
     pub fn run(self, version: &str) -> Result<ExitCode, CliError> {
         let inherited = Listener::inherited()?;
-        let _log = self.log.install();
+        let log = self.log.install();
         raise_descriptor_limit();
-        let runtime = runtime()?;
-        let outcome = runtime.block_on(self.live(inherited, version));
-        // After a second signal, the drain is still running on a thread of this runtime.
-        runtime.shutdown_background();
-        Ok(outcome.unwrap_or_else(|failure| {
+        let (runtime, mut lifeline) = (runtime()?, None);
+        let outcome = runtime.block_on(self.live(inherited, version, &mut lifeline));
+        let exit_code = outcome.unwrap_or_else(|failure| {
             tracing::error!("{failure}");
             failure.exit_code()
-        }))
+        });
+        // A container ends with the keeper, so the log must be written before the keeper is told.
+        drop(log);
+        if let Some(lifeline) = lifeline {
+            runtime.block_on(lifeline.report_exit((exit_code != ExitCode::SUCCESS).into()));
+        }
+        // After a second signal, the drain is still running on a thread of this runtime.
+        runtime.shutdown_background();
+        Ok(exit_code)
     }
 
-    async fn live(&self, inherited: Vec<Listener>, version: &str) -> Result<ExitCode, CliError> {
+    /// `held` has the lifeline for as long as this is the process that serves.
+    async fn live(
+        &self,
+        inherited: Vec<Listener>,
+        version: &str,
+        held: &mut Option<Lifeline>,
+    ) -> Result<ExitCode, CliError> {
         let mut signals = Signals::install()?;
-        let (server, mut lifeline, keeper) = if self.take_over {
+        let (server, lifeline, keeper) = if self.take_over {
             let (server, lifeline) = take_over(self.load(), version).await?;
             (server, Lifeline::taken_over(lifeline)?, None)
         } else {
             let (lifeline, keeper) = Lifeline::new()?;
-            (
-                Server::start(self.load()?, inherited)?,
-                lifeline,
-                Some(keeper),
-            )
+            let server = Server::start(self.load()?, inherited)?;
+            (server, lifeline, Some(keeper))
         };
         notify(&[NotifyState::Ready]);
-        let outcome = self.serve(server, &mut signals, &mut lifeline).await;
-        let Ok(Some(replaced)) = outcome else {
-            lifeline.report_exit(outcome.is_err().into()).await;
-            return Ok(outcome.map(|_| ExitCode::SUCCESS)?);
+        let lifeline = held.insert(lifeline);
+        let Some(replaced) = self.serve(server, &mut signals, lifeline).await? else {
+            return Ok(ExitCode::SUCCESS);
         };
-        drop(lifeline);
-        let retirement = tokio::spawn(replaced.retire());
-        match keeper {
-            Some(keeper) => Ok(keeper.keep(&mut signals).await?),
-            None => Ok(retirement
-                .await
-                .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)),
+        *held = None;
+        let grace = replaced.config.shutdown_timeout;
+        let Retirement { scripts, relays } = replaced.retire();
+        if let Some(keeper) = keeper {
+            return Ok(keeper.keep(&mut signals, scripts).await?);
         }
+        // The process that serves may still need the relays to finish its requests.
+        let stop = async {
+            while signals.next().await == Wish::Reload {}
+            sleep(grace).await;
+        };
+        tokio::select! {
+            _ = async { (scripts.await, relays.await) } => {}
+            () = stop => {}
+        }
+        Ok(ExitCode::SUCCESS)
     }
 
     /// Returns the server if another process has replaced it, and `None` once it has shut down.
@@ -162,12 +182,27 @@ async fn upgrade(
     lifeline: &Lifeline,
 ) -> io::Result<(Server, Result<Upgraded, String>)> {
     let lifeline = lifeline.socket().try_clone_to_owned();
+    let is_signalled = Arc::new(AtomicBool::new(false));
+    let signal_flag = Arc::clone(&is_signalled);
+    // This only looks. The signal, or the keeper's word of it, stays for the caller to act on.
+    let signal_watch = tokio::spawn(async move {
+        if let Ok(mut signals) = StopSignals::install() {
+            signals.next().await;
+            signal_flag.store(true, Ordering::Relaxed);
+        }
+    });
     let work = move || {
         let lifeline = lifeline.map_err(|error| UpgradeError::CalledOff(error.to_string()));
-        let outcome = lifeline.and_then(|it| hand_over(&server, it.as_fd()));
+        let outcome = lifeline.and_then(|lifeline| {
+            let has_word = || ioctl_fionread(&lifeline).is_ok_and(|unread| unread > 0);
+            let is_stopping = || is_signalled.load(Ordering::Relaxed) || has_word();
+            hand_over(&server, lifeline.as_fd(), is_stopping)
+        });
         (server, outcome)
     };
-    match tokio::task::spawn_blocking(work).await? {
+    let outcome = tokio::task::spawn_blocking(work).await?;
+    signal_watch.abort();
+    match outcome {
         (server, Ok(upgraded)) => {
             tracing::info!("standfast {} has taken over", upgraded.version);
             Ok((server, Ok(upgraded)))

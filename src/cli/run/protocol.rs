@@ -15,10 +15,9 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::SavedState;
 use crate::net::SocketOwner;
 use crate::proxy::Lessons;
-use crate::route::Served;
+use crate::sentinel::Legacy;
 
 /// A release takes over from the one before it, so each must read the other's messages. Raise this
 /// for a change that a default cannot bridge.
@@ -40,8 +39,6 @@ pub(super) type Answer = Result<String, String>;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Bequest {
-    /// An observer's, which has no state file.
-    pub remembered: Option<SavedState>,
-    pub served: Served,
+    pub legacy: Legacy,
     pub lessons: HashMap<String, Lessons>,
 }

@@ -5,18 +5,17 @@ use std::sync::Arc;
 
 use prometheus::Registry;
 use tokio::sync::mpsc;
-use tokio::task::AbortHandle;
+use tokio::task::{AbortHandle, JoinHandle, spawn_blocking};
 
 use super::listeners::Listeners;
 use crate::admin::{self, Readiness};
 use crate::apps::Apps;
 use crate::config::{Config, Listen, LoadError, SocketMode};
-use crate::engine::SavedState;
 use crate::metrics::process::ProcessMetrics;
 use crate::net::{Listener, OpenFiles, ServerCertificates};
 use crate::proxy::{Capacity, Proxy, Service};
 use crate::route::Routes;
-use crate::sentinel::{ControlPlane, ProcessHandle, ProcessRequest};
+use crate::sentinel::{ControlPlane, Legacy, ProcessHandle, ProcessRequest};
 use crate::status::StatusBoard;
 
 pub(super) struct Server {
@@ -75,7 +74,7 @@ impl PreparedServer {
     }
 
     /// The admin port runs on the caller's runtime, and each plane on threads of its own.
-    pub fn start(self, remembered: Option<SavedState>) -> io::Result<Server> {
+    pub fn start(self, legacy: Option<Legacy>) -> io::Result<Server> {
         let Self {
             config,
             registry,
@@ -88,7 +87,7 @@ impl PreparedServer {
         let (process, requests) = ProcessHandle::new(self.apps);
         let control = ControlPlane::start(
             &config,
-            remembered,
+            legacy,
             &self.sentinel_port,
             Arc::clone(&routes),
             Arc::clone(&board),
@@ -167,23 +166,27 @@ impl Server {
             proxy.shutdown(limit);
             control.shutdown();
         };
-        tokio::task::spawn_blocking(stop).await?;
+        spawn_blocking(stop).await?;
         tracing::info!("stopped");
         Ok(())
     }
 
-    /// Another process serves. Returns when this one has nothing left to relay for it.
-    pub async fn retire(self) {
+    /// Another process serves.
+    pub fn retire(self) -> Retirement {
         self.admin.abort();
         drop((self.listeners, self.requests));
         let (proxy, control) = (self.proxy, self.control);
-        let stop = move || {
-            control.shutdown();
-            proxy.retire();
-        };
-        // A panic has been reported where it happened.
-        tokio::task::spawn_blocking(stop).await.ok();
+        Retirement {
+            scripts: spawn_blocking(move || control.shutdown()),
+            relays: spawn_blocking(move || proxy.retire()),
+        }
     }
+}
+
+/// What a process that has been replaced still sees through.
+pub(super) struct Retirement {
+    pub scripts: JoinHandle<()>,
+    pub relays: JoinHandle<()>,
 }
 
 fn sentinel_port(config: &Config, listeners: &mut Listeners) -> io::Result<Arc<Listener>> {

@@ -2,8 +2,10 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
 
 use rustix::io::fcntl_dupfd_cloexec;
+use tokio::time::{Instant, timeout_at};
 
 use super::protocol::{Answer, Bequest, FORMAT, Offer};
 use super::server::{PreparedServer, Server};
@@ -11,6 +13,10 @@ use crate::cli::error::CliError;
 use crate::config::{Config, LoadError};
 use crate::net::{Channel, Listener};
 use crate::proxy::Standby;
+use crate::route::{HoldReason, Target};
+
+/// Without a verdict the clients would be held anyway, as when a failover has just begun.
+const VERDICT_PATIENCE: Duration = Duration::from_millis(500);
 
 /// Returns the server once it serves, and the lifeline. `version` is this program's.
 pub(super) async fn take_over(
@@ -52,7 +58,7 @@ fn prepare(
         ));
     } else if let Some(name) = offer.masters.iter().find(is_missing) {
         return Err(CliError::Failed(format!(
-            "the configuration no longer has {name}: run `standfast reload` first, which closes its clients in good order"
+            "the configuration no longer has {name}: remove it with `standfast reload` before any other change, which closes its clients in good order"
         )));
     }
     // The kernel stalls a process with threads whenever its table of descriptors grows. So that is done
@@ -72,7 +78,8 @@ fn prepare(
     Ok((prepared, standby))
 }
 
-/// The engine starts first, and finds the master while the clients arrive.
+/// The engine starts first, and finds the master while the clients arrive. If it cannot log in where
+/// its predecessor could, the clients are better off with that.
 async fn start(
     prepared: PreparedServer,
     standby: &Standby,
@@ -80,9 +87,16 @@ async fn start(
 ) -> io::Result<Server> {
     let (bequest, _) = channel.receive::<Bequest>()?;
     prepared.proxy.take_in(bequest.lessons);
-    let server = prepared.start(bequest.remembered)?;
+    let served = Vec::from_iter(bequest.legacy.served.keys().cloned());
+    let server = prepared.start(Some(bequest.legacy))?;
     standby.take_in(channel)?;
-    server.routes.catch_up_with(&bequest.served).await;
+    let deadline = Instant::now() + VERDICT_PATIENCE;
+    for master in served {
+        let verdict = timeout_at(deadline, server.routes.first_verdict(&master)).await;
+        if let Ok(Target::Hold(reason @ HoldReason::Refused)) = verdict {
+            return Err(io::Error::other(format!("{master}: {reason}")));
+        }
+    }
     Ok(server)
 }
 

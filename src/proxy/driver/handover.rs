@@ -12,12 +12,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::relay;
 use super::shipment::{self, Shipment, Shipped};
 use super::upstream::Upstream;
 use crate::net::Channel;
+use crate::proxy::multiplexer::{Obstacle, SocketOf};
 use crate::threads::lock;
 
 /// How long no client is read while requests that are under way finish.
@@ -31,13 +32,13 @@ pub(super) type Upstreams = HashMap<String, Rc<Upstream>>;
 /// Dropping the sender of either kind's orders calls the hand-over off.
 pub(crate) struct Leaving {
     pub orders: Receiver<LeavingOrder>,
-    /// One when the worker stands still, and one when it has shipped its clients.
+    /// One when the worker stands still or has failed to, and one when it has shipped its clients.
     pub reports: SyncSender<io::Result<Headcount>>,
 }
 
 pub(crate) enum LeavingOrder {
     Ship(Arc<Mutex<Channel>>),
-    LetGo,
+    LetGo { grace: Duration },
 }
 
 pub(crate) struct Arriving {
@@ -49,6 +50,12 @@ pub(crate) enum ArrivingOrder {
     TakeIn(Box<Shipment>, Vec<OwnedFd>),
     Report,
     Serve,
+}
+
+impl Leaving {
+    pub(super) fn decline(self, obstacle: String) {
+        self.reports.send(Err(io::Error::other(obstacle))).ok();
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -64,8 +71,12 @@ pub(super) async fn leave(upstreams: &Upstreams, leaving: Leaving) -> bool {
         (upstreams.values()).for_each(|it| it.handle().with(|it| it.pause_intake(is_paused)));
     };
     pause(true);
-    let shipped = (become_quiet(upstreams).await).then(|| stand_still(upstreams, &leaving));
-    let Some(shipped) = shipped.flatten() else {
+    if let Err(obstacle) = become_quiet(upstreams).await {
+        pause(false);
+        leaving.decline(obstacle);
+        return false;
+    }
+    let Some((shipped, grace)) = stand_still(upstreams, &leaving) else {
         pause(false);
         return false;
     };
@@ -74,7 +85,12 @@ pub(super) async fn leave(upstreams: &Upstreams, leaving: Leaving) -> bool {
         let mut sockets = upstream.handle().give_up_sockets();
         for (owner, successor) in shipped.relays {
             if let Some(tls) = sockets.take_stream(&owner) {
-                relays.spawn_local(relay::run(tls, successor));
+                // A link lasts as long as the next process needs it. A client is about to be closed.
+                let limit = match owner {
+                    SocketOf::Client(_) => grace,
+                    SocketOf::Link(..) => Duration::MAX,
+                };
+                relays.spawn_local(timeout(limit, relay::run(tls, successor)));
             }
         }
     }
@@ -85,19 +101,28 @@ pub(super) async fn leave(upstreams: &Upstreams, leaving: Leaving) -> bool {
 }
 
 /// It always waits once, so that a client that was just accepted gets into the tables.
-async fn become_quiet(upstreams: &Upstreams) -> bool {
+async fn become_quiet(upstreams: &Upstreams) -> Result<(), String> {
     let deadline = Instant::now() + QUIET_PATIENCE;
-    while Instant::now() < deadline {
+    loop {
         sleep(QUIET_POLL).await;
-        if (upstreams.values()).all(|it| it.handle().with(|it| it.can_suspend())) {
-            return true;
+        let obstacle = upstreams.iter().find_map(|(master, upstream)| {
+            Some((master, upstream.handle().with(|it| it.obstacle())?))
+        });
+        match obstacle {
+            None => return Ok(()),
+            Some(_) if Instant::now() < deadline => {}
+            Some((master, Obstacle::NewMaster)) => {
+                return Err(format!("{master} is changing its master"));
+            }
+            Some((master, Obstacle::App(id))) => {
+                return Err(format!("app {id} of {master} has requests under way"));
+            }
         }
     }
-    false
 }
 
 /// `None` if the hand-over is called off.
-fn stand_still(upstreams: &Upstreams, leaving: &Leaving) -> Option<Vec<Shipped>> {
+fn stand_still(upstreams: &Upstreams, leaving: &Leaving) -> Option<(Vec<Shipped>, Duration)> {
     leaving.reports.send(Ok(Headcount::default())).ok()?;
     let LeavingOrder::Ship(channel) = leaving.orders.recv().ok()? else {
         return None;
@@ -115,7 +140,10 @@ fn stand_still(upstreams: &Upstreams, leaving: &Leaving) -> Option<Vec<Shipped>>
     };
     drop(channel);
     leaving.reports.send(report).ok()?;
-    leaving.orders.recv().ok().and(shipped)
+    match leaving.orders.recv().ok()? {
+        LeavingOrder::LetGo { grace } => Some((shipped?, grace)),
+        LeavingOrder::Ship(_) => None,
+    }
 }
 
 /// Returns false if the hand-over is called off.

@@ -109,8 +109,9 @@ impl Worker {
     /// Returns whether the worker goes on.
     async fn run_errand(&mut self, errand: Errand) -> bool {
         match errand {
-            // The clients of a master that a reload has removed must be closed first.
-            Errand::Leave(_) if !self.closing.is_empty() => {}
+            Errand::Leave(leaving) if !self.closing.is_empty() => {
+                leaving.decline("a master that was removed still has clients".to_owned());
+            }
             Errand::Leave(leaving) => {
                 self.acceptors.shutdown().await;
                 // A listener that stayed open here could not be closed by the next process.

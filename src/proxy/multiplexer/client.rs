@@ -102,6 +102,11 @@ impl Client {
         }
     }
 
+    /// Whether its link may have been paused for its sake.
+    pub fn is_slow_reader(&self) -> bool {
+        self.outbox.len() >= OUTPUT_BYTES_PAUSE
+    }
+
     pub fn own_link(&self) -> Option<LinkId> {
         self.link()
             .filter(|_| self.session.overview().has_own_link())

@@ -23,6 +23,7 @@ mod visit;
 pub(crate) use delivery::{Broken, ReplyReader};
 pub(crate) use parcel::{Parcel, SocketOf, UnreadReplies};
 pub(crate) use resources::Task;
+pub(crate) use suspension::Obstacle;
 pub(crate) use tables::{Multiplexer, Wake};
 pub(crate) use turn::{ClientIo, HandshakeOrder, Next, Read};
 pub(crate) use visit::{Arrival, Listing};

@@ -14,8 +14,14 @@ use crate::proxy::session::{LinkId, NodeStatus, Session};
 /// Parcels are dealt out to the next process's workers, which may be more than there were.
 const PARCEL_CLIENTS_MAX: usize = 32;
 
-/// Whether nothing is under way that would stay behind.
-pub(super) fn is_quiet(clients: &Clients, resources: &Resources) -> bool {
+/// What is under way, and would stay behind.
+pub(crate) enum Obstacle {
+    NewMaster,
+    /// With the id that `CLIENT LIST` shows.
+    App(u64),
+}
+
+pub(super) fn find_obstacle(clients: &Clients, resources: &Resources) -> Option<Obstacle> {
     let is_quiet = |client: &Client| {
         let node = client
             .assignment()
@@ -26,7 +32,11 @@ pub(super) fn is_quiet(clients: &Clients, resources: &Resources) -> bool {
             && node.is_none_or(|node| !node.is_replaced())
             && feed.is_none_or(|feed| feed.is_answered())
     };
-    !resources.roll_call.is_under_way() && clients.values().all(|client| is_quiet(client))
+    if resources.roll_call.is_under_way() {
+        return Some(Obstacle::NewMaster);
+    }
+    let busy = clients.values().find(|client| !is_quiet(client));
+    busy.map(|client| Obstacle::App(client.app_id()))
 }
 
 /// It changes nothing, so the clients can go on here if the other process fails.

@@ -12,7 +12,7 @@ use super::fanout::Fanout;
 use super::handshakes::Handshakes;
 use super::parcel::{Parcel, SocketOf, UnreadReplies};
 use super::resources::{Environment, Resources, Task};
-use super::suspension;
+use super::suspension::{self, Obstacle};
 use super::turn::{ClientIo, Turn};
 use super::visit::{Arrival, Listing};
 use crate::apps::{App, Query};
@@ -492,12 +492,17 @@ impl Multiplexer {
     pub fn pause_intake(&mut self, is_paused: bool) {
         self.resources.environment.settings.pauses_intake = is_paused;
         if !is_paused {
-            self.wake_clients();
+            return self.wake_clients();
+        }
+        let slow_readers = self.clients.values().filter(|it| it.is_slow_reader());
+        for link in slow_readers.filter_map(|it| it.link()) {
+            self.resources.links.wake(link);
         }
     }
 
-    pub fn can_suspend(&self) -> bool {
-        suspension::is_quiet(&self.clients, &self.resources)
+    /// `None` if the clients can be suspended now.
+    pub fn obstacle(&self) -> Option<Obstacle> {
+        suspension::find_obstacle(&self.clients, &self.resources)
     }
 
     /// Each parcel comes with those whose sockets must go along. Nothing changes here.

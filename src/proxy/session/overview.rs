@@ -203,7 +203,13 @@ impl Overview<'_> {
         // A client that writes a whole pipeline before it reads must be able to finish writing.
         // It can if there is room, or if room will come because Redis is still reading.
         if is_alone && (self.has_room(cx) || self.binding.is_own() && is_link_backed_up) {
-            Pressure::Pause
+            // An upgrade cannot pass on a shared link, or a reply that is withheld.
+            let can_travel = self.binding.is_own() && self.outcomes.is_settled();
+            let is_awaited = cx.settings.pauses_intake && !can_travel;
+            match is_awaited && self.unread(cx) < OUTPUT_BYTES_MAX {
+                true => Pressure::None,
+                false => Pressure::Pause,
+            }
         } else if self.unread(cx) < OUTPUT_BYTES_MAX
             || !is_alone && cx.unread_bytes < UNREAD_BYTES_MAX
         {

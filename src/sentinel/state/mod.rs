@@ -51,14 +51,27 @@ impl StateFile {
         })
     }
 
-    /// Lets the process that replaces this one open it.
-    pub fn unlock(&self) -> io::Result<()> {
+    /// Lets the process that replaces this one open it. A file that has been damaged since it was
+    /// written would stop that process, so it is mended first.
+    pub fn release(&self, state: &SavedState) -> io::Result<()> {
+        if self.load().is_err() {
+            self.save(state)?;
+        }
         Ok(flock(&self.lock, FlockOperation::Unlock)?)
     }
 
-    /// Takes it back from that process, which has ended.
-    pub fn lock(&self) -> io::Result<()> {
-        Ok(flock(&self.lock, FlockOperation::NonBlockingLockExclusive)?)
+    /// Takes it back from that process, which has ended, and may have voted. If the file cannot tell,
+    /// this voter goes on from what it `remembered`, and learns of those votes from its peers.
+    pub fn reclaim(&self, mut remembered: SavedState) -> io::Result<SavedState> {
+        flock(&self.lock, FlockOperation::NonBlockingLockExclusive)?;
+        match self.load() {
+            Ok(saved) => Ok(saved.unwrap_or(remembered)),
+            Err(_) => {
+                tracing::warn!("the process that failed has left a state file that cannot be read");
+                (remembered.masters.values_mut()).for_each(|it| it.hard_state.voting = false);
+                Ok(remembered)
+            }
+        }
     }
 
     /// `None` on a first start.
@@ -233,6 +246,20 @@ mod tests {
                 "{message}"
             );
         }
+    }
+
+    #[test]
+    fn a_voter_whose_successor_has_left_an_unknown_format_goes_on_as_a_learner() {
+        let directory = tempfile::tempdir().unwrap();
+        let file = StateFile::open(directory.path()).unwrap();
+        fs::write(&file.path, include_str!("version-3.json")).unwrap();
+        let state = file.load().unwrap().unwrap();
+        assert!(state.masters["cache"].hard_state.voting);
+        file.release(&state).unwrap();
+        fs::write(&file.path, "{\"version\":99}").unwrap();
+        let reclaimed = file.reclaim(state.clone()).unwrap();
+        assert_eq!(reclaimed.id, state.id);
+        assert!(!reclaimed.masters["cache"].hard_state.voting);
     }
 
     #[test]

@@ -276,7 +276,7 @@ impl ModelWorker {
 
     fn continue_upgrade(&mut self, env: &mut Env) -> Option<WorkerEnd> {
         let began = self.upgrading_since?;
-        if self.plane.multiplexer().can_suspend() {
+        if self.plane.multiplexer().obstacle().is_none() {
             return Some(WorkerEnd::Quiet);
         } else if env.now() < began + QUIET_PATIENCE {
             self.plan(

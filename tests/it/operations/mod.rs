@@ -16,7 +16,7 @@ mod runbooks;
 mod start_up;
 mod tls;
 mod unix_sockets;
-mod upgrades;
+pub mod upgrades;
 
 use std::process::Command;
 

@@ -306,6 +306,98 @@ fn if_the_new_binary_cannot_take_over_the_old_one_goes_on_with_every_client() {
 }
 
 #[test]
+fn a_password_that_redis_refuses_calls_it_off() {
+    let node = Redis::start(&["user proxy on >right ~* &* +@all"]);
+    let mut proxy = ProxyConfig::new(node.address)
+        .set("master.username", "proxy")
+        .set("master.password", "right")
+        .start();
+    let mut client = proxy.client();
+    assert_eq!(client.call("INCR n"), 1);
+    proxy.rewrite(|config| config.set("master.password", "wrong"));
+    let complaint = refused_upgrade(&proxy);
+    assert!(complaint.contains("cannot log in to Redis"), "{complaint}");
+    assert_eq!(client.call("INCR n"), 2);
+}
+
+#[test]
+fn a_voter_keeps_its_id_though_its_state_file_is_damaged_or_elsewhere() {
+    let (node, directories) = (Redis::start(&[]), [(); 2].map(|()| TempDir::new().unwrap()));
+    let [first, second] = directories.each_ref().map(|it| it.path().to_str().unwrap());
+    let mut proxy = ProxyConfig::new(node.address)
+        .set("state_dir", first)
+        .start();
+    let (mut client, id) = (proxy.client(), proxy.sentinel("MYID"));
+    fs::write(directories[0].path().join("state.json"), "{").unwrap();
+    upgrade(&proxy);
+    proxy.rewrite(|config| config.set("state_dir", second));
+    upgrade(&proxy);
+    assert_eq!(proxy.sentinel("MYID"), id);
+    assert_eq!(client.call("INCR n"), 1);
+}
+
+#[test]
+fn a_client_that_does_not_read_its_replies_neither_stops_it_nor_misses_one() {
+    let cluster = Cluster::of(2, 1).start();
+    let (mut slow, value) = (cluster.client(), "v".repeat(300_000));
+    slow.call(&format!("SET large {value}"));
+    let pair = [encode(&["GET", "large"]), encode(&["INCR", "n"])].concat();
+    slow.send_raw(&pair.repeat(100));
+    eventually("it has begun", || {
+        cluster.master().call("GET n") != Reply::Null
+    });
+    upgrade(&cluster.proxies[0]);
+    for count in 1..=100 {
+        assert!(slow.read().text() == value);
+        assert_eq!(slow.read(), count);
+    }
+}
+
+#[test]
+fn a_stop_does_not_wait_for_an_upgrade_that_finds_no_quiet_moment() {
+    let node = Redis::start(&[]);
+    let mut proxy = ProxyConfig::new(node.address)
+        .set("shutdown_timeout", "100ms")
+        .start();
+    let mut paused = proxy.client();
+    paused.call("SET k 0");
+    node.call("CLIENT PAUSE 60000 WRITE");
+    paused.send("SET k 1");
+    eventually("the write waits", || {
+        node.info("blocked_clients").unwrap() == "1"
+    });
+    let complaint = std::thread::scope(|scope| {
+        let attempt = scope.spawn(|| refused_upgrade(&proxy));
+        eventually("it has begun", || processes(&proxy).len() == 2);
+        proxy.signal(Signal::TERM);
+        attempt.join().unwrap()
+    });
+    assert!(complaint.contains("a signal came while app"), "{complaint}");
+    assert!(proxy.wait_for_exit().success());
+}
+
+#[test]
+fn a_client_stays_on_a_replica_that_is_slow_to_answer_the_new_process() {
+    let (port, start) = (free_address(), Cluster::of(2, 1));
+    let cluster = start
+        .set("master.replica_listen", port.to_string())
+        .set("master.down_after", "10s")
+        .start();
+    let replica = &cluster.nodes[1];
+    let mut reader = Client::connect(port);
+    eventually("it reads from the replica", || {
+        reader.call("ROLE").items()[0] == "slave"
+    });
+    reader.call("SUBSCRIBE news");
+    replica.freeze();
+    upgrade(&cluster.proxies[0]);
+    cluster.master().call("PUBLISH news meanwhile");
+    replica.thaw();
+    assert_eq!(reader.read().texts(), ["message", "news", "meanwhile"]);
+    assert_eq!(cluster.master().call("PUBSUB NUMSUB news").items()[1], 0);
+}
+
+#[test]
 fn the_first_process_still_stands_for_the_proxy() {
     let Installation {
         mut proxy,
@@ -395,6 +487,27 @@ fn a_tls_client_is_closed_at_a_quiet_point_and_a_tls_link_to_redis_is_kept() {
     }
     assert_eq!(watching.call("EXEC").items(), [1]);
     drop(subscriber);
+    eventually("the process that relayed has ended", || {
+        processes(&proxy).len() == 2
+    });
+}
+
+#[test]
+fn a_tls_client_that_does_not_read_keeps_no_old_process_alive() {
+    let (pki, port) = (authority(), free_address());
+    let node = secured_node(&pki, port, None);
+    let proxy = secured_proxy(&pki, port)
+        .set("shutdown_timeout", "200ms")
+        .start();
+    upgrade(&proxy);
+    let mut deaf = pki.connect(proxy.config.app, Some("app"));
+    deaf.call("AUTH admin admin-secret");
+    deaf.call("SETRANGE large 1000000 v");
+    deaf.send_raw(&encode(&["GET", "large"]).repeat(20));
+    eventually("Redis has answered", || {
+        node.info("keyspace_hits").unwrap() == "20"
+    });
+    upgrade(&proxy);
     eventually("the process that relayed has ended", || {
         processes(&proxy).len() == 2
     });

@@ -60,6 +60,31 @@ fn scripts_get_sentinels_arguments() {
 }
 
 #[test]
+fn a_script_that_is_running_outlasts_an_upgrade() {
+    let directory = tempfile::tempdir().unwrap();
+    let (go, done) = (directory.path().join("go"), directory.path().join("done"));
+    let script = Script::new(&format!(
+        "until [ -e {go:?} ]; do sleep 0.05; done; echo >> {done:?}"
+    ));
+    let cluster = Cluster::of(2, 1)
+        .set("master.reconfig_script", script.path())
+        .start();
+    for calls in 1..=2 {
+        cluster.wait_until_settled(1);
+        let switch = format!("FAILOVER {MASTER}");
+        eventually("it is accepted", || {
+            cluster.proxies[0].sentinel(&switch) == "OK"
+        });
+        eventually("it runs", || script.calls().lines().count() == calls);
+        crate::operations::upgrades::upgrade(&cluster.proxies[0]);
+    }
+    std::fs::write(go, "").unwrap();
+    eventually("both runs end", || {
+        std::fs::read_to_string(&done).is_ok_and(|it| it == "\n\n")
+    });
+}
+
+#[test]
 fn a_script_that_exits_with_one_is_tried_ten_times() {
     let script = Script::new("[ \"$1\" != +set ]");
     let cluster = Cluster::of(1, 1)
