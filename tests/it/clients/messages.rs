@@ -82,7 +82,7 @@ fn wait_for_rolls(cluster: &Cluster, roll: &str, workers: i64) {
     }
 }
 
-fn switch_over(cluster: &mut Cluster) {
+pub fn switch_over(cluster: &mut Cluster) {
     let old = cluster.master_index();
     eventually("the switchover is accepted", || {
         cluster.proxies[0].sentinel(&format!("FAILOVER {MASTER} COORDINATED")) == "OK"

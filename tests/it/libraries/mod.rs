@@ -7,6 +7,8 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
+use crate::clients::messages::switch_over;
+use crate::operations::upgrades::upgrade;
 use crate::rig::{Cluster, MASTER, Process, Proxy, eventually, programs};
 
 /// How many of the proxy's clients have gone, whichever side closed them.
@@ -21,6 +23,8 @@ enum Fault {
     Kill,
     /// The app's next requests reach a master that never answers.
     Freeze,
+    /// The proxy is upgraded, and then moves the master.
+    Maintenance,
 }
 
 fn cluster() -> Cluster {
@@ -45,8 +49,14 @@ fn run_through(cluster: &mut Cluster, fault: Fault, mut program: Command) -> f64
 
     reach("stage: ready");
     cluster.wait_for_replicas();
+    if matches!(fault, Fault::Maintenance) {
+        let clients = cluster.proxies[0].metric("standfast_clients");
+        upgrade(&cluster.proxies[0]);
+        assert!(cluster.proxies[0].metric("standfast_clients") >= clients);
+    }
     let before = disconnects(&cluster.proxies[0]);
     match fault {
+        Fault::Maintenance => switch_over(cluster),
         Fault::Kill => cluster.nodes[0].kill(),
         Fault::Freeze => cluster.nodes[0].freeze(),
     }
@@ -83,6 +93,7 @@ fn node_redis() {
 #[ignore = "needs scripts/install-test-tools"]
 fn bullmq() {
     survives(Fault::Kill, programs::node("bullmq"));
+    survives(Fault::Maintenance, programs::node("bullmq"));
 }
 
 #[test]
@@ -90,12 +101,13 @@ fn bullmq() {
 fn socket_io() {
     survives(Fault::Kill, programs::node("socket_io"));
     survives(Fault::Freeze, programs::node("socket_io"));
+    survives(Fault::Maintenance, programs::node("socket_io"));
 }
 
 #[test]
 #[ignore = "needs scripts/install-test-tools"]
 fn celery() {
-    for fault in [Fault::Kill, Fault::Freeze] {
+    for fault in [Fault::Kill, Fault::Freeze, Fault::Maintenance] {
         let mut cluster = cluster();
         let url = format!("redis://{}", cluster.proxies[0].config.app);
         let mut command = programs::python("celery");

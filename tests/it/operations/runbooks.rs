@@ -124,7 +124,7 @@ fn redis_is_upgraded() {
 #[test]
 fn standfast_is_upgraded() {
     let mut cluster = site().observers(1).start();
-    let writers = writers_on(&cluster.proxies[3..]);
+    let writers = writers_on(&cluster.proxies);
     follow_on_each_host("Upgrade standfast", 0, &mut cluster, &[]);
     assert_eq!(cluster.master_index(), 0);
     assert_apps_saw_nothing(writers, cluster.master());
