@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use rustix::io::ioctl_fionread;
 use tokio::io::AsyncWrite;
 use tokio::task::yield_now;
 use tokio::time::Instant;
@@ -13,7 +14,7 @@ use tokio::time::Instant;
 use super::dialer::Dialer;
 use super::leftovers::Leftovers;
 use super::socket;
-use super::sockets::LinkSocket;
+use super::sockets::{LinkSocket, Sockets};
 use super::timer::Timer;
 use super::window::WindowWatch;
 use crate::net::{Descriptor, Stream};
@@ -105,6 +106,25 @@ pub(super) async fn attend(
     handle.set_waker(Wake::Link(id), None);
     if let Some(leftover) = leftover {
         Box::pin(leftovers.close(leftover)).await;
+    }
+}
+
+/// Passes on what the kernel has for a link, whether or not the runtime has heard of that yet. With TLS,
+/// only the link's task can read.
+pub(super) fn read_now(id: LinkId, multiplexer: &mut Multiplexer, sockets: &mut Sockets) {
+    let Some(socket) = sockets.links.get_mut(id) else {
+        return;
+    };
+    let Some(descriptor) = socket.stream.plain_socket() else {
+        return;
+    };
+    let mut arrived = vec![0; ioctl_fionread(descriptor).unwrap_or(0) as usize];
+    if let Ok(length @ 1..) = rustix::io::read(descriptor, &mut arrived) {
+        let input = &mut socket.inbox.bytes;
+        input.extend_from_slice(&arrived[..length]);
+        if (multiplexer.handle_link_input(id, &mut socket.reader, input)).is_err() {
+            multiplexer.handle_link_failure(id, Failure::Lost);
+        }
     }
 }
 

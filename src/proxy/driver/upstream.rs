@@ -71,8 +71,12 @@ impl Upstream {
 
     pub fn follow_route(&self) {
         let route = self.handle.commons.routes.get(&self.handle.name());
-        self.handle
-            .with(|multiplexer| multiplexer.handle_route(&route, self.handle.now()));
+        self.handle.with_sockets(|multiplexer, sockets| {
+            for id in multiplexer.last_messages(&route) {
+                link::read_now(id, multiplexer, sockets);
+            }
+            multiplexer.handle_route(&route, self.handle.now());
+        });
         self.update_remotes();
     }
 

@@ -116,6 +116,13 @@ impl Client {
         self.session.overview().shared_feed()
     }
 
+    /// The link that brings its messages, unless that also owes it a reply.
+    pub fn message_link(&self) -> Option<LinkId> {
+        let it = self.session.overview();
+        let is_only_listening = it.is_subscriber() && !it.has_requests();
+        (self.shared_feed()).or_else(|| self.own_link().filter(|_| is_only_listening))
+    }
+
     pub fn session(&mut self) -> &mut Session {
         &mut self.session
     }

@@ -31,7 +31,7 @@ use crate::proxy::session::{
     Failure, LinkId, LinkLoss, NodeStatus, Pressure, Session, Settings, Tier, Time,
 };
 use crate::proxy::shared::SharedState;
-use crate::route::Route;
+use crate::route::{Route, Target};
 
 /// Whose turn is due.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -572,6 +572,19 @@ impl Multiplexer {
         let link = self.resources.links.get(id);
         let backend = link.and_then(|link| self.resources.nodes.get(link.backend()));
         backend.is_some_and(Backend::is_muted) && !link.is_some_and(|it| self.brings_last_pop(it))
+    }
+
+    /// The links to read before `route` is passed on, since it will mute them. A message that has
+    /// arrived acknowledges nothing, and would be lost with its link.
+    pub fn last_messages(&self, route: &Route) -> BTreeSet<LinkId> {
+        let nodes = &self.resources.nodes;
+        let is_served = nodes.master().is_some_and(|it| nodes.is_serving(it));
+        match route.target {
+            Target::Hold(_) if is_served => {
+                (self.clients.values().filter_map(|it| it.message_link())).collect()
+            }
+            _ => BTreeSet::new(),
+        }
     }
 
     /// A client that is being closed cannot wait for the end of a hold. If the node proves to have

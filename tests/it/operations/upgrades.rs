@@ -1,6 +1,7 @@
 //! `standfast upgrade`, with real clients on the process that is replaced.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
 use std::process::{Command, Output};
@@ -303,6 +304,33 @@ fn if_the_new_binary_cannot_take_over_the_old_one_goes_on_with_every_client() {
     client.call("RPUSH queue job");
     assert_eq!(popping.read().texts(), ["queue", "job"]);
     assert_eq!(processes(&installation.proxy).len(), 1);
+}
+
+#[test]
+fn a_message_that_arrives_during_it_is_delivered_though_its_master_dies() {
+    let (mut node, directories) = (Redis::start(&[]), [(); 2].map(|()| TempDir::new().unwrap()));
+    let [first, second] = directories.each_ref().map(|it| it.path().to_str().unwrap());
+    let mut proxy = ProxyConfig::new(node.address)
+        .set("state_dir", first)
+        .start();
+    let mut subscriber = proxy.client();
+    subscriber.call("SUBSCRIBE news");
+    // The new process reads its state while the old one stands still, so a pipe holds both up.
+    let [file, pipe] = directories
+        .each_ref()
+        .map(|it| it.path().join("state.json"));
+    rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, 0o600.into()).unwrap();
+    proxy.rewrite(|config| config.set("state_dir", second));
+    std::thread::scope(|scope| {
+        scope.spawn(|| upgrade(&proxy));
+        let mut pipe = fs::File::create(pipe).unwrap();
+        assert_eq!(node.call("PUBLISH news last"), 1);
+        // Redis may answer the publisher before it writes to the subscriber.
+        node.call("PING");
+        node.kill();
+        pipe.write_all(&fs::read(file).unwrap()).unwrap();
+    });
+    assert_eq!(subscriber.read().texts(), ["message", "news", "last"]);
 }
 
 #[test]
