@@ -14,6 +14,12 @@ const DELIVERY_TIME_MAX: Time = ms(8000);
 pub(super) fn check_through_switchover(world: &mut World) {
     world.traffic.gather_audience(&mut world.env);
     world.run_for(SETTLING_TIME);
+    // Until then, a switchover looks to an observer like being cut off with a deposed master.
+    world.run_until("the observers have met the voters", ms(5000), |world| {
+        let layout = &world.env.layout;
+        let mut observers = world.proxies[layout.voters..].iter();
+        observers.all(|it| it.status().voters_usable >= layout.all_voters().count())
+    });
     let request = Request::Failover {
         master: NAME.into(),
         from: None,
