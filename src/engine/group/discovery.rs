@@ -152,7 +152,8 @@ fn review_replica(context: &mut Context, view: &mut View, id: NodeId) -> Option<
     node.set_foreign(is_foreign);
     node.following.set_stray(context.now, is_stray);
     if follows || copies {
-        node.following.note_followed(node.observed.asked_at());
+        node.following
+            .note_followed(context.now, node.observed.asked_at());
     }
     if let Some(address) = upstream.clone().filter(|_| follows) {
         node.mark_followed(address);

@@ -8,6 +8,8 @@ use crate::engine::time::Time;
 pub(in crate::engine) struct Following {
     /// When it last said that it follows or copies the master.
     followed_at: Option<Time>,
+    /// When we first heard that.
+    followed_since: Option<Time>,
     /// When the master last said so.
     listed_at: Option<Time>,
     /// Since when it has been a second master, or the replica of another node.
@@ -32,6 +34,11 @@ impl Following {
         self.listed_at
     }
 
+    /// Whether it followed a master that was asked at `asked_at`, and that has never listed it.
+    pub fn is_unlisted_as_of(&self, asked_at: Time) -> bool {
+        self.listed_at.is_none() && self.followed_since.is_some_and(|since| since < asked_at)
+    }
+
     pub fn stray_since(&self) -> Option<Time> {
         self.stray_since
     }
@@ -40,8 +47,9 @@ impl Following {
         self.strayed_earlier
     }
 
-    pub fn note_followed(&mut self, at: Time) {
-        self.followed_at = Some(at);
+    pub fn note_followed(&mut self, now: Time, asked_at: Time) {
+        self.followed_at = Some(asked_at);
+        self.followed_since.get_or_insert(now);
     }
 
     pub fn note_listed(&mut self, at: Time) {
@@ -54,7 +62,7 @@ impl Following {
     }
 
     pub fn forget_followed(&mut self) {
-        (self.followed_at, self.listed_at) = (None, None);
+        (self.followed_at, self.followed_since, self.listed_at) = (None, None, None);
     }
 
     pub fn handle_new_master(&mut self) {

@@ -6,7 +6,7 @@ use crate::engine::{Refusal, Request};
 use crate::simulator::disk::Exit;
 use crate::simulator::disk::{Fsync, Persistence};
 use crate::simulator::fault::Fault;
-use crate::simulator::layout::{Layout, NAME, ms, node_address};
+use crate::simulator::layout::{Layout, NAME, Party, ms, node_address};
 use crate::simulator::world::World;
 
 const OBSERVER: usize = 3;
@@ -388,6 +388,27 @@ fn a_replica_behind_address_translation_is_still_promoted_and_that_is_a_finding(
     world.await_writes(500);
     world.inject(Fault::FreezeNode(0));
     assert_eq!(world.replace(0).0, 1);
+}
+
+#[test]
+fn a_sync_tool_does_not_make_a_replica_that_has_just_joined_look_translated() {
+    let mut world = in_sync(2).with(RDB);
+    world.nodes[0].feeds_a_tool = true;
+    let away = world.inject(Fault::crash(1));
+    world.await_set(&[], 3000);
+    let voters = [0, 1, 2].map(|it| world.inject(Fault::kill_proxy(it)));
+    voters.into_iter().for_each(|it| world.heal(it));
+    world.run_for(ms(3000));
+    // The master dies before any voter has asked it about the replica.
+    for voter in 0..3 {
+        let (from, to) = (world.env.layout.host(Party::Proxy(voter)), 0);
+        world.inject(Fault::Cut { from, to });
+    }
+    world.heal(away);
+    world.run_for(ms(400));
+    world.inject(Fault::restart(0, Exit::Shutdown));
+    world.run_for(ms(5000));
+    world.assert_problem(0, "waiting for 10.0.0.0:6379 to come back");
 }
 
 #[test]

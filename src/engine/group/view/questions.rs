@@ -145,10 +145,8 @@ impl View {
     /// Whether the replicas follow the master, which lists them at addresses where no node answers,
     /// as behind address translation. They can never be in sync, and may still be promoted.
     pub fn has_only_hidden_replicas(&self) -> bool {
-        let is_hidden = |node: &Node| {
-            let following = &node.following;
-            following.followed_at().is_some() && following.listed_at().is_none()
-        };
+        let asked_at = self.master().observed.asked_at();
+        let is_hidden = |node: &Node| node.following.is_unlisted_as_of(asked_at);
         let is_unknown = |node: &Node| !node.is_enrolled() && self.nodes.is_streaming_to(node);
         self.replicas().any(is_hidden)
             && self.replicas().any(is_unknown)
