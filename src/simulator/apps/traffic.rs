@@ -128,7 +128,9 @@ impl AppTraffic {
                 .flatten()
                 .filter_map(move |it| it.app_in(seat))
         };
-        let mut pairs = apps(ANNOUNCER).flat_map(|it| apps(AUDIENCE).map(move |other| (it, other)));
+        // The last fault may still have cost one its SUBSCRIBE, which it was told.
+        let audiences = || apps(AUDIENCE).filter(|it| it.state().channels != 0);
+        let mut pairs = apps(ANNOUNCER).flat_map(|it| audiences().map(move |other| (it, other)));
         pairs.find_map(|(announcer, audience)| {
             let said = announcer.published();
             let heard = Vec::from_iter(
