@@ -12,7 +12,7 @@ use tokio_rustls::TlsConnector;
 
 use super::exchange::Exchange;
 use super::resolver::resolve;
-use super::stream::Stream;
+use super::stream::{Stream, Transport};
 use super::tls::Certificates;
 use super::{flow, netlink};
 use crate::config::{Address, ClientTls, MasterConfig, RenamedCommands, SentinelConfig};
@@ -53,19 +53,8 @@ impl Connector {
     /// Has no deadline of its own. A refusal keeps its kind, `ConnectionRefused`, a failed TLS
     /// handshake is `InvalidData`, and one that the far end cut short is `ConnectionAborted`.
     pub async fn connect(&self, address: &Address) -> io::Result<Exchange> {
-        self.secure(address, self.dial(address).await?).await
-    }
-
-    /// Like `connect`, but never from a loopback address, so that the far end does not take the
-    /// connection for a local one. `None` if this host has no other address to come from.
-    pub async fn connect_as_remote(&self, address: &Address) -> io::Result<Option<Exchange>> {
-        let targets = resolve(address).await?.into_iter();
-        let paths = Vec::from_iter(targets.filter_map(Path::as_remote));
-        if paths.is_empty() {
-            return Ok(None);
-        }
-        let stream = connect_to_any(&paths).await?;
-        self.secure(address, stream).await.map(Some)
+        let socket = self.dial(address).await?;
+        self.secure(address, Transport::Tcp(socket)).await
     }
 
     /// The first half of [`connect`](Self::connect), which the far end's kernel answers.
@@ -74,11 +63,22 @@ impl Connector {
         connect_to_any(&Vec::from_iter(targets.map(Path::direct))).await
     }
 
+    /// Like `dial`, but never from a loopback address, so that the far end does not take the
+    /// connection for a local one. `None` if this host has no other address to come from.
+    pub async fn dial_as_remote(&self, address: &Address) -> io::Result<Option<TcpStream>> {
+        let targets = resolve(address).await?.into_iter();
+        let paths = Vec::from_iter(targets.filter_map(Path::as_remote));
+        if paths.is_empty() {
+            return Ok(None);
+        }
+        connect_to_any(&paths).await.map(Some)
+    }
+
     /// The second half of [`connect`](Self::connect): the TLS handshake, if there is one.
-    pub async fn secure(&self, address: &Address, stream: TcpStream) -> io::Result<Exchange> {
+    pub async fn secure(&self, address: &Address, stream: Transport) -> io::Result<Exchange> {
         let exchange = |stream| Exchange::new(stream, self.renamed.clone());
         let Some(certificates) = &self.certificates else {
-            return Ok(exchange(Stream::Tcp(stream)));
+            return Ok(exchange(Stream::Plain(stream)));
         };
         let name = match &self.server_name {
             Some(name) => name.clone(),

@@ -6,26 +6,23 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use listenfd::ListenFd;
 use serde::{Deserialize, Serialize};
 use socket2::{Domain, SockAddr, Socket, Type};
-use tokio::net::{TcpListener, UnixListener};
-use tokio_rustls::TlsAcceptor;
 
-use super::stream::{Stream, tune};
+use super::acceptor::{AcceptOptions, Acceptor, PolledAcceptor};
+use super::poller::Poller;
+use super::stream::tune;
 use super::tls::ServerCertificates;
 use crate::config::{Listen, SocketMode};
 
 /// The kernel lowers this to its own limit.
 const BACKLOG: i32 = 65_535;
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// With no descriptors left, accept fails at once and the socket stays readable.
-const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
 
 /// Needs no runtime. The socket closes once this and all its acceptors are dropped.
 pub(crate) struct Listener {
@@ -138,18 +135,21 @@ impl Listener {
 
     /// Call inside the runtime that will accept.
     pub fn acceptor(&self) -> io::Result<Acceptor> {
-        let socket = self.socket.try_clone()?;
-        let socket = match self.listen {
-            Listen::Tcp(_) => Registered::Tcp(TcpListener::from_std(socket.into())?),
-            Listen::Unix(_) => Registered::Unix(UnixListener::from_std(socket.into())?),
-        };
-        let tls = Arc::clone(&self.tls);
-        let is_tuned = cfg!(target_os = "linux") && self.owner == SocketOwner::Proxy;
-        Ok(Acceptor {
-            socket,
-            tls,
-            is_tuned,
-        })
+        Acceptor::new(&self.listen, self.socket.try_clone()?, self.options())
+    }
+
+    pub fn polled_acceptor<Owner>(
+        &self,
+        poller: Rc<Poller<Owner>>,
+    ) -> io::Result<PolledAcceptor<Owner>> {
+        PolledAcceptor::new(poller, self.socket.try_clone()?, self.options())
+    }
+
+    fn options(&self) -> AcceptOptions {
+        AcceptOptions {
+            is_tuned: cfg!(target_os = "linux") && self.owner == SocketOwner::Proxy,
+            tls: Arc::clone(&self.tls),
+        }
     }
 }
 
@@ -190,77 +190,4 @@ fn is_abandoned_socket(path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket())
         && std::os::unix::net::UnixStream::connect(path)
             .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
-}
-
-/// One runtime's handle on a [`Listener`].
-pub(crate) struct Acceptor {
-    socket: Registered,
-    /// Accepted connections inherit their options, which saves each five system calls. Not so with a
-    /// socket from the service manager, on which some may have waited before we could set any.
-    is_tuned: bool,
-    tls: Arc<ArcSwapOption<ServerCertificates>>,
-}
-
-enum Registered {
-    Tcp(TcpListener),
-    Unix(UnixListener),
-}
-
-impl Acceptor {
-    /// Cancel safe. It pauses before it returns an error, so the caller may try again at once.
-    pub async fn accept(&self) -> io::Result<Incoming> {
-        let accepted = match &self.socket {
-            Registered::Tcp(socket) => {
-                (socket.accept().await).map(|(stream, from)| (Stream::Tcp(stream), Some(from)))
-            }
-            Registered::Unix(socket) => {
-                socket.accept().await.map(|new| (Stream::Unix(new.0), None))
-            }
-        };
-        if accepted.is_err() {
-            tokio::time::sleep(ACCEPT_BACKOFF).await;
-        }
-        let ((stream, from), tls) = (accepted?, self.tls.load_full());
-        Ok(Incoming {
-            stream,
-            from,
-            tls,
-            is_tuned: self.is_tuned,
-        })
-    }
-}
-
-/// A connection that has not had its handshake yet.
-pub(crate) struct Incoming {
-    stream: Stream,
-    from: Option<SocketAddr>,
-    is_tuned: bool,
-    tls: Option<Arc<ServerCertificates>>,
-}
-
-impl Incoming {
-    /// `None` on a Unix socket. A listener on `::` sees an IPv4 client as `::ffff:127.0.0.1`.
-    pub fn from(&self) -> Option<SocketAddr> {
-        self.from
-            .map(|from| (from.ip().to_canonical(), from.port()).into())
-    }
-
-    /// Call in the connection's own task, so that a slow handshake delays nobody else.
-    pub async fn establish(self) -> io::Result<Stream> {
-        let Stream::Tcp(stream) = self.stream else {
-            return Ok(self.stream);
-        };
-        if !self.is_tuned {
-            tune(&stream)?;
-        }
-        let Some(certificates) = self.tls else {
-            return Ok(Stream::Tcp(stream));
-        };
-        // Boxed, to keep TLS's state out of every plain client's task.
-        let handshake = Box::pin(async move {
-            let handshake = TlsAcceptor::from(certificates.current()).accept(stream);
-            tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await
-        });
-        Ok(Stream::Tls(Box::new(handshake.await??.into())))
-    }
 }

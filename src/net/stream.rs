@@ -14,40 +14,47 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsStream;
 
 use super::netlink::SendState;
+use super::poller::PolledSocket;
 use super::{flow, netlink};
+
+/// A socket, by who waits for it: the runtime, or a worker's own poller.
+#[derive(Debug)]
+pub(crate) enum Transport {
+    Tcp(TcpStream),
+    Unix(UnixStream),
+    Polled(PolledSocket),
+}
 
 /// TLS buffers what is written, so callers must flush.
 #[derive(Debug)]
 pub(crate) enum Stream {
-    Tcp(TcpStream),
-    Unix(UnixStream),
+    Plain(Transport),
     /// Boxed, or every plain connection would pay for a kilobyte of TLS state.
-    Tls(Box<TlsStream<TcpStream>>),
+    Tls(Box<TlsStream<Transport>>),
 }
 
 impl Stream {
     /// `None` for a Unix socket.
     pub fn local_addr(&self) -> Option<SocketAddr> {
-        self.tcp()?.local_addr().ok()
+        SockRef::from(self).local_addr().ok()?.as_socket()
     }
 
     /// `None` for a Unix socket, and once the connection is reset.
     pub fn peer_addr(&self) -> Option<SocketAddr> {
-        self.tcp()?.peer_addr().ok()
+        SockRef::from(self).peer_addr().ok()?.as_socket()
     }
 
     /// What the far end has shown. Empty without TLS.
     pub fn peer_certificates(&self) -> &[CertificateDer<'static>] {
         match self {
             Self::Tls(stream) => stream.get_ref().1.peer_certificates().unwrap_or_default(),
-            Self::Tcp(_) | Self::Unix(_) => &[],
+            Self::Plain(_) => &[],
         }
     }
 
     /// Makes closing discard what is still unsent, so that the kernel cannot deliver it much later.
     pub fn reset_on_close(&self) -> io::Result<()> {
-        let linger = |stream| SockRef::from(stream).set_linger(Some(Duration::ZERO));
-        self.tcp().map_or(Ok(()), linger)
+        SockRef::from(self).set_linger(Some(Duration::ZERO))
     }
 
     /// `None` if the kernel will not say, or has ended the connection.
@@ -55,36 +62,54 @@ impl Stream {
         netlink::delivery(self.local_addr()?, self.peer_addr()?).ok()
     }
 
-    /// Lifts or restores the limit on how long an outgoing connection's data may wait.
+    /// Lifts or restores the limit on how long an outgoing TCP connection's data may wait.
     pub fn set_patient(&self, is_patient: bool) -> io::Result<()> {
-        self.tcp()
-            .map_or(Ok(()), |stream| flow::set_patient(stream, is_patient))
+        flow::set_patient(self, is_patient)
     }
 
-    /// Whether a read could find anything. If not, the task is woken when it could.
+    /// Whether a read could find anything.
     #[inline]
-    pub fn may_have_input(&self, context: &mut Context<'_>) -> bool {
-        match self {
-            Self::Tcp(stream) => stream.poll_read_ready(context).is_ready(),
-            Self::Unix(stream) => stream.poll_read_ready(context).is_ready(),
-            Self::Tls(_) => true,
+    pub fn may_have_input(&self) -> bool {
+        !matches!(self, Self::Plain(Transport::Polled(it)) if !it.may_have_input())
+    }
+
+    /// Has the next read ask the kernel, even if the poller has yet to hear of any input.
+    pub fn expect_input(&self) {
+        if let Transport::Polled(socket) = self.transport() {
+            socket.expect_input();
         }
     }
 
-    /// The socket, unless it is useless without this process's TLS keys.
-    pub fn plain_socket(&self) -> Option<BorrowedFd<'_>> {
-        match self {
-            Self::Tcp(stream) => Some(stream.as_fd()),
-            Self::Unix(stream) => Some(stream.as_fd()),
-            Self::Tls(_) => None,
-        }
+    pub fn is_tls(&self) -> bool {
+        matches!(self, Self::Tls(_))
     }
 
-    fn tcp(&self) -> Option<&TcpStream> {
+    fn transport(&self) -> &Transport {
         match self {
-            Self::Tcp(stream) => Some(stream),
-            Self::Unix(_) => None,
-            Self::Tls(stream) => Some(stream.get_ref().0),
+            Self::Plain(transport) => transport,
+            Self::Tls(stream) => stream.get_ref().0,
+        }
+    }
+}
+
+impl From<PolledSocket> for Stream {
+    fn from(socket: PolledSocket) -> Self {
+        Self::Plain(Transport::Polled(socket))
+    }
+}
+
+impl AsFd for Stream {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.transport().as_fd()
+    }
+}
+
+impl AsFd for Transport {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match self {
+            Self::Tcp(socket) => socket.as_fd(),
+            Self::Unix(socket) => socket.as_fd(),
+            Self::Polled(socket) => socket.as_fd(),
         }
     }
 }
@@ -101,62 +126,73 @@ pub(super) fn tune(socket: &impl AsFd) -> io::Result<()> {
     socket.set_tcp_keepalive(&keepalive)
 }
 
-macro_rules! delegate {
-    ($this:ident.$method:ident($($argument:expr),*)) => {
-        match $this.get_mut() {
-            Stream::Tcp(stream) => Pin::new(stream).$method($($argument),*),
-            Stream::Unix(stream) => Pin::new(stream).$method($($argument),*),
-            Stream::Tls(stream) => Pin::new(stream).$method($($argument),*),
+/// Implements reading and writing for an enum, by passing each call on to the variant.
+macro_rules! delegate_io {
+    ($name:ident: $($variant:ident),*) => {
+        impl AsyncRead for $name {
+            #[inline]
+            fn poll_read(
+                self: Pin<&mut Self>,
+                cx: &mut Context<'_>,
+                buffer: &mut ReadBuf<'_>,
+            ) -> Poll<io::Result<()>> {
+                let read = match self.get_mut() {
+                    $(Self::$variant(it) => Pin::new(it).poll_read(cx, buffer),)*
+                };
+                read.map(|read| read.or_else(forgive_cut))
+            }
+        }
+
+        impl AsyncWrite for $name {
+            #[inline]
+            fn poll_write(
+                self: Pin<&mut Self>,
+                cx: &mut Context<'_>,
+                bytes: &[u8],
+            ) -> Poll<io::Result<usize>> {
+                match self.get_mut() {
+                    $(Self::$variant(it) => Pin::new(it).poll_write(cx, bytes),)*
+                }
+            }
+
+            fn poll_write_vectored(
+                self: Pin<&mut Self>,
+                cx: &mut Context<'_>,
+                slices: &[IoSlice<'_>],
+            ) -> Poll<io::Result<usize>> {
+                match self.get_mut() {
+                    $(Self::$variant(it) => Pin::new(it).poll_write_vectored(cx, slices),)*
+                }
+            }
+
+            fn is_write_vectored(&self) -> bool {
+                true
+            }
+
+            #[inline]
+            fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+                match self.get_mut() {
+                    $(Self::$variant(it) => Pin::new(it).poll_flush(cx),)*
+                }
+            }
+
+            fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+                match self.get_mut() {
+                    $(Self::$variant(it) => Pin::new(it).poll_shutdown(cx),)*
+                }
+            }
         }
     };
 }
 
-impl AsyncRead for Stream {
-    #[inline]
-    fn poll_read(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        match delegate!(self.poll_read(context, buffer)) {
-            // Most clients close without TLS's goodbye. RESP frames itself, so a cut still shows.
-            Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                Poll::Ready(Ok(()))
-            }
-            other => other,
-        }
-    }
-}
+delegate_io!(Transport: Tcp, Unix, Polled);
+delegate_io!(Stream: Plain, Tls);
 
-impl AsyncWrite for Stream {
-    #[inline]
-    fn poll_write(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        delegate!(self.poll_write(context, bytes))
-    }
-
-    #[inline]
-    fn poll_write_vectored(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        delegate!(self.poll_write_vectored(context, slices))
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    #[inline]
-    fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        delegate!(self.poll_flush(context))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        delegate!(self.poll_shutdown(context))
+/// Most clients close without TLS's goodbye. RESP frames itself, so a cut still shows.
+#[cold]
+fn forgive_cut(error: io::Error) -> io::Result<()> {
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof => Ok(()),
+        _ => Err(error),
     }
 }

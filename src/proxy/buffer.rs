@@ -6,7 +6,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use serde::{Deserialize, Serialize};
 
 const READ_BYTES_MIN: usize = 512;
-const READ_BYTES_MAX: usize = 256 * 1024;
+pub(crate) const READ_BYTES_MAX: usize = 256 * 1024;
 /// Smaller frames are cheaper to copy than to pass to the kernel one by one.
 const COPY_BYTES_MAX: usize = 16 * 1024;
 const CHUNK_BYTES: usize = 64 * 1024;
@@ -29,28 +29,24 @@ impl Default for Inbox {
 }
 
 impl Inbox {
-    /// Call before a read. `awaited` is how much the unfinished frame is known to lack.
+    /// How much to read next. `awaited` is how much the unfinished frame is known to lack.
     #[inline]
-    pub fn make_room(&mut self, awaited: usize) {
-        let wanted = self.read_size.max(awaited.min(READ_BYTES_MAX));
-        // Frames taken earlier may still point into the buffer, and then it cannot be rewound.
-        if !self.bytes.try_reclaim(wanted) && self.spare() < wanted / 2 {
-            self.bytes.reserve(wanted);
-        }
+    pub fn read_size(&self, awaited: usize) -> usize {
+        self.read_size.max(awaited.min(READ_BYTES_MAX))
     }
 
-    /// Call after a read. One that filled the buffer makes the next one larger.
+    /// Takes what was read. A read that was as large as allowed makes the next one larger.
     #[inline]
-    pub fn note_read(&mut self) {
+    pub fn append(&mut self, bytes: &[u8], awaited: usize) {
+        // Frames taken earlier may still point into the buffer, and then it cannot be rewound.
+        if !self.bytes.try_reclaim(bytes.len()) {
+            self.bytes.reserve(self.read_size(awaited));
+        }
+        self.bytes.extend_from_slice(bytes);
         self.used = true;
         if self.bytes.len() >= self.read_size {
             self.read_size = (self.bytes.len() * 2).min(READ_BYTES_MAX);
         }
-    }
-
-    #[inline]
-    pub fn spare(&self) -> usize {
-        self.bytes.capacity() - self.bytes.len()
     }
 
     /// Gives the memory back if nothing was read since the last call.

@@ -1,6 +1,6 @@
 //! The data plane: carries clients' requests to the routed node, and their state across nodes.
 //!
-//! Each worker is a thread with a runtime of its own, and shares nothing with the others on a
+//! Each worker is a thread with an event loop of its own, and shares nothing with the others on a
 //! request's path. Imports run one way:
 //!
 //! - `upgrade` has the workers pass their clients to another process, in step;
@@ -40,16 +40,15 @@ mod upgrade;
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use prometheus::Registry;
-use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
 pub(crate) use self::driver::{Capacity, Headcount, Service};
-use self::driver::{Commons, Errand, Paces, Worker, WorkerOrder};
+use self::driver::{Commons, Errand, Paces, TimerThread, WorkerOrder, spawn_worker};
 pub(crate) use self::shared::Lessons;
 use self::shared::SharedState;
 pub(crate) use self::upgrade::{Standby, Standstill};
@@ -85,8 +84,15 @@ impl Proxy {
             paces: Paces::default(),
         });
         let (errands, inboxes): (_, Vec<_>) = (0..workers).map(|_| mpsc::channel(1)).unzip();
+        let timers = Arc::new(TimerThread::spawn()?);
         let spawn = |(index, errands)| {
-            spawn_worker(index, Arc::clone(&commons), orders.subscribe(), errands)
+            spawn_worker(
+                index,
+                Arc::clone(&commons),
+                Arc::clone(&timers),
+                orders.subscribe(),
+                errands,
+            )
         };
         Ok(Self {
             workers: inboxes
@@ -170,31 +176,4 @@ impl Proxy {
             let _ = worker.join();
         }
     }
-}
-
-fn spawn_worker(
-    index: usize,
-    commons: Arc<Commons>,
-    orders: watch::Receiver<WorkerOrder>,
-    errands: mpsc::Receiver<Errand>,
-) -> io::Result<JoinHandle<()>> {
-    let (report, started) = std::sync::mpsc::sync_channel(1);
-    let thread = thread::Builder::new()
-        .name(format!("worker-{index}"))
-        .spawn(move || {
-            match Builder::new_current_thread()
-                .enable_all()
-                .build_local(LocalOptions::default())
-            {
-                Ok(runtime) => {
-                    drop(report);
-                    // A task, because waking the blocked-on future itself costs a system call.
-                    let worker = runtime.spawn_local(Worker::new(commons).run(orders, errands));
-                    let _ = runtime.block_on(worker);
-                    runtime.shutdown_background();
-                }
-                Err(error) => drop(report.send(error)),
-            }
-        })?;
-    started.recv().map_or(Ok(thread), Err)
 }

@@ -12,7 +12,7 @@ use super::wire;
 use crate::config::{Address, Credentials, Secret};
 use crate::engine::{Command, Input, LinkId, Loss};
 use crate::findings::Complaint;
-use crate::net::{Connector, Exchange};
+use crate::net::{Connector, Exchange, Transport};
 use crate::resp::codec::Frame;
 
 /// Where a link goes, and as whom.
@@ -67,7 +67,7 @@ pub(super) async fn run(
         let (connector, address) = (&endpoint.connector, &endpoint.address);
         let stream = connector.dial(address).await?;
         report(Input::Accepted).await;
-        let mut exchange = connector.secure(address, stream).await?;
+        let mut exchange = connector.secure(address, Transport::Tcp(stream)).await?;
         endpoint.log_in(&mut exchange, &name).await?;
         Ok(exchange)
     };

@@ -22,7 +22,7 @@ use super::handle::Handle;
 use super::pace::{Pace, Queue};
 use crate::config::{Address, Durability};
 use crate::metrics::proxy::Limit;
-use crate::net::Exchange;
+use crate::net::{Exchange, Transport};
 use crate::proxy::backend::{Backend, BackendId, Connect};
 use crate::proxy::command::Noop;
 use crate::proxy::identity::{Credentials, Identity, Locality};
@@ -349,11 +349,13 @@ pub(super) async fn dial(
         return Err(io::Error::other("the limit on open files is reached").into());
     };
     let connector = handle.connector();
-    let exchange = match locality {
-        Locality::Local => connector.connect(address).await?,
-        Locality::Remote => (connector.connect_as_remote(address).await?)
+    let socket = match locality {
+        Locality::Local => connector.dial(address).await?,
+        Locality::Remote => (connector.dial_as_remote(address).await?)
             .ok_or_else(|| ConnectError::Final(Failure::Denied(codec::error(NO_REMOTE_ADDRESS))))?,
     };
+    let socket = handle.event_loop.poller().register(socket.into_std()?)?;
+    let exchange = connector.secure(address, Transport::Polled(socket)).await?;
     handle.shared.metrics.opened.inc();
     Ok(exchange.counted_by(descriptor))
 }

@@ -1,26 +1,23 @@
-//! How one worker's tasks for one master reach their multiplexer, and are woken by it.
+//! How one worker's turns and tasks for one master reach their multiplexer, and are woken by it.
 
-use std::cell::{Ref, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::hash::{BuildHasher, RandomState};
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::task::Waker;
 
 use rustc_hash::FxHashMap;
-use rustix::time::{ClockId, clock_gettime};
-use slotmap::SecondaryMap;
-use tokio::time::Instant;
 
 use super::capacity::Capacity;
+use super::event_loop::{EventLoop, Table};
 use super::pace::Paces;
 use super::sockets::Sockets;
+use super::timer::now;
 use crate::apps::{App, Apps, Query};
 use crate::config::{ClientTls, MasterConfig};
 use crate::net::Connector;
-use crate::proxy::backend::ClientId;
-use crate::proxy::exchanges::ExchangeId;
 use crate::proxy::identity::Credentials;
-use crate::proxy::multiplexer::{Listing, Multiplexer, Wake};
-use crate::proxy::session::{LinkId, Time};
+use crate::proxy::multiplexer::{Listing, Multiplexer, SocketOf, Wake};
 use crate::proxy::shared::SharedState;
 use crate::route::{Hint, Routes};
 
@@ -34,11 +31,10 @@ pub(crate) struct Commons {
 
 struct Tables {
     multiplexer: Multiplexer,
-    clients: SecondaryMap<ClientId, Waker>,
-    links: SecondaryMap<LinkId, Waker>,
-    exchanges: FxHashMap<ExchangeId, Waker>,
-    timer: Option<Waker>,
     sockets: Sockets,
+    /// The tasks that wait for the multiplexer. A client has one only for a handshake, and a link
+    /// only while it connects.
+    tasks: FxHashMap<Wake, Waker>,
 }
 
 pub(super) struct Handle {
@@ -48,8 +44,10 @@ pub(super) struct Handle {
     config: RefCell<MasterConfig>,
     connector: RefCell<Connector>,
     tables: RefCell<Tables>,
-    /// The instant at which `now` was zero.
-    origin: Instant,
+    pub event_loop: Rc<EventLoop>,
+    /// Who gives the sockets their turns, and whether the loop knows that some are due.
+    table: Weak<dyn Table>,
+    is_enlisted: Cell<bool>,
 }
 
 impl Handle {
@@ -58,17 +56,14 @@ impl Handle {
         connector: Connector,
         shared: Arc<SharedState>,
         commons: Arc<Commons>,
+        event_loop: Rc<EventLoop>,
+        table: Weak<dyn Table>,
     ) -> Self {
         // Its keys come from the operating system, so proxies that start together still differ.
         let seed = RandomState::new().hash_one(&config.name);
-        let uptime = monotonic_time();
-        let origin = Instant::now() - uptime;
         let tables = Tables {
             multiplexer: Multiplexer::new(&config, Arc::clone(&shared), seed),
-            clients: SecondaryMap::new(),
-            links: SecondaryMap::new(),
-            exchanges: FxHashMap::default(),
-            timer: None,
+            tasks: FxHashMap::default(),
             sockets: Sockets::default(),
         };
         Self {
@@ -78,7 +73,9 @@ impl Handle {
             config: config.into(),
             connector: connector.into(),
             tables: tables.into(),
-            origin,
+            event_loop,
+            table,
+            is_enlisted: Cell::new(false),
         }
     }
 
@@ -88,7 +85,7 @@ impl Handle {
         self.connector.replace(connector);
     }
 
-    /// Runs `call`, and then wakes the tasks that it has given something to do. It must not nest.
+    /// Runs `call`, and then wakes the sockets and tasks that it has given something to do. It must not nest.
     #[inline]
     pub fn with<T>(&self, call: impl FnOnce(&mut Multiplexer) -> T) -> T {
         self.with_sockets(|multiplexer, _| call(multiplexer))
@@ -99,28 +96,51 @@ impl Handle {
     pub fn with_sockets<T>(&self, call: impl FnOnce(&mut Multiplexer, &mut Sockets) -> T) -> T {
         let tables = &mut *self.tables.borrow_mut();
         let outcome = call(&mut tables.multiplexer, &mut tables.sockets);
-        tables.wake_tasks();
+        tables.wake();
+        if !tables.sockets.agenda.is_empty() {
+            self.enlist();
+        }
         outcome
     }
 
-    /// Takes every socket out of the table, which ends its task.
-    pub fn give_up_sockets(&self) -> Sockets {
-        let tables = &mut *self.tables.borrow_mut();
-        (tables.clients.values().chain(tables.links.values())).for_each(Waker::wake_by_ref);
-        tables.sockets.give_up()
+    /// Gives a socket that is in the table its first turn, and another at each of its events.
+    pub fn watch(&self, socket: SocketOf) {
+        self.with_sockets(|_, sockets| {
+            (self.event_loop).watch(sockets.stream(socket), Weak::clone(&self.table), socket);
+            sockets.agenda.add(socket);
+        });
     }
 
-    /// Says which task is to be woken for `of`, or that it has ended.
+    #[inline]
+    pub fn schedule(&self, socket: SocketOf) {
+        self.tables.borrow_mut().sockets.agenda.schedule(socket);
+        self.enlist();
+    }
+
+    pub fn turns_due(&self) -> usize {
+        self.tables.borrow().sockets.agenda.due()
+    }
+
+    /// The loop has run the turns that were due. Returns whether there are more.
+    pub fn end_turns(&self) -> bool {
+        let has_more = !self.tables.borrow().sockets.agenda.is_empty();
+        self.is_enlisted.set(has_more);
+        has_more
+    }
+
+    #[inline]
+    fn enlist(&self) {
+        if !self.is_enlisted.replace(true) {
+            self.event_loop.enlist(Weak::clone(&self.table));
+        }
+    }
+
+    /// Says which task is to be woken for `of`, or that none is.
     pub fn set_waker(&self, of: Wake, waker: Option<Waker>) {
-        let mut tables = self.tables.borrow_mut();
-        match (of, waker) {
-            (Wake::Client(id), Some(waker)) => tables.clients.insert(id, waker),
-            (Wake::Client(id), None) => tables.clients.remove(id),
-            (Wake::Link(id), Some(waker)) => tables.links.insert(id, waker),
-            (Wake::Link(id), None) => tables.links.remove(id),
-            (Wake::Exchange(id), Some(waker)) => tables.exchanges.insert(id, waker),
-            (Wake::Exchange(id), None) => tables.exchanges.remove(&id),
-            (Wake::Timer, waker) => std::mem::replace(&mut tables.timer, waker),
+        let tasks = &mut self.tables.borrow_mut().tasks;
+        match waker {
+            Some(waker) => tasks.insert(of, waker),
+            None => tasks.remove(&of),
         };
     }
 
@@ -171,41 +191,31 @@ impl Handle {
             master: &config.name,
             listen: &config.listen,
             replica_listen: config.replica_listen.as_ref().unwrap_or(&config.listen),
-            now: self.now(),
+            now: now(),
         };
         self.with(|multiplexer| multiplexer.find_apps(query, &listing))
     }
-
-    pub fn now(&self) -> Time {
-        monotonic_time()
-    }
-
-    /// `None` for a time that never comes.
-    pub fn instant(&self, time: Time) -> Option<Instant> {
-        self.origin.checked_add(time)
-    }
-}
-
-/// The host's clock and not the process's, so that a deadline means the same after an upgrade.
-fn monotonic_time() -> Time {
-    let time = clock_gettime(ClockId::Monotonic);
-    Time::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 impl Tables {
     #[inline]
-    fn wake_tasks(&mut self) {
+    fn wake(&mut self) {
         while let Some(wake) = self.multiplexer.poll_wake() {
-            let waker = match wake {
-                Wake::Client(id) => self.clients.get(id),
-                Wake::Link(id) => self.links.get(id),
-                Wake::Exchange(id) => self.exchanges.get(&id),
-                Wake::Timer => self.timer.as_ref(),
-            };
-            // A task that has not yet run has no waker, and needs none.
-            if let Some(waker) = waker {
-                waker.wake_by_ref();
+            match wake {
+                Wake::Client(id) => self.sockets.agenda.schedule(SocketOf::Client(id)),
+                Wake::Link(id) => self.sockets.agenda.schedule(SocketOf::Link(id, ())),
+                Wake::Exchange(_) | Wake::Timer => {}
             }
+            self.wake_task(wake);
         }
+        if self.sockets.agenda.take_timer_late() {
+            self.wake_task(Wake::Timer);
+        }
+    }
+
+    /// A task that has not yet run has no waker, and needs none.
+    #[inline]
+    fn wake_task(&self, of: Wake) {
+        self.tasks.get(&of).inspect(|task| task.wake_by_ref());
     }
 }

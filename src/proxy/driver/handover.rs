@@ -1,7 +1,7 @@
 //! A worker's part in an upgrade, in the process that leaves and in the one that comes.
 //!
 //! While two processes have the same sockets, neither may touch them. A worker ensures that by blocking
-//! its thread, so no task runs and no request pays for a check.
+//! its thread, so no turn or task runs and no request pays for a check.
 
 use std::collections::HashMap;
 use std::io;
@@ -82,9 +82,10 @@ pub(super) async fn leave(upstreams: &Upstreams, leaving: Leaving) -> bool {
     };
     let mut relays = JoinSet::new();
     for (upstream, shipped) in upstreams.values().zip(shipped) {
-        let mut sockets = upstream.handle().give_up_sockets();
+        let mut sockets = upstream.give_up_sockets();
         for (owner, successor) in shipped.relays {
-            if let Some(tls) = sockets.take_stream(&owner) {
+            if let Some(tls) = sockets.remove(owner) {
+                upstream.handle().event_loop.release(&tls);
                 // A link lasts as long as the next process needs it. A client is about to be closed.
                 let limit = match owner {
                     SocketOf::Client(_) => grace,
@@ -100,7 +101,7 @@ pub(super) async fn leave(upstreams: &Upstreams, leaving: Leaving) -> bool {
     true
 }
 
-/// It always waits once, so that a client that was just accepted gets into the tables.
+/// It always waits once, so that the turns that are due have been taken.
 async fn become_quiet(upstreams: &Upstreams) -> Result<(), String> {
     let deadline = Instant::now() + QUIET_PATIENCE;
     loop {

@@ -2,24 +2,21 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::rc::Rc;
+use std::time::Duration;
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use tokio::net::{TcpStream, UnixStream};
-use tokio::task::spawn_local;
+use tokio::net::UnixStream;
 
-use super::client;
-use super::sockets::LinkSocket;
+use super::link::LinkPump;
 use super::upstream::Upstream;
 use crate::net::{Channel, Stream};
-use crate::proxy::multiplexer::{Parcel, SocketOf, UnreadReplies};
+use crate::proxy::multiplexer::{Parcel, SocketOf};
 use crate::proxy::session::Session;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 enum Carrier {
-    Tcp,
-    Unix,
+    /// The connection's own socket.
+    Direct,
     /// One end of a socket pair. TLS's keys cannot be passed on, so the old process relays.
     Relay,
 }
@@ -52,26 +49,25 @@ impl Shipped {
 pub(super) fn send(upstream: &Upstream, channel: &mut Channel) -> io::Result<Shipped> {
     let (master, mut shipped) = (upstream.handle().name(), Shipped::default());
     upstream.handle().with_sockets(|multiplexer, sockets| {
-        let unread = |id| UnreadReplies {
-            reader: sockets.links[id].reader.clone(),
-            bytes: Bytes::copy_from_slice(&sockets.links[id].inbox.bytes),
-        };
-        shipped.clients = sockets.clients.len();
-        for (parcel, owners) in multiplexer.suspend(unread) {
+        shipped.clients = sockets.clients();
+        for (parcel, owners) in multiplexer.suspend(|link| sockets.unread(link)) {
             let (mut carriers, mut stand_ins) = (Vec::new(), Vec::new());
-            let streams = Vec::from_iter(owners.iter().map(|of| sockets.stream(of)));
+            let streams = Vec::from_iter(owners.iter().map(|of| sockets.stream(*of)));
             for (owner, stream) in owners.into_iter().zip(&streams) {
-                carriers.push(carrier_of(stream));
-                if stream.plain_socket().is_none() {
+                if stream.is_tls() {
                     let (own, other) = UnixStream::pair()?;
                     shipped.relays.push((owner, own));
                     stand_ins.push(other);
+                    carriers.push(Carrier::Relay);
+                } else {
+                    carriers.push(Carrier::Direct);
                 }
             }
             let mut stand_ins = stand_ins.iter().map(AsFd::as_fd);
-            let descriptors = streams
-                .iter()
-                .filter_map(|it| it.plain_socket().or_else(|| stand_ins.next()));
+            let descriptors = streams.iter().filter_map(|stream| match stream.is_tls() {
+                true => stand_ins.next(),
+                false => Some(stream.as_fd()),
+            });
             let shipment = Shipment {
                 master: master.clone(),
                 parcel,
@@ -83,9 +79,9 @@ pub(super) fn send(upstream: &Upstream, channel: &mut Channel) -> io::Result<Shi
     })
 }
 
-/// Puts the clients into the tables. Their tasks first run when the caller yields.
+/// Puts the clients into the tables. They have their first turns when the caller yields.
 pub(super) fn receive(
-    upstream: &Rc<Upstream>,
+    upstream: &Upstream,
     shipment: Shipment,
     descriptors: Vec<OwnedFd>,
 ) -> io::Result<()> {
@@ -98,49 +94,28 @@ pub(super) fn receive(
     }
     for ((owner, carrier), descriptor) in owners.into_iter().zip(shipment.carriers).zip(descriptors)
     {
-        let stream = match carrier {
-            Carrier::Tcp => Stream::Tcp(TcpStream::from_std(descriptor.into())?),
-            Carrier::Unix | Carrier::Relay => {
-                Stream::Unix(UnixStream::from_std(descriptor.into())?)
-            }
-        };
-        match owner {
+        let stream = Stream::from(handle.event_loop.poller().register(descriptor)?);
+        let capacity = &handle.commons.capacity;
+        let socket = handle.with_sockets(|multiplexer, sockets| match owner {
             SocketOf::Client(id) => {
-                handle.with_sockets(|multiplexer, sockets| {
-                    sockets.clients.insert(id, stream);
-                    if carrier == Carrier::Relay {
-                        multiplexer.dismiss(id);
-                    }
-                });
-                let seat = handle.commons.capacity.resumed_seat();
-                spawn_local(client::attend(id, Rc::clone(upstream), seat));
+                if carrier == Carrier::Relay {
+                    multiplexer.dismiss(id);
+                }
+                sockets.add_client(id, stream, capacity.resumed_seat());
+                SocketOf::Client(id)
             }
-            SocketOf::Link(id, UnreadReplies { reader, bytes }) => {
-                let inbox = bytes.into();
-                handle.with_sockets(|multiplexer, sockets| {
-                    sockets.links.insert(
-                        id,
-                        Box::new(LinkSocket {
-                            stream,
-                            inbox,
-                            reader,
-                        }),
-                    );
-                    // Nodes are reached only over TCP, so any other socket leads to a relay.
-                    let relayed = multiplexer.link(id).filter(|_| carrier != Carrier::Tcp);
-                    relayed.into_iter().for_each(|link| link.set_borrowed());
-                });
-                upstream.attend_link(id);
+            SocketOf::Link(id, unread) => {
+                // Nodes are reached only over TCP, so any other socket leads to a relay.
+                let relayed = multiplexer
+                    .link(id)
+                    .filter(|_| stream.local_addr().is_none());
+                relayed.into_iter().for_each(|link| link.set_borrowed());
+                let pump = LinkPump::new(id, Duration::ZERO, unread);
+                sockets.add_link(pump, stream, capacity.descriptor());
+                SocketOf::Link(id, ())
             }
-        }
+        });
+        handle.watch(socket);
     }
     Ok(())
-}
-
-fn carrier_of(stream: &Stream) -> Carrier {
-    match stream {
-        Stream::Tcp(_) => Carrier::Tcp,
-        Stream::Unix(_) => Carrier::Unix,
-        Stream::Tls(_) => Carrier::Relay,
-    }
 }

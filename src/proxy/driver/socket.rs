@@ -1,81 +1,120 @@
-//! Moves bytes between a socket and its buffers.
+//! Moves bytes between a table's socket and its buffers.
 
 use std::io::{self, IoSlice};
-use std::pin::{Pin, pin};
-use std::task::{Context, Poll, ready};
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker, ready};
 
-use tokio::io::{AsyncReadExt, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::agenda::Agenda;
 use crate::net::Stream;
 use crate::proxy::buffer::{Inbox, Outbox};
-use crate::proxy::multiplexer::Read;
+use crate::proxy::multiplexer::{Read, SocketOf};
+use crate::proxy::session::Time;
 
 const SLICES_MAX: usize = 64;
 
-/// Reads one turn's worth. The task is woken when there is more. `awaited` is how much the
-/// unfinished frame is known to lack.
-#[inline]
-pub(super) fn fill(
-    inbox: &mut Inbox,
-    stream: &mut Stream,
-    awaited: usize,
-    cx: &mut Context<'_>,
-) -> Read {
-    if !stream.may_have_input(cx) {
-        return Read::Nothing;
-    }
-    inbox.make_room(awaited);
-    match poll_read(inbox, stream, cx) {
-        Poll::Pending => return Read::Nothing,
-        Poll::Ready(Ok(0) | Err(_)) => return Read::End,
-        Poll::Ready(Ok(_)) => inbox.note_read(),
-    }
-    // After a short read, this only registers the task: it makes no system call.
-    if inbox.spare() == 0 || stream.may_have_input(cx) && poll_read(inbox, stream, cx).is_ready() {
-        cx.waker().wake_by_ref();
-    }
-    Read::Bytes
+/// One socket's turn. The socket gets another whenever it can be read or written again.
+pub(super) struct Io<'a> {
+    of: SocketOf,
+    pub stream: &'a mut Stream,
+    agenda: &'a mut Agenda,
+    /// Where a read lands first. Safe code can read only into memory that is initialised.
+    landing: &'a mut [u8],
 }
 
-#[inline]
-fn poll_read(
-    inbox: &mut Inbox,
-    stream: &mut Stream,
-    cx: &mut Context<'_>,
-) -> Poll<io::Result<usize>> {
-    pin!(stream.read_buf(&mut inbox.bytes)).poll(cx)
-}
-
-/// Writes until everything is out or the socket is full.
-#[inline]
-pub(super) fn poll_drain(
-    outbox: &mut Outbox,
-    stream: &mut Stream,
-    cx: &mut Context<'_>,
-) -> Poll<io::Result<()>> {
-    let mut stream = Pin::new(stream);
-    while let writable @ 1.. = outbox.writable() {
-        let written = match outbox.contiguous() {
-            Some(bytes) => ready!(stream.as_mut().poll_write(cx, &bytes[..writable]))?,
-            None => ready!(poll_write_pieces(outbox, stream.as_mut(), cx))?,
-        };
-        if written == 0 {
-            return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+impl<'a> Io<'a> {
+    #[inline]
+    pub fn new(
+        of: SocketOf,
+        stream: &'a mut Stream,
+        agenda: &'a mut Agenda,
+        landing: &'a mut [u8],
+    ) -> Self {
+        Self {
+            of,
+            stream,
+            agenda,
+            landing,
         }
-        outbox.consume(written);
     }
-    if !outbox.is_flushed() {
-        ready!(stream.poll_flush(cx))?;
-        outbox.note_flushed();
+
+    /// Reads one turn's worth. `awaited` is how much the unfinished frame is known to lack.
+    #[inline]
+    pub fn fill(&mut self, inbox: &mut Inbox, awaited: usize) -> Read {
+        if !self.stream.may_have_input() {
+            return Read::Nothing;
+        }
+        let wanted = inbox.read_size(awaited).min(self.landing.len());
+        let mut landed = ReadBuf::new(&mut self.landing[..wanted]);
+        let has_more = loop {
+            let room = landed.remaining();
+            match Pin::new(&mut *self.stream).poll_read(&mut no_task(), &mut landed) {
+                Poll::Pending => break false,
+                Poll::Ready(Ok(())) if landed.remaining() < room => {}
+                Poll::Ready(_) if room == wanted => return Read::End,
+                // The end is found again in the next turn.
+                Poll::Ready(_) => break true,
+            }
+            if landed.remaining() == 0 || !self.stream.may_have_input() {
+                break landed.remaining() == 0;
+            }
+        };
+        if landed.filled().is_empty() {
+            return Read::Nothing;
+        }
+        inbox.append(landed.filled(), awaited);
+        if has_more {
+            self.postpone();
+        }
+        Read::Bytes
     }
-    Poll::Ready(Ok(()))
+
+    /// Writes until everything is out or the socket is full.
+    #[inline]
+    pub fn drain(&mut self, outbox: &mut Outbox) -> Poll<io::Result<()>> {
+        let (mut stream, cx) = (Pin::new(&mut *self.stream), &mut no_task());
+        while let writable @ 1.. = outbox.writable() {
+            let written = match outbox.contiguous() {
+                Some(bytes) => ready!(stream.as_mut().poll_write(cx, &bytes[..writable]))?,
+                None => ready!(write_pieces(outbox, stream.as_mut()))?,
+            };
+            if written == 0 {
+                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+            }
+            outbox.consume(written);
+        }
+        if !outbox.is_flushed() {
+            ready!(stream.poll_flush(cx))?;
+            outbox.note_flushed();
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Closes the sending side. Returns false if that takes another turn.
+    pub fn shut_down(&mut self) -> bool {
+        (Pin::new(&mut *self.stream).poll_shutdown(&mut no_task())).is_ready()
+    }
+
+    /// Asks for another turn, after the other sockets have had theirs.
+    #[inline]
+    pub fn postpone(&mut self) {
+        self.agenda.postpone(self.of);
+    }
+
+    /// Whether `deadline` has passed. If not, the socket has a turn when it does.
+    #[inline]
+    pub fn has_passed(&mut self, deadline: Time) -> bool {
+        self.agenda.has_passed(deadline, self.of)
+    }
 }
 
-fn poll_write_pieces(
-    outbox: &Outbox,
-    stream: Pin<&mut Stream>,
-    cx: &mut Context<'_>,
-) -> Poll<io::Result<usize>> {
+#[inline]
+fn no_task() -> Context<'static> {
+    Context::from_waker(Waker::noop())
+}
+
+fn write_pieces(outbox: &Outbox, stream: Pin<&mut Stream>) -> Poll<io::Result<usize>> {
     let mut slices = [IoSlice::new(&[]); SLICES_MAX];
     let (mut count, mut left) = (0, outbox.writable());
     for (slice, piece) in slices.iter_mut().zip(outbox.pieces()) {
@@ -84,5 +123,5 @@ fn poll_write_pieces(
         left -= piece.len();
         count += 1;
     }
-    stream.poll_write_vectored(cx, &slices[..count])
+    stream.poll_write_vectored(&mut no_task(), &slices[..count])
 }

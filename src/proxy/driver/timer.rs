@@ -1,23 +1,44 @@
-//! A timer for hand-written polls, which costs nothing until it is first needed.
+//! The clock, and a timer for hand-written polls.
 
 use std::pin::Pin;
 use std::task::Context;
 
+use rustix::time::{ClockId, clock_gettime};
 use tokio::time::{Instant, Sleep, sleep_until};
 
-#[derive(Default)]
-pub(super) struct Timer(Option<Pin<Box<Sleep>>>);
+use crate::proxy::session::Time;
+
+/// The host's clock and not the process's, so that a deadline means the same after an upgrade.
+pub(super) fn now() -> Time {
+    let time = clock_gettime(ClockId::Monotonic);
+    Time::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+pub(super) struct Timer {
+    /// The instant at which `now` was zero, or a moment later.
+    origin: Instant,
+    sleep: Pin<Box<Sleep>>,
+}
 
 impl Timer {
+    pub fn new() -> Self {
+        let uptime = now();
+        let origin = Instant::now() - uptime;
+        let sleep = Box::pin(sleep_until(origin));
+        Self { origin, sleep }
+    }
+
     /// Whether `deadline` has passed. If not, the task is woken when it does.
-    #[inline]
-    pub fn has_passed(&mut self, deadline: Instant, cx: &mut Context<'_>) -> bool {
-        let sleep = self
-            .0
-            .get_or_insert_with(|| Box::pin(sleep_until(deadline)));
-        if sleep.deadline() != deadline {
-            sleep.as_mut().reset(deadline);
+    pub fn has_passed(&mut self, deadline: Time, cx: &mut Context<'_>) -> bool {
+        if deadline.is_zero() {
+            return true;
         }
-        sleep.as_mut().poll(cx).is_ready()
+        let Some(deadline) = self.origin.checked_add(deadline) else {
+            return false;
+        };
+        if self.sleep.deadline() != deadline {
+            self.sleep.as_mut().reset(deadline);
+        }
+        self.sleep.as_mut().poll(cx).is_ready()
     }
 }

@@ -4,13 +4,12 @@
 //! unacknowledged data, which finds dead links, would end that link too. So the limit is lifted
 //! while the window is closed and the node's kernel still answers.
 
-use std::task::Context;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
-use super::timer::Timer;
+use super::socket::Io;
+use super::timer::now;
 use crate::net::{SendState, Stream};
+use crate::proxy::session::Time;
 
 /// Well below the kernel's limit on unacknowledged data.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
@@ -22,8 +21,7 @@ const OVERHEAD: u64 = 4;
 pub(super) struct WindowWatch {
     /// The window cannot close before this much is written, so a quiet link is never looked at.
     safe_until: u64,
-    next_look: Option<Instant>,
-    timer: Timer,
+    next_look: Option<Time>,
     is_patient: bool,
 }
 
@@ -32,24 +30,21 @@ impl Default for WindowWatch {
         Self {
             safe_until: FIRST_ROOM,
             next_look: None,
-            timer: Timer::default(),
             is_patient: false,
         }
     }
 }
 
 impl WindowWatch {
-    /// Call at the end of each poll, with all that the link has written.
+    /// Call at the end of each turn, with all that the link has written.
     #[inline]
-    pub fn watch(&mut self, stream: &Stream, written: u64, cx: &mut Context<'_>) {
+    pub fn watch(&mut self, written: u64, io: &mut Io) {
         while written > self.safe_until {
-            let soon = || Instant::now() + LOOK_INTERVAL;
-            let deadline = *self.next_look.get_or_insert_with(soon);
-            if !self.timer.has_passed(deadline, cx) {
+            if !io.has_passed(*self.next_look.get_or_insert_with(|| now() + LOOK_INTERVAL)) {
                 return;
             }
             self.next_look = None;
-            self.look(stream, written);
+            self.look(io.stream, written);
         }
     }
 

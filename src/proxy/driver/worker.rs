@@ -6,22 +6,21 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
-use tokio::task::{JoinSet, spawn_local};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
-use super::client;
+use super::admission;
+use super::event_loop::EventLoop;
 use super::handle::{Commons, Handle};
 use super::handover::{self, Arriving, Leaving};
 use super::upstream::Upstream;
 use crate::config::MasterConfig;
-use crate::metrics::proxy::Limit;
-use crate::net::{Connector, Incoming, Listener};
+use crate::net::{Connector, Listener};
 use crate::proxy::session::Tier;
 use crate::proxy::shared::SharedState;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 const CLOSING_POLL: Duration = Duration::from_millis(10);
-const SHORTAGE: &str = "the limit on open files leaves no room for more; raise it";
 
 /// One master's ports, and how to reach its nodes.
 #[derive(Clone)]
@@ -47,6 +46,7 @@ pub(crate) enum Errand {
 
 pub(crate) struct Worker {
     commons: Arc<Commons>,
+    event_loop: Rc<EventLoop>,
     upstreams: HashMap<String, Rc<Upstream>>,
     /// No longer served, and waiting for their last clients.
     closing: Vec<Rc<Upstream>>,
@@ -55,9 +55,10 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub fn new(commons: Arc<Commons>) -> Self {
+    pub fn new(commons: Arc<Commons>, event_loop: Rc<EventLoop>) -> Self {
         Self {
             commons,
+            event_loop,
             upstreams: HashMap::new(),
             closing: Vec::new(),
             ports: Vec::new(),
@@ -145,7 +146,8 @@ impl Worker {
     fn start_accepting(&mut self) {
         self.acceptors = JoinSet::new();
         for (listener, port, upstream) in self.ports.iter().cloned() {
-            self.acceptors.spawn_local(accept(listener, port, upstream));
+            let handle = Rc::clone(upstream.handle());
+            (self.acceptors).spawn_local(admission::accept(listener, port, handle));
         }
     }
 
@@ -164,12 +166,10 @@ impl Worker {
                     upstream.handle().configure(config, connector);
                     upstream
                 }
-                None => Upstream::new(Handle::new(
-                    config,
-                    connector,
-                    shared,
-                    Arc::clone(&self.commons),
-                )),
+                None => Upstream::new(|table| {
+                    let (commons, event_loop) = (self.commons.clone(), self.event_loop.clone());
+                    Handle::new(config, connector, shared, commons, event_loop, table)
+                }),
             };
             upstream.follow_route();
             let ports = [
@@ -189,51 +189,5 @@ impl Worker {
             .for_each(|upstream| upstream.begin_shutdown());
         self.closing.extend(previous.into_values());
         self.start_accepting();
-    }
-}
-
-async fn accept(listener: Arc<Listener>, port: Tier, upstream: Rc<Upstream>) {
-    let address = listener.address();
-    let acceptor = loop {
-        match listener.acceptor() {
-            Ok(acceptor) => break acceptor,
-            Err(error) => tracing::error!(%address, "cannot listen: {error}"),
-        }
-        sleep(SWEEP_INTERVAL).await;
-    };
-    let handle = upstream.handle();
-    let mut is_short = false;
-    loop {
-        let shortage = match acceptor.accept().await {
-            Ok(incoming) => match handle.commons.capacity.admit() {
-                Ok(seat) => {
-                    spawn_local(client::serve(incoming, port, Rc::clone(&upstream), seat));
-                    None
-                }
-                Err(limit) => {
-                    handle.shared.metrics.reached(limit);
-                    turn_away(incoming, handle).await;
-                    (limit == Limit::Descriptors).then(|| SHORTAGE.to_owned())
-                }
-            },
-            Err(error) => {
-                handle.shared.metrics.reached(Limit::Descriptors);
-                Some(error.to_string())
-            }
-        };
-        let was_short = std::mem::replace(&mut is_short, shortage.is_some());
-        if let Some(cause) = shortage.filter(|_| !was_short) {
-            tracing::warn!(%address, "cannot accept a client: {cause}");
-        }
-    }
-}
-
-async fn turn_away(incoming: Incoming, handle: &Handle) {
-    let has_tls = handle.config().listen_tls.is_some();
-    if let Some(refusal) = handle.commons.capacity.refusal(has_tls).await {
-        spawn_local(async move {
-            client::turn_away(incoming).await;
-            drop(refusal);
-        });
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! The [`Multiplexer`] owns the tables of clients, links, pools and nodes. It runs each client's
 //! session, carries out the actions that stay within those tables, and hands each reply to the
-//! client that it is for. What needs I/O comes out as a [`Wake`] or a [`Task`]. The tokio driver
+//! client that it is for. What needs I/O comes out as a [`Wake`] or a [`Task`]. The driver
 //! and the simulator both run this same code.
 
 #![deny(clippy::disallowed_types)]

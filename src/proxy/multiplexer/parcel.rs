@@ -31,13 +31,14 @@ pub(super) struct SuspendedClient<S> {
 pub(super) type PackedLink = (SuspendedLink, UnreadReplies);
 
 /// What the driver has read from a link, and not yet passed on.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct UnreadReplies {
     pub reader: ReplyReader,
     pub bytes: Bytes,
 }
 
 /// Whose socket travels with a parcel. Both processes list these in the same order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum SocketOf<Unread = ()> {
     Client(ClientId),
     Link(LinkId, Unread),

@@ -34,7 +34,7 @@ use crate::proxy::shared::SharedState;
 use crate::route::{Route, Target};
 
 /// Whose turn is due.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Wake {
     Client(ClientId),
     /// A closed link is woken too, so that its socket is dropped.

@@ -89,7 +89,8 @@ impl Knowledge {
     /// that has lost everything does not win against one that has not.
     pub(super) fn check_choice(&self, scene: &Scene, writes: &Writes, chosen: usize, epoch: u64) {
         let winner = &scene.nodes[chosen];
-        let is_free_choice = !scene.is_forced && !winner.is_chosen_by_others;
+        // A person may have had the winner copy another node since it was chosen.
+        let is_free_choice = !scene.is_forced && !winner.is_chosen_by_others && winner.is_master();
         let Some(whole_since) = scene.network.whole_since().filter(|_| is_free_choice) else {
             return;
         };
