@@ -15,6 +15,9 @@ use crate::config::Address;
 use crate::findings::Finding;
 use crate::threads::lock;
 
+/// Where a leader, which may be of another proxy, gives the workers notice of a switchover.
+pub(crate) const NOTICE_CHANNEL: &str = "__standfast__:watchers";
+
 /// Workers repeat their complaints every second, for as long as they have them.
 const COMPLAINT_LIFETIME: Duration = Duration::from_secs(3);
 

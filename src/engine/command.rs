@@ -21,6 +21,9 @@ pub(crate) enum Command {
     Hello(Hello),
     /// A hello on a subscribed link, where a write pause that holds it delays no PING.
     HelloWhileSubscribed(Hello),
+    /// Tells the workers whose apps use `WATCH` that a switchover is coming, and counts those that are
+    /// not ready for it. It goes on the subscribed link too.
+    GiveNotice,
     KillScript,
     RewriteConfig,
     /// Holds a new master's writes. That harms nothing, so it needs no authority.
@@ -89,6 +92,7 @@ pub(crate) enum Reply {
     Info(Box<Info>),
     Pulse(Pulse),
     Id(Id),
+    Count(u64),
     Report(Box<Report>),
     Opinion { down: bool, vote: Vote },
 }

@@ -5,6 +5,7 @@ use bytes::Bytes;
 use crate::engine::{Command, Hello, Info, Input, Order, Pulse, Reply, Report, Sections, parse_id};
 use crate::findings::rights::HELLO_CHANNEL;
 use crate::resp::codec::{self, Frame, bytes, items};
+use crate::route::NOTICE_CHANNEL;
 use crate::status::Vote;
 
 /// Appends the commands, and returns how many replies they get.
@@ -30,6 +31,12 @@ pub(super) fn encode(command: &Command, output: &mut Vec<Bytes>) -> usize {
         Command::HelloWhileSubscribed(hello) => {
             say(&["UNSUBSCRIBE", HELLO_CHANNEL]);
             say(&["PUBLISH", HELLO_CHANNEL, &hello.to_string()]);
+            say(&["SUBSCRIBE", HELLO_CHANNEL]);
+        }
+        Command::GiveNotice => {
+            say(&["UNSUBSCRIBE", HELLO_CHANNEL]);
+            say(&["PUBLISH", NOTICE_CHANNEL, "switchover"]);
+            say(&["PUBSUB", "NUMSUB", NOTICE_CHANNEL]);
             say(&["SUBSCRIBE", HELLO_CHANNEL]);
         }
         Command::KillScript => say(&["SCRIPT", "KILL"]),
@@ -122,6 +129,10 @@ pub(super) fn decode(command: &Command, frames: &[Frame]) -> Reply {
         (Command::Pulse, [server, replication]) => (bytes(server).zip(bytes(replication)))
             .and_then(|(server, replication)| Pulse::parse(server, replication))
             .map(Reply::Pulse),
+        (Command::GiveNotice, [_, _, counts, _]) => match items(counts) {
+            [_, Frame::Integer(count)] => u64::try_from(*count).ok().map(Reply::Count),
+            _ => None,
+        },
         (Command::MyId, [id]) => text(id).and_then(parse_id).map(Reply::Id),
         (Command::Report { .. }, [record, named]) => Report::parse(&texts(record), &texts(named))
             .map(Box::new)

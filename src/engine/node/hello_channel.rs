@@ -1,10 +1,23 @@
 //! The subscription to a node's `__sentinel__:hello`, on which voters find each other.
 
+use std::time::Duration;
+
 use super::connection::CommandLink;
 use crate::engine::command::{Command, Input, Loss, Reply};
 use crate::engine::context::{Context, LinkId};
 use crate::engine::hello::Hello;
 use crate::engine::link::{HelloTimer, Link, Upkeep};
+use crate::engine::time::Time;
+
+const NOTICE_REPEAT: Duration = Duration::from_millis(2);
+
+/// The latest notice of a switchover.
+#[derive(Clone, Copy)]
+struct Notice {
+    given_at: Time,
+    /// How many workers were not ready, once the node has answered.
+    unready: Option<u64>,
+}
 
 #[derive(Default)]
 pub(in crate::engine) struct HelloChannel {
@@ -14,6 +27,7 @@ pub(in crate::engine) struct HelloChannel {
     stays_subscribed: bool,
     /// The node had no memory for the subscription, which is to be tried again.
     needs_subscription: bool,
+    notice: Option<Notice>,
 }
 
 impl HelloChannel {
@@ -45,6 +59,14 @@ impl HelloChannel {
                 (self.stays_subscribed, self.needs_subscription) = (true, true);
                 self.timer.expire();
             }
+            (Some((Command::GiveNotice, given_at)), reply) => {
+                let unready = Some(if let Reply::Count(count) = reply {
+                    count
+                } else {
+                    0
+                });
+                self.notice = Some(Notice { given_at, unready });
+            }
             (Some((Command::SubscribeToHellos, _)), Reply::Error(reason)) if is_denied => {
                 self.link.close(context);
                 self.link.handle_closed(&Loss::Denied(reason.into()));
@@ -54,6 +76,26 @@ impl HelloChannel {
             }
             _ => {}
         }
+    }
+
+    /// Gives notice of a switchover, again and again. Returns true once an answer to a notice from
+    /// `since` on shows that every worker is ready, or that the node will not say.
+    pub fn give_notice(&mut self, context: &mut Context, since: Time) -> bool {
+        match self.notice.filter(|notice| notice.given_at >= since) {
+            _ if !self.link.is_open() || self.stays_subscribed => return true,
+            Some(Notice {
+                unready: Some(0), ..
+            }) => return true,
+            Some(it) if it.unready.is_none() || !context.reached(it.given_at + NOTICE_REPEAT) => {}
+            _ => {
+                self.link.send(context, Command::GiveNotice);
+                self.notice = Some(Notice {
+                    given_at: context.now,
+                    unready: None,
+                });
+            }
+        }
+        false
     }
 
     /// Something is sent even where there is no hello to say, so that a dead link is noticed.

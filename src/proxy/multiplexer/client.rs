@@ -177,13 +177,15 @@ impl Client {
         .flatten()
     }
 
-    /// The rolls on which it still keeps its worker, now that there is a new `master`.
+    /// The rolls on which it still keeps its worker on `master`, around a change of master.
     pub fn unmoved_rolls(&self, master: Option<BackendId>) -> impl Iterator<Item = Roll> + use<> {
         let (it, has_moved) = (self.session.overview(), self.assignment.backend() == master);
         let uses_old =
             !has_moved && self.assignment.port() == Tier::Master && it.has_pubsub_in_flight();
         let is_awaited = !has_moved || it.is_resubscribing();
-        (self.rolls().filter(move |_| is_awaited)).chain(uses_old.then_some(Roll::Clients))
+        (self.rolls().filter(move |_| is_awaited))
+            .chain(uses_old.then_some(Roll::Clients))
+            .chain((has_moved && it.is_watching()).then_some(Roll::Watchers))
     }
 
     pub fn note_loss(&mut self, loss: &LinkLoss) {
@@ -405,6 +407,7 @@ impl Client {
                         subscriber_rolls(hears_keyspace).for_each(|it| roll_call.note_client(it));
                     }
                 }
+                Action::NoteWatcher => roll_call.note_client(Roll::Watchers),
                 Action::CancelHandshake => *handshake = Some(HandshakeOrder::Cancel),
                 Action::OpenBatch { can_open } => self.open_batch(can_open, resources),
                 Action::CloseBatch => {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::notice::Notice;
 use super::presence::Presence;
 use super::rolls::{Roll, Rolls};
 use super::tally::Tally;
@@ -40,6 +41,7 @@ pub(crate) struct RollCall {
     own: Rolls,
     master: Option<Address>,
     presence: Presence,
+    notice: Notice,
     under_way: Option<Move>,
     exchanges: Exchanges,
     /// For how many more sweeps a refusal is reported.
@@ -54,6 +56,7 @@ impl Default for RollCall {
             own: Rolls::new(),
             master: None,
             presence: Presence::default(),
+            notice: Notice::default(),
             under_way: None,
             exchanges: Exchanges::new(ExchangeOwner::RollCall),
             refused_for: 0,
@@ -64,18 +67,26 @@ impl Default for RollCall {
 }
 
 impl RollCall {
+    /// Whether `handle_timeout` needs to be told what the clients are doing.
     pub fn is_under_way(&self) -> bool {
-        self.under_way.is_some()
+        self.under_way.is_some() || self.notice.is_finishing()
     }
 
     pub fn embargo(&self) -> Embargo {
-        (self.under_way.as_ref()).map_or_else(Embargo::default, |it| it.embargo)
+        Embargo {
+            watches: self.notice.holds_watches(),
+            ..(self.under_way.as_ref()).map_or_else(Embargo::default, |it| it.embargo)
+        }
     }
 
     /// A client belongs on this roll.
     #[inline]
     pub fn note_client(&mut self, roll: Roll) {
-        if self.own.insert(roll) {
+        let is_new = match roll {
+            Roll::Watchers => self.notice.note_watcher(),
+            _ => self.own.insert(roll),
+        };
+        if is_new {
             self.make_due();
         }
     }
@@ -90,10 +101,12 @@ impl RollCall {
     /// The route's master has replaced another. `is_planned` says that the other still answers.
     pub fn begin(&mut self, is_planned: bool, now: Time) {
         self.end();
+        self.notice.end();
         let embargo = Embargo {
             subscriptions: is_planned,
             messages: true,
             writes: true,
+            watches: false,
         };
         self.under_way = self.master.clone().map(|master| Move {
             since: now,
@@ -103,27 +116,37 @@ impl RollCall {
         });
     }
 
-    /// `unmoved` has the rolls on which this worker still belongs, while a move is under way.
+    /// `unmoved` has the rolls on which this worker still belongs, while `is_under_way`.
     pub fn handle_timeout(&mut self, now: Time, mut unmoved: Rolls, metrics: &ProxyMetrics) {
+        self.notice.advance(now, unmoved.remove(&Roll::Watchers));
+        let news = (self.presence).read(self.master.as_ref(), &mut self.exchanges);
+        if news.has_notice {
+            self.notice.hear(now);
+        }
         if unmoved.contains(&Roll::Subscribers) {
             unmoved.insert(Roll::Moving);
         }
-        let mut is_refused = false;
+        let mut is_refused = news.is_refused;
         if let Some(under_way) = &mut self.under_way {
-            is_refused = under_way.tally.read(&mut self.exchanges);
+            is_refused |= under_way.tally.read(&mut self.exchanges);
             if !under_way.advance(now, &unmoved, &mut self.exchanges, metrics) {
                 self.end();
-                unmoved.clear();
             }
         }
+        if self.under_way.is_none() {
+            unmoved.clear();
+        }
+        unmoved.extend(self.notice.is_on_roll().then_some(Roll::Watchers));
         let wanted = |address: &Address| match Some(address) == self.master.as_ref() {
             true => &unmoved,
             false => &self.own,
         };
-        if self.presence.advance(wanted, &mut self.exchanges) || is_refused {
+        self.presence.enter(wanted, &mut self.exchanges);
+        if is_refused {
             self.refused_for = SWEEPS_REPORTED;
         }
-        self.timeout = self.under_way.as_ref().map(|it| it.next_poll);
+        let next_poll = self.under_way.as_ref().map(|it| it.next_poll);
+        self.timeout = next_poll.into_iter().chain(self.notice.timeout(now)).min();
     }
 
     /// Housekeeping, about once a second while a master is served. `own` has the rolls on which the

@@ -1,4 +1,4 @@
-//! Keeps a change of master from losing messages.
+//! Keeps a change of master from losing messages, and a planned one from breaking watches.
 //!
 //! Redis gives a message only to those who are subscribed at that moment. So subscribers must stay on
 //! the old master until nobody publishes there, and nobody may publish on the new one until they have
@@ -9,6 +9,7 @@
 #![deny(clippy::disallowed_types)]
 
 mod call;
+mod notice;
 mod presence;
 mod rolls;
 mod tally;

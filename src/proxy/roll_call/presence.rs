@@ -24,6 +24,13 @@ struct Attendance {
 }
 
 #[derive(Default)]
+pub(super) struct News {
+    /// A node has refused an entry for want of a right.
+    pub is_refused: bool,
+    pub has_notice: bool,
+}
+
+#[derive(Default)]
 pub(super) struct Presence(BTreeMap<Address, Attendance>);
 
 impl Presence {
@@ -32,19 +39,22 @@ impl Presence {
         self.0.entry(address.clone()).or_default().unnamed_for = 0;
     }
 
-    /// Brings each node's entries in line with what is `wanted` there. Returns whether a node has
-    /// refused that for want of a right.
-    pub fn advance<'a>(
-        &mut self,
-        wanted: impl Fn(&Address) -> &'a Rolls,
-        exchanges: &mut Exchanges,
-    ) -> bool {
-        let mut is_refused = false;
+    /// Takes in what the nodes have sent.
+    pub fn read(&mut self, master: Option<&Address>, exchanges: &mut Exchanges) -> News {
+        let mut news = News::default();
         for (address, attendance) in &mut self.0 {
-            is_refused |= attendance.read(exchanges);
+            let its = attendance.read(exchanges);
+            news.is_refused |= its.is_refused;
+            news.has_notice |= its.has_notice && Some(address) == master;
+        }
+        news
+    }
+
+    /// Brings each node's entries in line with what is `wanted` there.
+    pub fn enter<'a>(&mut self, wanted: impl Fn(&Address) -> &'a Rolls, exchanges: &mut Exchanges) {
+        for (address, attendance) in &mut self.0 {
             attendance.enter(address, wanted(address), exchanges);
         }
-        is_refused
     }
 
     /// Call it about once a second, while a master is served.
@@ -66,12 +76,14 @@ impl Presence {
 
 impl Attendance {
     /// An error closes the connection, since an entry that cannot be struck off would delay everyone.
-    fn read(&mut self, exchanges: &mut Exchanges) -> bool {
+    fn read(&mut self, exchanges: &mut Exchanges) -> News {
+        let mut news = News::default();
         while let Some(id) = self.exchange {
             let (rest, is_refused) = match exchanges.next_arrival(id) {
                 Received::Nothing => break,
                 Received::Reply(reply) if !view::is_error(&reply) => {
                     self.has_answered = true;
+                    news.has_notice |= is_notice(&reply);
                     continue;
                 }
                 Received::Reply(error) if view::is_temporary_error(&error) => (1, false),
@@ -81,9 +93,9 @@ impl Attendance {
             };
             self.close(exchanges);
             self.rest = rest;
-            return is_refused;
+            news.is_refused = is_refused;
         }
-        false
+        news
     }
 
     /// New entries come before old ones go, so that the worker is never missing from all rolls.
@@ -109,4 +121,11 @@ impl Attendance {
         }
         (self.rolls, self.has_answered) = (Rolls::new(), false);
     }
+}
+
+fn is_notice(reply: &[u8]) -> bool {
+    let mut words = view::elements(reply).map(view::text);
+    reply[0] == b'*'
+        && words.next() == Some(Some(b"message"))
+        && words.next() == Some(Some(Roll::Watchers.channel().as_bytes()))
 }

@@ -1,6 +1,8 @@
-//! A roll is a channel on which nothing is published. Redis counts the workers that subscribe to it.
+//! A roll is a channel. Redis counts the workers that subscribe to it.
 
 use std::collections::BTreeSet;
+
+use crate::route::NOTICE_CHANNEL;
 
 /// What a worker has that is not yet on the node whose roll this is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -12,16 +14,19 @@ pub(crate) enum Roll {
     Keyspace,
     /// Subscribers that are on their way, which shows that their worker is alive.
     Moving,
+    /// Clients that may be between `WATCH` and `EXEC`. This roll is kept on the master.
+    Watchers,
 }
 
 pub(crate) type Rolls = BTreeSet<Roll>;
 
 impl Roll {
-    pub const ALL: [Self; 4] = [
+    pub const ALL: [Self; 5] = [
         Self::Clients,
         Self::Subscribers,
         Self::Keyspace,
         Self::Moving,
+        Self::Watchers,
     ];
 
     pub fn channel(self) -> &'static str {
@@ -30,6 +35,7 @@ impl Roll {
             Self::Subscribers => "__standfast__:subscribers",
             Self::Keyspace => "__standfast__:keyspace",
             Self::Moving => "__standfast__:moving",
+            Self::Watchers => NOTICE_CHANNEL,
         }
     }
 }

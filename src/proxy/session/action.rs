@@ -52,6 +52,8 @@ pub(crate) enum Action {
     NoteSubscriber {
         hears_keyspace: bool,
     },
+    /// The client uses `WATCH`, so its worker needs notice of a switchover.
+    NoteWatcher,
 
     /// Begin a batch on the client's link, with an opening mark unless that would be inside a
     /// transaction. For each mark on a link of its own, call `handle_mark_sent`.

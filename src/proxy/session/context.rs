@@ -132,7 +132,7 @@ pub(crate) enum Alternative {
     Required,
 }
 
-/// What has to wait after a change of master, so that no subscriber misses a message.
+/// What has to wait around a change of master, so that no client notices it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Embargo {
     /// Somebody may still publish on the old master. Subscribers stay there, and new ones wait.
@@ -141,6 +141,8 @@ pub(crate) struct Embargo {
     pub messages: bool,
     /// Some of those want keyspace events, so no write is sent either.
     pub writes: bool,
+    /// A switchover is coming, so no transaction begins with `WATCH`.
+    pub watches: bool,
 }
 
 /// The node that the client is using.

@@ -112,6 +112,7 @@ impl Overview<'_> {
         let (embargo, open) = (cx.node.embargo, self.state.transaction());
         match request.kind {
             Kind::Subscribe(_) => embargo.subscriptions,
+            Kind::Watch => embargo.watches && !open.is_open() && !self.is_watching(),
             Kind::Exec => {
                 embargo.writes && open.is_write(Kind::Exec)
                     || embargo.messages && open.log().iter().any(|(it, _)| it.may_publish())
@@ -273,10 +274,15 @@ impl Overview<'_> {
     }
 }
 
-/// What the other proxies must wait for after a change of master.
+/// What the other proxies must wait for around a change of master.
 impl Overview<'_> {
     pub fn is_subscriber(&self) -> bool {
         self.listening.is_subscribed() && !self.departure.is_closing()
+    }
+
+    pub fn is_watching(&self) -> bool {
+        self.state.transaction().is_watching()
+            || self.pipeline.sent().any(|it| it.kind == Kind::Watch)
     }
 
     pub fn hears_keyspace(&self) -> bool {

@@ -7,7 +7,7 @@ use bytes::BytesMut;
 
 use crate::engine::Time;
 use crate::proxy::simulated::Roll;
-use crate::resp::{RequestLimits, RequestScanner};
+use crate::resp::{RequestLimits, RequestScanner, codec};
 use crate::simulator::command::{CallerState, ChannelSet, DataCommand, PublishedMark};
 use crate::simulator::env::Env;
 use crate::simulator::network::Direction;
@@ -159,6 +159,16 @@ impl Callers {
             let message = format!("{kind}3\r\n+message\r\n+{channel}\r\n+{text}\r\n");
             env.transmit(wire, Direction::ToClient, message.into_bytes());
         }
+    }
+
+    /// Publishes on the roll of watchers, and returns how many are on it.
+    pub(super) fn give_notice(&self, env: &mut Env, node: usize) -> u64 {
+        let wires = self.of(node, |caller| caller.rolls[Roll::Watchers as usize]);
+        let notice = codec::command(&["message", Roll::Watchers.channel(), "switchover"]);
+        for wire in &wires {
+            env.transmit(*wire, Direction::ToClient, notice.to_vec());
+        }
+        wires.len() as u64
     }
 
     /// The node learns that the proxy has closed the wire. It may have served a pop until now.

@@ -46,6 +46,7 @@ pub fn execute(
             let message = || Input::Hello(hello.clone());
             env.publish(Party::Node(index), message, Some(socket));
         }
+        Command::GiveNotice => reply = Reply::Count(nodes.callers.give_notice(env, index)),
         Command::RewriteConfig => node.rewrite_config(),
         Command::Pause(length) if !node.is_stopping => node.paused_until = now + length,
         Command::Unpause if !node.is_stopping => node.paused_until = Time::ZERO,

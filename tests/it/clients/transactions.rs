@@ -1,5 +1,9 @@
 //! A transaction commits whole and once, or not at all.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::messages::switch_over;
 use super::*;
 
 #[test]
@@ -26,6 +30,56 @@ fn a_watched_transaction_answers_null_and_can_be_retried() {
             ["1"]
         );
     });
+}
+
+fn wait_for_watchers(cluster: &Cluster, workers: i64) {
+    let master = &cluster.nodes[cluster.master_index()];
+    eventually("the workers await notice of a switchover", || {
+        master.call("PUBSUB NUMSUB __standfast__:watchers").items()[1] == workers
+    });
+}
+
+/// arq enqueues its jobs like this, and takes a null for a duplicate.
+#[test]
+fn a_switchover_breaks_no_short_watch_on_any_proxy() {
+    let mut cluster = Cluster::of(2, 2)
+        .observers(1)
+        .adjust(|_, config| config.set("workers", 1))
+        .start();
+    let clients = Vec::from_iter(cluster.proxies.iter().map(|proxy| proxy.client()));
+    let is_over = Arc::new(AtomicBool::new(false));
+    let start = |(key, mut client): (usize, Client)| {
+        let is_over = Arc::clone(&is_over);
+        std::thread::spawn(move || {
+            for count in (1..).take_while(|_| !is_over.load(Ordering::Relaxed)) {
+                client.call(&format!("WATCH {key}"));
+                client.call(&format!("EXISTS {key}"));
+                let replies = client.pipeline(&["MULTI", &format!("INCR {key}"), "EXEC"]);
+                assert_eq!(replies[2].items(), [count]);
+            }
+        })
+    };
+    let apps = Vec::from_iter(clients.into_iter().enumerate().map(start));
+    for _ in 0..3 {
+        wait_for_watchers(&cluster, 3);
+        switch_over(&mut cluster);
+    }
+    wait_for_watchers(&cluster, 3);
+    is_over.store(true, Ordering::Relaxed);
+    apps.into_iter().for_each(|app| app.join().unwrap());
+}
+
+#[test]
+fn a_watch_that_is_left_in_force_does_not_keep_the_master_from_moving() {
+    let mut cluster = Cluster::of(2, 1).start();
+    let mut client = cluster.client();
+    client.call("WATCH a");
+    wait_for_watchers(&cluster, 1);
+    switch_over(&mut cluster);
+    assert_eq!(
+        client.pipeline(&["MULTI", "INCR a", "EXEC"])[2],
+        Reply::Null
+    );
 }
 
 #[test]

@@ -32,6 +32,7 @@ pub(super) fn work(
     match &failover.step {
         Step::Elect => select::count_votes(leader),
         Step::Select => select::select(leader),
+        Step::Notify(target) => switchover::notify(leader, target),
         Step::Pause(target) => switchover::pause(leader, target),
         Step::HandOver(target) => switchover::hand_over(leader, target),
         Step::Release(target) => switchover::release(leader, target),

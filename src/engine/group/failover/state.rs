@@ -22,7 +22,7 @@ pub(in crate::engine::group) struct Failover {
     pub(super) trigger: Trigger,
     /// An operator forced it while no majority could be reached.
     pub(super) alone: bool,
-    /// The master has been asked to pause its writes.
+    /// It moves a master that answers.
     pub(super) switchover: bool,
     pub(super) started_at: Time,
     pub(super) step: Step,
@@ -48,6 +48,8 @@ pub(in crate::engine::group) enum Trigger {
 pub(in crate::engine::group) enum Step {
     Elect,
     Select,
+    /// Apps finish the transactions that began with `WATCH`, which could not move to another node.
+    Notify(Id),
     /// The master pauses its writes, and the target catches up.
     Pause(Id),
     /// The master steps down.
@@ -168,7 +170,8 @@ impl Failover {
         let (state, target) = match &self.step {
             Step::Elect => ("wait_start", None),
             Step::Select => ("select_slave", None),
-            Step::Pause(target)
+            Step::Notify(target)
+            | Step::Pause(target)
             | Step::HandOver(target)
             | Step::Release(target)
             | Step::Verify(target)
@@ -203,7 +206,7 @@ impl Failover {
         if step == Step::Select && self.step != Step::Elect {
             self.survey_at = context.now;
         }
-        self.switchover |= matches!(step, Step::Pause(_));
+        self.switchover |= matches!(step, Step::Notify(_));
         (self.step, self.step_at) = (step, context.now);
         context.news = true;
     }

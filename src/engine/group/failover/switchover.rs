@@ -13,6 +13,8 @@ use crate::engine::id::Id;
 use crate::engine::info::Info;
 use crate::engine::limits::{LEASE, PATIENCE};
 
+/// How long apps get to finish their transactions. One may have left a `WATCH` in force for good.
+const NOTICE_MAX: Duration = Duration::from_millis(200);
 /// How long writes may be paused while the target catches up.
 const CATCH_UP_MAX: Duration = Duration::from_secs(2);
 
@@ -21,7 +23,14 @@ pub(super) fn begin(leader: &mut Leader, wanted: Option<&Address>) -> Option<Ste
         return Some(StepEnd::Abort(Abort::NoFollower));
     };
     let target = leader.announce_choice(node.id(), None)?;
-    Some(StepEnd::Enter(Step::Pause(target)))
+    Some(StepEnd::Enter(Step::Notify(target)))
+}
+
+pub(super) fn notify(leader: &mut Leader, target: &Id) -> Option<StepEnd> {
+    let (context, since) = (&mut *leader.context, leader.failover.step_at);
+    let is_over = context.reached(since + NOTICE_MAX)
+        || leader.view.master_mut().hellos.give_notice(context, since);
+    is_over.then(|| StepEnd::Enter(Step::Pause(target.clone())))
 }
 
 pub(super) fn pause(leader: &mut Leader, target: &Id) -> Option<StepEnd> {

@@ -579,6 +579,8 @@ impl Session {
         }
         if kind == Kind::Blocking {
             self.blocking.end();
+        } else if kind == Kind::Watch {
+            self.actions.push_back(Action::NoteWatcher);
         } else if kind.changes_identity() || kind == Kind::Exec {
             self.actions.push_back(Action::CheckIdentity);
             if self.state.is_admitted() {

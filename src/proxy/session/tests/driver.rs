@@ -270,6 +270,7 @@ impl Driver {
             }
             Action::CheckIdentity
             | Action::AllowTransactions(_)
+            | Action::NoteWatcher
             | Action::NoteSubscriber { .. } => return None,
             Action::ChooseNode => {
                 session.handle_route(&mut around.context());
