@@ -8,10 +8,10 @@ use std::io::{self, ErrorKind, IoSlice};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::pin::Pin;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use mio::unix::SourceFd;
@@ -21,11 +21,12 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags, recv, send, sendmsg};
 use socket2::{SockAddr, Socket};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::task::coop;
 
 use crate::threads::lock;
 
 const EVENTS_MAX: usize = 1024;
+/// How often a task may read or accept for one event. Other sockets then have their turns.
+const CALLS_IN_A_ROW: u8 = 32;
 const INTERRUPTION: Token = Token(usize::MAX);
 
 /// What the kernel has said of a socket. Only the poller's thread uses it. It is `Sync` so that the
@@ -38,6 +39,8 @@ struct Readiness {
     has_hung_up: AtomicBool,
     has_owner: AtomicBool,
     task: Mutex<Option<Waker>>,
+    /// The task's reads or accepts since the latest event.
+    calls: AtomicU8,
 }
 
 struct Entry<Owner> {
@@ -125,10 +128,10 @@ impl<Owner> Poller<Owner> {
             }
             match owner {
                 Some(owner) => tell(owner),
-                None => lock(&readiness.task)
-                    .take()
-                    .into_iter()
-                    .for_each(Waker::wake),
+                None => {
+                    readiness.calls.store(0, Relaxed);
+                    lock(&readiness.task).take().inspect(Waker::wake_by_ref);
+                }
             }
         }
     }
@@ -158,10 +161,9 @@ impl PolledSocket {
 
     /// For a listening socket that does not block.
     pub fn poll_accept(&self, cx: &mut Context<'_>) -> Poll<io::Result<(Socket, SockAddr)>> {
-        if !self.may_have_input() {
+        if !self.may_have_input() || self.gives_way()? {
             return self.suspend(cx);
         }
-        let budget = ready!(coop::poll_proceed(cx));
         let accepted = self.socket.accept();
         // To ask costs far less than an accept that finds nobody, which makes a socket first.
         let mut queue = [PollFd::new(&self.socket, PollFlags::IN)];
@@ -173,15 +175,38 @@ impl PolledSocket {
                 cx.waker().wake_by_ref();
                 Poll::Pending
             }
-            accepted => {
-                budget.made_progress();
-                Poll::Ready(accepted)
-            }
+            accepted => Poll::Ready(accepted),
         }
     }
 
+    /// Makes a task with endless input wait for the next poll. A task that merely woke itself would run
+    /// again before any socket that has an owner.
+    #[cold]
+    fn gives_way(&self) -> io::Result<bool> {
+        if self.readiness.calls.fetch_add(1, Relaxed) < CALLS_IN_A_ROW {
+            return Ok(false);
+        }
+        self.register_again()?;
+        self.readiness.can_read.store(false, Relaxed);
+        Ok(true)
+    }
+
+    /// The kernel then reports anew whatever is ready.
+    fn register_again(&self) -> io::Result<()> {
+        let interest = match self.has_been_full {
+            true => Interest::READABLE | Interest::WRITABLE,
+            false => Interest::READABLE,
+        };
+        let descriptor = self.socket.as_raw_fd();
+        (self.registry).reregister(
+            &mut SourceFd(&descriptor),
+            Token(descriptor as usize),
+            interest,
+        )
+    }
+
     /// Only the poller's own thread passes on events, so none can come between a check and this.
-    #[inline]
+    #[cold]
     fn suspend<T>(&self, cx: &Context<'_>) -> Poll<T> {
         if !self.readiness.has_owner.load(Relaxed) {
             *lock(&self.readiness.task) = Some(cx.waker().clone());
@@ -207,14 +232,10 @@ impl PolledSocket {
     #[cold]
     fn note_full(&mut self) -> io::Result<()> {
         self.readiness.is_full.store(true, Relaxed);
-        if std::mem::replace(&mut self.has_been_full, true) {
-            return Ok(());
+        match std::mem::replace(&mut self.has_been_full, true) {
+            true => Ok(()),
+            false => self.register_again(),
         }
-        let (descriptor, both) = (
-            self.socket.as_raw_fd(),
-            Interest::READABLE | Interest::WRITABLE,
-        );
-        (self.registry).reregister(&mut SourceFd(&descriptor), Token(descriptor as usize), both)
     }
 }
 
@@ -241,11 +262,8 @@ impl AsyncRead for PolledSocket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if !self.may_have_input() {
+        if !self.may_have_input() || !self.readiness.has_owner.load(Relaxed) && self.gives_way()? {
             return self.suspend(cx);
-        } else if !self.readiness.has_owner.load(Relaxed) {
-            // A task with endless input must let the others run.
-            ready!(coop::poll_proceed(cx)).made_progress();
         }
         let room = buffer.remaining();
         let length = match recv(
@@ -347,6 +365,19 @@ mod tests {
             [(); 2].map(|()| read(&mut near)),
             [Poll::Ready(2), Poll::Ready(0)]
         );
+    }
+
+    #[test]
+    fn a_task_with_endless_input_gives_way_until_the_next_poll() {
+        let poller = Poller::new().unwrap();
+        let (mut near, mut far) = owned_pair(&poller);
+        poller.set_owner(&near, None);
+        far.write_all(&[0; 4096]).unwrap();
+        for _ in 0..2 {
+            told(&poller);
+            let reads = std::iter::repeat_with(|| read(&mut near)).take_while(Poll::is_ready);
+            assert_eq!(reads.count(), usize::from(CALLS_IN_A_ROW));
+        }
     }
 
     #[test]

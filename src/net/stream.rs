@@ -130,7 +130,7 @@ pub(super) fn tune(socket: &impl AsFd) -> io::Result<()> {
 macro_rules! delegate_io {
     ($name:ident: $($variant:ident),*) => {
         impl AsyncRead for $name {
-            #[inline]
+            #[inline(always)]
             fn poll_read(
                 self: Pin<&mut Self>,
                 cx: &mut Context<'_>,
@@ -144,7 +144,7 @@ macro_rules! delegate_io {
         }
 
         impl AsyncWrite for $name {
-            #[inline]
+            #[inline(always)]
             fn poll_write(
                 self: Pin<&mut Self>,
                 cx: &mut Context<'_>,

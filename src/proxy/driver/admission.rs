@@ -10,6 +10,7 @@ use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
 use super::handle::Handle;
+use super::socket::shut_down;
 use super::timer::now;
 use crate::metrics::proxy::Limit;
 use crate::net::{Incoming, Listener};
@@ -98,11 +99,16 @@ pub(super) fn close(id: ClientId, handle: &Handle) {
         sockets.remove_client(id)
     });
     // Closing alone would reset a connection that has input unread, and TLS has a last word.
-    if let Some(socket) = socket.filter(|it| !it.has_left || it.stream.is_tls()) {
-        handle.event_loop.release(&socket.stream);
-        spawn_local(async move {
-            let mut socket = socket;
-            timeout(GOODBYE_TIMEOUT, socket.stream.shutdown()).await
-        });
+    let Some(mut socket) = socket.filter(|it| !it.has_left || it.stream.is_tls()) else {
+        return;
+    };
+    // Not in a task unless it must wait, since a worker that is stopping runs no more tasks.
+    if shut_down(&mut socket.stream) {
+        return;
     }
+    handle.event_loop.release(&socket.stream);
+    spawn_local(async move {
+        let mut socket = socket;
+        timeout(GOODBYE_TIMEOUT, socket.stream.shutdown()).await
+    });
 }

@@ -43,6 +43,11 @@ struct Lent<'a, 'b> {
 
 impl ClientIo for Lent<'_, '_> {
     #[inline]
+    fn may_have_input(&self) -> bool {
+        self.io.stream.may_have_input()
+    }
+
+    #[inline]
     fn read(&mut self, inbox: &mut Inbox, awaited: usize) -> Read {
         let read = self.io.fill(inbox, awaited);
         *self.has_left = read == Read::End;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::socket::Io;
+use super::socket::{Io, shut_down};
 use super::timer::now;
 use super::window::WindowWatch;
 use crate::proxy::backend::{ClientId, Link};
@@ -181,7 +181,7 @@ impl LinkPump {
         match drained {
             Poll::Ready(Err(_)) => return Err(Broken),
             Poll::Ready(Ok(())) if link.phase() == LinkPhase::HalfClosed && !self.is_shut_down => {
-                self.is_shut_down = io.shut_down();
+                self.is_shut_down = shut_down(io.stream);
             }
             _ => {}
         }

@@ -40,7 +40,7 @@ impl<'a> Io<'a> {
     }
 
     /// Reads one turn's worth. `awaited` is how much the unfinished frame is known to lack.
-    #[inline]
+    #[inline(always)]
     pub fn fill(&mut self, inbox: &mut Inbox, awaited: usize) -> Read {
         if !self.stream.may_have_input() {
             return Read::Nothing;
@@ -71,7 +71,7 @@ impl<'a> Io<'a> {
     }
 
     /// Writes until everything is out or the socket is full.
-    #[inline]
+    #[inline(always)]
     pub fn drain(&mut self, outbox: &mut Outbox) -> Poll<io::Result<()>> {
         let (mut stream, cx) = (Pin::new(&mut *self.stream), &mut no_task());
         while let writable @ 1.. = outbox.writable() {
@@ -91,11 +91,6 @@ impl<'a> Io<'a> {
         Poll::Ready(Ok(()))
     }
 
-    /// Closes the sending side. Returns false if that takes another turn.
-    pub fn shut_down(&mut self) -> bool {
-        (Pin::new(&mut *self.stream).poll_shutdown(&mut no_task())).is_ready()
-    }
-
     /// Asks for another turn, after the other sockets have had theirs.
     #[inline]
     pub fn postpone(&mut self) {
@@ -109,11 +104,17 @@ impl<'a> Io<'a> {
     }
 }
 
+/// Closes the sending side. Returns false if that has to wait for room.
+pub(super) fn shut_down(stream: &mut Stream) -> bool {
+    Pin::new(stream).poll_shutdown(&mut no_task()).is_ready()
+}
+
 #[inline]
 fn no_task() -> Context<'static> {
     Context::from_waker(Waker::noop())
 }
 
+#[inline(never)]
 fn write_pieces(outbox: &Outbox, stream: Pin<&mut Stream>) -> Poll<io::Result<usize>> {
     let mut slices = [IoSlice::new(&[]); SLICES_MAX];
     let (mut count, mut left) = (0, outbox.writable());

@@ -215,6 +215,7 @@ impl Upstream {
 }
 
 impl Table for Upstream {
+    #[inline]
     fn note_ready(&self, socket: SocketOf) {
         self.handle.schedule(socket);
     }

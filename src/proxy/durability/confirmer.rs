@@ -373,6 +373,11 @@ impl Confirmer {
     }
 
     #[inline]
+    pub fn has_event(&self) -> bool {
+        !self.events.is_empty()
+    }
+
+    #[inline]
     pub fn poll_event(&mut self) -> Option<Ruling> {
         let event = self.events.pop_front()?;
         match (&event, &mut self.master) {

@@ -20,7 +20,7 @@ use crate::proxy::receipts::Mark;
 use crate::proxy::roll_call::Roll;
 use crate::proxy::session::{
     Action, Confirmation, Context, Failure, HandshakeRequest, Intake, LinkId, LinkLoss, LinkPhase,
-    Pressure, Session, Ticket, Tier, Time,
+    LinkRequest, Pressure, Session, Ticket, Tier, Time,
 };
 
 /// Boxed, because the table never shrinks.
@@ -129,6 +129,10 @@ impl Client {
 
     pub fn link(&self) -> Option<LinkId> {
         self.session.link()
+    }
+
+    pub fn is_watching(&self) -> bool {
+        self.session.overview().is_watching()
     }
 
     pub fn awaits_last_pop(&self) -> bool {
@@ -292,7 +296,9 @@ impl Client {
     #[inline]
     fn read(&mut self, io: &mut impl ClientIo, resources: &Resources) -> bool {
         let Self { session, inbox, .. } = self;
-        if session.overview().has_input_ended() || resources.environment.settings.pauses_intake {
+        let it = session.overview();
+        let is_quiet = !io.may_have_input() && inbox.bytes.is_empty() && !it.is_being_dismissed();
+        if is_quiet || it.has_input_ended() || resources.environment.settings.pauses_intake {
             return true;
         }
         let node = self.assignment.view(&resources.nodes);
@@ -334,112 +340,129 @@ impl Client {
         resources: &mut Resources,
     ) {
         while let Some(action) = self.poll_action(resources) {
-            let Resources {
-                environment,
-                nodes,
-                pools,
-                links,
-                feeds,
-                confirmer,
-                roll_call,
-                tasks,
-                ..
-            } = resources;
             match action {
-                Action::TellTime => self.session.handle_timeout(now()),
-                Action::ChooseNode => {
-                    let (session, mut cx) = self.enter(environment, nodes);
-                    session.handle_route(&mut cx);
-                    self.assignment
-                        .move_to(nodes.choose(self.assignment.port()));
-                }
-                Action::FollowCursor(tag) => {
-                    if let Some(reader) = nodes.reader_with(tag) {
-                        let (session, mut cx) = self.enter(environment, nodes);
-                        session.handle_route(&mut cx);
-                        self.assignment.move_to(Some(reader));
-                    }
-                }
-                Action::DistrustNode => {
-                    nodes.set_distrusted(self.assignment.node(), true);
-                    pools.retire_links(self.assignment.node(), links);
-                    tasks.push_back(Task::ProbeMaster);
-                }
-                Action::ProbeMaster => tasks.push_back(Task::ProbeMaster),
-                Action::Acquire(request) => {
-                    self.assignment
-                        .acquire(request, &mut self.session, resources)
-                }
-                Action::Release { link, has_labels } => {
-                    self.assignment
-                        .release(link, has_labels, &self.session, resources)
-                }
-                Action::Close(link) => {
-                    let loss = links.close(link, Failure::Lost);
-                    if let Some(loss) = loss.filter(|_| self.link() == Some(link)) {
-                        self.note_loss(&loss);
-                    }
-                }
-                Action::HalfClose(link) => links.half_close(link),
-                Action::StopFraming(link) => links.stop_framing(link, self.id),
-                Action::CheckIdentity => self
-                    .assignment
-                    .check_identity(self.session.identity(), pools),
-                Action::AllowTransactions(is_allowed) => {
-                    if let Some(pool) = self.assignment.pool() {
-                        pools.allow_transactions(pool, is_allowed);
-                    }
-                }
-                Action::Handshake(request) => {
-                    if !self.answer_from_cache(&request, now(), resources) {
-                        *handshake = Some(HandshakeOrder::Start(self.assignment.node(), request))
-                    }
-                }
-                Action::AskFeed(question) => {
-                    self.assignment
-                        .ask_feed(*question, &mut self.session, resources)
-                }
-                Action::LeaveFeed(id) => {
-                    feeds.with(id, links, |feed, outbox| feed.leave(self.id, outbox));
-                }
-                Action::NoteSubscriber { hears_keyspace } => {
-                    if self.assignment.port() == Tier::Master {
-                        subscriber_rolls(hears_keyspace).for_each(|it| roll_call.note_client(it));
-                    }
-                }
-                Action::NoteWatcher => roll_call.note_client(Roll::Watchers),
-                Action::CancelHandshake => *handshake = Some(HandshakeOrder::Cancel),
-                Action::OpenBatch { can_open } => self.open_batch(can_open, resources),
-                Action::CloseBatch => {
-                    let link = self.link().and_then(|id| links.get_mut(id));
-                    if let Some(mark) = link.and_then(Link::close_batch) {
-                        self.send_mark(mark, resources);
-                    }
-                }
-                Action::NoteMarkRefused(source, reply) => {
-                    let user = self.session.identity().credentials.user();
-                    environment.shared.metrics.marks_refused.inc();
-                    confirmer.handle_mark_refused(self.assignment.node(), source, user, &reply);
-                }
-                Action::Confirm(ticket, receipt) => {
-                    if confirmer.confirm(self.assignment.node(), self.waiter(ticket), receipt) {
-                        (self.session).handle_confirmation(ticket, Confirmation::Confirmed);
-                    }
-                }
-                Action::Judge(question, attempts) => {
-                    confirmer.judge(self.assignment.node(), self.waiter(question), attempts);
-                }
-                Action::FindApps(mut query) => {
-                    query.asker = Some(self.app_id());
-                    let client = self.id;
-                    tasks.push_back(Task::FindApps { client, query });
-                }
-                Action::Tell(effect) => environment.shared.note(effect, self.session.identity()),
+                // An ordinary request asks for nothing else.
+                Action::Acquire(request) => self.acquire(request, resources),
+                action => self.carry_out(action, now, handshake, resources),
             }
         }
     }
 
-    #[inline]
+    #[inline(never)]
+    fn carry_out(
+        &mut self,
+        action: Action,
+        now: &dyn Fn() -> Time,
+        handshake: &mut Option<HandshakeOrder>,
+        resources: &mut Resources,
+    ) {
+        let Resources {
+            environment,
+            nodes,
+            pools,
+            links,
+            feeds,
+            confirmer,
+            roll_call,
+            tasks,
+            ..
+        } = resources;
+        match action {
+            Action::TellTime => self.session.handle_timeout(now()),
+            Action::ChooseNode => {
+                let (session, mut cx) = self.enter(environment, nodes);
+                session.handle_route(&mut cx);
+                self.assignment
+                    .move_to(nodes.choose(self.assignment.port()));
+            }
+            Action::FollowCursor(tag) => {
+                if let Some(reader) = nodes.reader_with(tag) {
+                    let (session, mut cx) = self.enter(environment, nodes);
+                    session.handle_route(&mut cx);
+                    self.assignment.move_to(Some(reader));
+                }
+            }
+            Action::DistrustNode => {
+                nodes.set_distrusted(self.assignment.node(), true);
+                pools.retire_links(self.assignment.node(), links);
+                tasks.push_back(Task::ProbeMaster);
+            }
+            Action::ProbeMaster => tasks.push_back(Task::ProbeMaster),
+            Action::Acquire(request) => self.acquire(request, resources),
+            Action::Release { link, has_labels } => {
+                self.assignment
+                    .release(link, has_labels, &self.session, resources)
+            }
+            Action::Close(link) => {
+                let loss = links.close(link, Failure::Lost);
+                if let Some(loss) = loss.filter(|_| self.link() == Some(link)) {
+                    self.note_loss(&loss);
+                }
+            }
+            Action::HalfClose(link) => links.half_close(link),
+            Action::StopFraming(link) => links.stop_framing(link, self.id),
+            Action::CheckIdentity => self
+                .assignment
+                .check_identity(self.session.identity(), pools),
+            Action::AllowTransactions(is_allowed) => {
+                if let Some(pool) = self.assignment.pool() {
+                    pools.allow_transactions(pool, is_allowed);
+                }
+            }
+            Action::Handshake(request) => {
+                if !self.answer_from_cache(&request, now(), resources) {
+                    *handshake = Some(HandshakeOrder::Start(self.assignment.node(), request))
+                }
+            }
+            Action::AskFeed(question) => {
+                self.assignment
+                    .ask_feed(*question, &mut self.session, resources)
+            }
+            Action::LeaveFeed(id) => {
+                feeds.with(id, links, |feed, outbox| feed.leave(self.id, outbox));
+            }
+            Action::NoteSubscriber { hears_keyspace } => {
+                if self.assignment.port() == Tier::Master {
+                    subscriber_rolls(hears_keyspace).for_each(|it| roll_call.note_client(it));
+                }
+            }
+            Action::NoteWatcher => roll_call.note_client(Roll::Watchers),
+            Action::CancelHandshake => *handshake = Some(HandshakeOrder::Cancel),
+            Action::OpenBatch { can_open } => self.open_batch(can_open, resources),
+            Action::CloseBatch => {
+                let link = self.link().and_then(|id| links.get_mut(id));
+                if let Some(mark) = link.and_then(Link::close_batch) {
+                    self.send_mark(mark, resources);
+                }
+            }
+            Action::NoteMarkRefused(source, reply) => {
+                let user = self.session.identity().credentials.user();
+                environment.shared.metrics.marks_refused.inc();
+                confirmer.handle_mark_refused(self.assignment.node(), source, user, &reply);
+            }
+            Action::Confirm(ticket, receipt) => {
+                if confirmer.confirm(self.assignment.node(), self.waiter(ticket), receipt) {
+                    (self.session).handle_confirmation(ticket, Confirmation::Confirmed);
+                }
+            }
+            Action::Judge(question, attempts) => {
+                confirmer.judge(self.assignment.node(), self.waiter(question), attempts);
+            }
+            Action::FindApps(mut query) => {
+                query.asker = Some(self.app_id());
+                let client = self.id;
+                tasks.push_back(Task::FindApps { client, query });
+            }
+            Action::Tell(effect) => environment.shared.note(effect, self.session.identity()),
+        }
+    }
+
+    #[inline(always)]
+    fn acquire(&mut self, request: LinkRequest, resources: &mut Resources) {
+        (self.assignment).acquire(request, &mut self.session, resources);
+    }
+
+    #[inline(always)]
     fn poll_action(&mut self, resources: &mut Resources) -> Option<Action> {
         let Resources {
             environment,

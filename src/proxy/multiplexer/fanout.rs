@@ -48,6 +48,7 @@ impl Fanout<'_> {
     }
 
     /// The feed's link is closed.
+    #[cold]
     pub fn handle_loss(&mut self, failure: &Failure) {
         let Resources {
             environment,

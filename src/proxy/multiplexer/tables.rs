@@ -100,8 +100,8 @@ impl Multiplexer {
 
     #[inline]
     pub fn poll_wake(&mut self) -> Option<Wake> {
-        while let Some(event) = self.resources.confirmer.poll_event() {
-            self.carry_out(event);
+        if self.resources.confirmer.has_event() {
+            self.carry_out_rulings();
         }
         while let Some(event) = self.resources.links.poll_event() {
             match event {
@@ -299,6 +299,13 @@ impl Multiplexer {
         self.resources.nodes.abandon(&mut self.resources.links);
         self.resources.confirmer.handle_route(&self.resources.nodes);
         self.resources.roll_call.abandon();
+    }
+
+    #[inline(never)]
+    fn carry_out_rulings(&mut self) {
+        while let Some(ruling) = self.resources.confirmer.poll_event() {
+            self.carry_out(ruling);
+        }
     }
 
     fn carry_out(&mut self, event: Ruling) {
@@ -519,7 +526,10 @@ impl Multiplexer {
         self.resources.roll_call.note_client(Roll::Clients);
         for socket in &sockets {
             if let SocketOf::Client(id) = socket {
-                (self.clients[*id].rolls()).for_each(|it| self.resources.roll_call.note_client(it));
+                let client = &self.clients[*id];
+                let watchers = client.is_watching().then_some(Roll::Watchers);
+                (client.rolls().chain(watchers))
+                    .for_each(|it| self.resources.roll_call.note_client(it));
             }
         }
         sockets

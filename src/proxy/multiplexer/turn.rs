@@ -6,6 +6,9 @@ use crate::proxy::session::{HandshakeRequest, Time};
 
 /// A client's socket, and the clock. No call waits.
 pub(crate) trait ClientIo {
+    /// If not, a turn is arranged for when input comes.
+    fn may_have_input(&self) -> bool;
+
     /// Adds what has arrived to `inbox`, and arranges a turn for when there is more. `awaited` is
     /// how much the unfinished request is known to lack.
     fn read(&mut self, inbox: &mut Inbox, awaited: usize) -> Read;

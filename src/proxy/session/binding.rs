@@ -87,6 +87,15 @@ impl Binding {
         }
     }
 
+    /// The same, if the link was chosen in this turn.
+    #[inline]
+    pub fn chosen_lane(&self) -> Option<Lane> {
+        match self.connection {
+            BoundLink::Chosen(_, lane) => Some(lane),
+            _ => None,
+        }
+    }
+
     #[inline]
     pub fn is_own(&self) -> bool {
         matches!(self.connection, BoundLink::Own { .. })

@@ -112,7 +112,8 @@ impl Overview<'_> {
         let (embargo, open) = (cx.node.embargo, self.state.transaction());
         match request.kind {
             Kind::Subscribe(_) => embargo.subscriptions,
-            Kind::Watch => embargo.watches && !open.is_open() && !self.is_watching(),
+            // Only with all replies in is it known whether this begins a transaction, or adds to one.
+            Kind::Watch => embargo.watches && !(self.is_idle() && open.is_under_way()),
             Kind::Exec => {
                 embargo.writes && open.is_write(Kind::Exec)
                     || embargo.messages && open.log().iter().any(|(it, _)| it.may_publish())

@@ -163,6 +163,7 @@ impl Pipeline {
         first.unwrap_or(stamp)
     }
 
+    #[cold]
     pub fn unmark_held(&mut self) {
         let unsent = self.requests.range_mut(self.sent..);
         unsent.for_each(|request| request.held_since = None);

@@ -23,6 +23,10 @@ pub(super) struct AppSocket {
 }
 
 impl ClientIo for AppSocket {
+    fn may_have_input(&self) -> bool {
+        !self.requests.is_empty() || self.has_ended
+    }
+
     fn read(&mut self, inbox: &mut Inbox, _awaited: usize) -> Read {
         match (self.requests.is_empty(), self.has_ended) {
             (true, true) => Read::End,

@@ -111,7 +111,7 @@ impl Session {
 
     /// Sends what can be sent to `cx.link`, answers what the proxy answers to `cx.output`, and
     /// returns the next thing that the driver must do. `None` ends the turn.
-    #[inline]
+    #[inline(always)]
     pub fn poll_action(&mut self, cx: &mut Context) -> Option<Action> {
         loop {
             // First, because writes must be confirmed on the node that answered them.
@@ -180,8 +180,14 @@ impl Session {
             self.pipeline.catch_up(self.state.transaction().is_open());
             self.binding.leave_shared();
         }
+        if let Some(lane) = plan::chosen_lane(&self.overview(), cx) {
+            return self.share(lane, cx);
+        }
         (self.pipeline).reclassify_next(|request| cx.commands.load().classify(request));
+        // An ordinary request takes no other steps than the first two.
         match plan::next(&self.overview(), cx) {
+            Step::Rest => self.rest(),
+            Step::Ask(action) => Then::Ask(action),
             step if step.needs_time() && !self.timer.is_set() => Then::Ask(Action::TellTime),
             step => self.carry_out(step, cx),
         }
@@ -215,17 +221,12 @@ impl Session {
         Some(Then::Plan)
     }
 
-    #[inline]
+    #[inline(never)]
     fn carry_out(&mut self, step: Step, cx: &mut Context) -> Then {
         let next = self.pipeline.next_unsent();
         let next = || next.expect("the step is about the next request");
         match step {
-            Step::Rest => {
-                if self.pipeline.is_empty() {
-                    self.hold.end(&mut self.pipeline);
-                }
-                return Then::End;
-            }
+            Step::Rest => return self.rest(),
             Step::RestUntil(deadline) => {
                 self.timer.wake_at(deadline);
                 return Then::End;
@@ -300,6 +301,14 @@ impl Session {
     }
 
     #[inline]
+    fn rest(&mut self) -> Then {
+        if self.pipeline.is_empty() {
+            self.hold.end(&mut self.pipeline);
+        }
+        Then::End
+    }
+
+    #[inline(always)]
     fn share(&mut self, lane: Lane, cx: &mut Context) -> Then {
         let (marking, process) = (Marking::of(cx), cx.node.process);
         while let Some(unit) = plan::next_on_shared(&self.overview(), lane, cx) {

@@ -15,7 +15,7 @@ pub(super) use self::own::restoration;
 use self::placement::{Placement, place};
 pub(super) use self::shared::next_on_shared;
 pub(super) use self::step::{Outgoing, Step};
-use super::action::Action;
+use super::action::{Action, Lane};
 use super::binding::Restoration;
 use super::context::{Alternative, Context, LinkPhase, LinkView, NodeStatus, Tier};
 use super::cursors;
@@ -37,6 +37,17 @@ pub(super) fn next(it: &Overview, cx: &Context) -> Step {
         Step::Rest => rest(it, cx),
         step => step,
     }
+}
+
+/// A shared link is chosen only for a request that has passed every check. So in that turn, the request
+/// goes out without being checked again.
+#[inline(always)]
+pub(super) fn chosen_lane(it: &Overview, cx: &Context) -> Option<Lane> {
+    let lane = it.binding.chosen_lane()?;
+    cx.link.as_ref().filter(|link| link.is_connected())?;
+    next_on_shared(it, lane, cx)?;
+    debug_assert!(matches!(next(it, cx), Step::Share(planned) if planned == lane));
+    Some(lane)
 }
 
 /// What must be put right before any request is sent.

@@ -11,7 +11,7 @@ use crate::proxy::session::pipeline::Pipeline;
 use crate::proxy::session::request::Request;
 use crate::proxy::session::unit::Unit;
 
-#[inline]
+#[inline(always)]
 pub(super) fn send(it: &Overview, cx: &Context) -> Step {
     let Some(lane) = it.binding.shared_lane() else {
         let lane = choose_lane(it.pipeline, cx);
