@@ -6,13 +6,13 @@ rule_files: [alerts.yaml]
 tests:
   - interval: 1m
     input_series:
-      - { series: 'up{job="j", instance="a"}', values: 1x4 0x30 }
+      - { series: 'up{job="j", instance="a"}', values: 1x4 0x200 }
       - { series: 'standfast_build_info{job="j", instance="a"}', values: 1x4 }
-      - { series: 'up{job="other", instance="b"}', values: 0x35 }
+      - { series: 'up{job="other", instance="b"}', values: 0x205 }
     alert_rule_test:
       - { alertname: StandfastProxyDown, eval_time: 6m, exp_alerts: [] }
       - alertname: StandfastProxyDown
-        eval_time: 8m
+        eval_time: 3h
         exp_alerts:
           - exp_labels: { job: j, instance: a, severity: warning }
             exp_annotations:
@@ -97,7 +97,7 @@ tests:
           - exp_labels: { master: m, node: "n", severity: warning }
             exp_annotations:
               summary: "No proxy reaches n."
-              remedy: "Start it. If it is retired, send each voter SENTINEL RESET."
+              remedy: "Start it. If it is retired, run standfast forget."
 
   - interval: 1m
     input_series:
@@ -253,9 +253,9 @@ tests:
       - alertname: StandfastCannotLogIn
         eval_time: 7m
         exp_alerts:
-          - exp_labels: { master: m, kind: login_refused, severity: critical }
+          - exp_labels: { master: m, instance: a, kind: login_refused, severity: critical }
             exp_annotations:
-              summary: "New connections for m fail: login_refused."
+              summary: "New connections from a for m fail: login_refused."
               remedy: "Run standfast status, which says whose password or certificate it is."
 
   - interval: 1m
@@ -297,3 +297,74 @@ tests:
             exp_annotations:
               summary: "n is seconds, or more than 64 MiB, behind."
               remedy: "Check its CPU, disk and network."
+
+  - interval: 1m
+    input_series:
+      - { series: 'up{job="standfast", instance="never-started"}', values: 0x200 }
+    alert_rule_test:
+      - { alertname: StandfastProxyDown, eval_time: 1m, exp_alerts: [] }
+      - alertname: StandfastProxyDown
+        eval_time: 3h
+        exp_alerts:
+          - exp_labels: { job: standfast, instance: never-started, severity: warning }
+            exp_annotations:
+              summary: "never-started does not answer scrapes."
+              remedy: "Read its log. Exit status 2 is a bad configuration."
+
+  # One observer is cut off, and only the alerts about that proxy fire.
+  - interval: 1m
+    input_series:
+      - { series: 'standfast_majority_reachable{master="m", instance="voter"}', values: 1x30 }
+      - { series: 'standfast_majority_reachable{master="m", instance="observer"}', values: 1x4 0x25 }
+      - { series: 'standfast_hold{master="m", instance="voter", reason="fenced"}', values: 0x30 }
+      - { series: 'standfast_hold{master="m", instance="observer", reason="fenced"}', values: 0x4 1x25 }
+      - { series: 'standfast_hold{master="m", instance="observer", reason="restarted"}', values: 0x30 }
+      - { series: 'standfast_voters{master="m", instance="voter"}', values: 3x30 }
+      - { series: 'standfast_voters{master="m", instance="observer"}', values: 3x30 }
+      - { series: 'standfast_voters_usable{master="m", instance="voter"}', values: 3x30 }
+      - { series: 'standfast_voters_usable{master="m", instance="observer"}', values: 3x4 0x25 }
+    alert_rule_test:
+      - { alertname: StandfastProxyCutOff, eval_time: 6m, exp_alerts: [] }
+      - { alertname: StandfastNoMajority, eval_time: 20m, exp_alerts: [] }
+      - { alertname: StandfastRequestsHeld, eval_time: 20m, exp_alerts: [] }
+      - { alertname: StandfastVoterMissing, eval_time: 20m, exp_alerts: [] }
+      - alertname: StandfastProxyCutOff
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { master: m, instance: observer, severity: warning }
+            exp_annotations:
+              summary: "observer cannot use the voters of m, though other proxies can."
+              remedy: "Run standfast status there, which tells the network from a password."
+      - alertname: StandfastProxyHolds
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { master: m, instance: observer, reason: fenced, severity: critical }
+            exp_annotations:
+              summary: "observer holds its apps' requests for m, while other proxies serve: fenced."
+              remedy: "Run standfast status there, which gives the cause."
+
+  - interval: 15s
+    input_series:
+      - { series: 'standfast_requests_refused_total{master="m", instance="a", code="OOM"}', values: 0 0 5x20 5+100x20 }
+    alert_rule_test:
+      - { alertname: StandfastRequestsRefused, eval_time: 3m, exp_alerts: [] }
+      - alertname: StandfastRequestsRefused
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: { master: m, code: OOM, severity: critical }
+            exp_annotations:
+              summary: "m refuses apps' requests with OOM."
+              remedy: "Run standfast status, which gives the cause. OOM means maxmemory."
+
+  - interval: 1m
+    input_series:
+      - { series: 'standfast_findings{master="m", instance="a", kind="stalled"}', values: 0 1 0 0 1x5 }
+    alert_rule_test:
+      - { alertname: StandfastAppsStalled, eval_time: 2m, exp_alerts: [] }
+      - alertname: StandfastAppsStalled
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { master: m, instance: a, kind: stalled, severity: warning }
+            exp_annotations:
+              summary: "Apps of a keep waiting for m."
+              remedy: "Run standfast clients there, and SLOWLOG GET on the master."

@@ -2,8 +2,11 @@
 groups:
   - name: standfast
     rules:
+      # A target that has never answered is known only by its job's name. Any other is remembered through the alert itself.
       - alert: StandfastProxyDown
-        expr: up == 0 and on (job, instance) max_over_time(standfast_build_info[1h])
+        expr: >-
+          up{job=~".*standfast.*"} == 0
+          or up == 0 and on (job, instance) (max_over_time(standfast_build_info[1h]) or ALERTS{alertname="StandfastProxyDown"})
         for: 2m
         labels: { severity: warning }
         annotations:
@@ -11,15 +14,49 @@ groups:
           remedy: "Read its log. Exit status 2 is a bad configuration."
 
       - alert: StandfastRequestsHeld
-        expr: max by (master, reason) (standfast_hold) == 1
+        expr: >-
+          max by (master, reason) (standfast_hold) == 1
+          unless on (master) max by (master, job, instance) (standfast_hold) == 0
         for: 1m
         labels: { severity: critical }
         annotations:
           summary: "Requests for {{ $labels.master }} are waiting: {{ $labels.reason }}."
           remedy: "Run standfast status, which gives the reason and the way out."
 
+      - alert: StandfastProxyHolds
+        expr: standfast_hold == 1 and on (master) max by (master, job, instance) (standfast_hold) == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} holds its apps' requests for {{ $labels.master }}, while other proxies serve: {{ $labels.reason }}."
+          remedy: "Run standfast status there, which gives the cause."
+
+      - alert: StandfastRequestsRefused
+        expr: sum by (master, code) (rate(standfast_requests_refused_total[1m])) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.master }} refuses apps' requests with {{ $labels.code }}."
+          remedy: "Run standfast status, which gives the cause. OOM means maxmemory."
+
+      - alert: StandfastAppsStalled
+        expr: standfast_findings{kind="stalled"} > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "Apps of {{ $labels.instance }} keep waiting for {{ $labels.master }}."
+          remedy: "Run standfast clients there, and SLOWLOG GET on the master."
+
+      - alert: StandfastProxyCutOff
+        expr: standfast_majority_reachable == 0 and on (master) standfast_majority_reachable == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot use the voters of {{ $labels.master }}, though other proxies can."
+          remedy: "Run standfast status there, which tells the network from a password."
+
       - alert: StandfastNoMajority
-        expr: min by (master) (standfast_majority_reachable) == 0
+        expr: max by (master) (standfast_majority_reachable) == 0
         for: 2m
         labels: { severity: critical }
         annotations:
@@ -27,7 +64,7 @@ groups:
           remedy: "Start the missing voters. Run standfast forget for retired ones."
 
       - alert: StandfastVoterMissing
-        expr: max by (master) (standfast_voters - standfast_voters_usable) > 0
+        expr: min by (master) (standfast_voters - standfast_voters_usable and standfast_voters > 0) > 0
         for: 10m
         labels: { severity: warning }
         annotations:
@@ -56,7 +93,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "No proxy reaches {{ $labels.node }}."
-          remedy: "Start it. If it is retired, send each voter SENTINEL RESET."
+          remedy: "Start it. If it is retired, run standfast forget."
 
       - alert: StandfastReplicaLagging
         expr: >-
@@ -117,7 +154,7 @@ groups:
       # Every kind of finding that has no alert of its own.
       - alert: StandfastMisconfigured
         expr: >-
-          max by (master, kind) (standfast_findings{kind!~"no_master|no_quorum|no_promotable_replica|master_alone|node_down|node_disk_fails|replica_cannot_sync|replica_lags|login_refused|certificate_.*|voter_down|state_not_saved|reload_refused|paused"}) > 0
+          max by (master, kind) (standfast_findings{kind!~"no_master|cut_off|stalled|requests_refused|no_quorum|no_promotable_replica|master_alone|node_down|node_disk_fails|replica_cannot_sync|replica_lags|login_refused|certificate_.*|voter_down|state_not_saved|reload_refused|paused"}) > 0
         for: 10m
         labels: { severity: warning }
         annotations:
@@ -132,11 +169,11 @@ groups:
           remedy: "Free space in its data directory, and run BGSAVE there."
 
       - alert: StandfastCannotLogIn
-        expr: max by (master, kind) (standfast_findings{kind=~"login_refused|certificate_invalid"}) > 0
+        expr: max by (instance, master, kind) (standfast_findings{kind=~"login_refused|certificate_invalid"}) > 0
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "New connections for {{ $labels.master }} fail: {{ $labels.kind }}."
+          summary: "New connections from {{ $labels.instance }} for {{ $labels.master }} fail: {{ $labels.kind }}."
           remedy: "Run standfast status, which says whose password or certificate it is."
 
       - alert: StandfastCertificateExpires

@@ -1,12 +1,16 @@
 //! The apps that are connected to this proxy. Each worker owns its own, and is asked when someone
 //! wants to know, so that no request pays for the list.
 
+use std::collections::{HashMap, HashSet};
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
+use crate::config::DEFAULT_USER;
+use crate::experience::Experience;
 use crate::threads::lock;
 
 /// Above any id that Redis will give out, and still exact as a double.
@@ -31,6 +35,7 @@ pub(crate) struct App {
     pub database: i64,
     pub protocol: u8,
     pub connection: ConnectionKind,
+    pub subscriber: bool,
     pub age_seconds: u64,
     pub idle_seconds: u64,
     pub requests: u64,
@@ -66,13 +71,12 @@ pub(crate) enum WaitingFor {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Query {
     pub master: Option<String>,
-    /// If not empty, one of these.
-    pub ids: Vec<u64>,
     /// Only higher ids, to go on from an earlier answer.
     pub after: u64,
-    pub address: Option<String>,
-    pub name: Option<String>,
-    pub user: Option<String>,
+    /// Each with whether an app must pass it, or must not.
+    pub filters: Vec<(Filter, bool)>,
+    /// The Redis process on which the proxy's own connections are wanted too.
+    pub node: Option<u64>,
     pub skips_pinned: bool,
     /// The app that asks. It is never closed here, because it must first get its reply.
     pub asker: Option<u64>,
@@ -82,29 +86,88 @@ pub(crate) struct Query {
     pub closes: bool,
 }
 
+/// One of the filters of `CLIENT KILL` and `CLIENT LIST`.
+#[derive(Clone, Debug)]
+pub(crate) enum Filter {
+    Id(Vec<u64>),
+    Address(String),
+    Ip(String),
+    Listen(String),
+    Name(String),
+    User(String),
+    Library(String),
+    LibraryVersion(String),
+    Database(i64),
+    Subscriber(bool),
+    AgeMin(u64),
+    IdleMin(u64),
+    /// It asks for what no app is, such as a replica.
+    Nobody,
+}
+
+impl Filter {
+    fn is_passed_by(&self, app: &App) -> bool {
+        match self {
+            Self::Id(ids) => ids.contains(&app.id),
+            Self::Address(address) => *address == app.address,
+            Self::Ip(ip) => {
+                (app.address.parse()).is_ok_and(|it: SocketAddr| it.ip().to_string() == *ip)
+            }
+            Self::Listen(address) => *address == app.listen,
+            Self::Name(name) => *name == app.name,
+            // To Redis, a client that has not logged in is the default user.
+            Self::User(user) => *user == app.user || app.user.is_empty() && user == DEFAULT_USER,
+            Self::Library(library) => *library == app.library,
+            Self::LibraryVersion(version) => *version == app.library_version,
+            Self::Database(database) => *database == app.database,
+            Self::Subscriber(subscriber) => *subscriber == app.subscriber,
+            Self::AgeMin(seconds) => app.age_seconds >= *seconds,
+            Self::IdleMin(seconds) => app.idle_seconds >= *seconds,
+            Self::Nobody => false,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Found {
+    pub apps: Vec<App>,
+    /// Redis's ids for the connections that pass from app to app, and may still bear one's name.
+    pub pooled: HashSet<u64>,
+}
+
+impl Extend<Self> for Found {
+    fn extend<Shares: IntoIterator<Item = Self>>(&mut self, shares: Shares) {
+        for share in shares {
+            self.apps.extend(share.apps);
+            self.pooled.extend(share.pooled);
+        }
+    }
+}
+
 impl Query {
     /// False if the id alone rules an app out, which spares describing it.
     pub fn may_mean(&self, id: u64) -> bool {
-        let is_listed = self.ids.is_empty() || self.ids.contains(&id);
+        let is_listed = self.filters.iter().all(|(filter, must_pass)| match filter {
+            Filter::Id(ids) => ids.contains(&id) == *must_pass,
+            _ => true,
+        });
         id > self.after && is_listed && !(self.skips_asker && self.asker == Some(id))
     }
 
     pub fn means(&self, app: &App) -> bool {
-        let allows =
-            |wanted: &Option<String>, value: &str| wanted.as_ref().is_none_or(|it| it == value);
-        allows(&self.address, &app.address)
-            && allows(&self.name, &app.name)
-            && allows(&self.user, &app.user)
+        (self.filters.iter()).all(|(filter, must_pass)| filter.is_passed_by(app) == *must_pass)
             && !(self.skips_pinned && app.connection == ConnectionKind::Pinned)
     }
 }
 
 /// A query, and where a worker's share of the answer goes.
-pub(crate) type WorkerQuery = (Arc<Query>, oneshot::Sender<Vec<App>>);
+pub(crate) type WorkerQuery = (Arc<Query>, oneshot::Sender<Found>);
 
 pub(crate) struct Apps {
     workers: Mutex<Vec<mpsc::Sender<WorkerQuery>>>,
     next_id: AtomicU64,
+    /// By master.
+    experiences: Mutex<HashMap<String, Arc<Experience>>>,
 }
 
 impl Default for Apps {
@@ -112,6 +175,7 @@ impl Default for Apps {
     fn default() -> Self {
         Self {
             workers: Mutex::default(),
+            experiences: Mutex::default(),
             next_id: AtomicU64::new(ID_MIN + fastrand::u64(..ID_MIN / 2)),
         }
     }
@@ -125,22 +189,31 @@ impl Apps {
         questions
     }
 
+    pub fn add_experience(&self, master: &str, experience: Arc<Experience>) {
+        lock(&self.experiences).insert(master.to_owned(), experience);
+    }
+
+    /// `None` for a master whose apps have never been served here.
+    pub fn experience(&self, master: &str) -> Option<Arc<Experience>> {
+        lock(&self.experiences).get(master).cloned()
+    }
+
     pub fn next_id(&self) -> u64 {
         self.next_id.fetch_add(1, Ordering::Relaxed)
     }
 
     /// Oldest first.
-    pub async fn find(&self, query: Query) -> Vec<App> {
+    pub async fn find(&self, query: Query) -> Found {
         let workers = lock(&self.workers).clone();
-        let (query, mut apps) = (Arc::new(query), Vec::new());
+        let (query, mut found) = (Arc::new(query), Found::default());
         for worker in workers {
             let (responder, answer) = oneshot::channel();
             // A worker that has stopped has no apps.
             worker.send((Arc::clone(&query), responder)).await.ok();
-            apps.extend(answer.await.unwrap_or_default());
+            found.extend(answer.await.ok());
         }
-        apps.sort_unstable_by_key(|app| app.id);
-        apps.truncate(query.limit.unwrap_or(usize::MAX));
-        apps
+        found.apps.sort_unstable_by_key(|app| app.id);
+        found.apps.truncate(query.limit.unwrap_or(usize::MAX));
+        found
     }
 }

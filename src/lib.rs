@@ -6,6 +6,7 @@ mod apps;
 mod cli;
 mod config;
 mod engine;
+mod experience;
 mod findings;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;

@@ -5,6 +5,7 @@ mod readiness;
 mod server;
 mod traffic;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
@@ -54,6 +55,7 @@ pub(crate) fn spawn(
         .route("/page.js", get(|| asset("text/javascript", page::SCRIPT)))
         .route("/metrics", get(scrape))
         .route("/status", get(status))
+        .route("/proxies", get(proxies))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .with_state(Arc::clone(&admin));
@@ -80,7 +82,7 @@ async fn page(State(admin): State<Arc<Admin>>, headers: HeaderMap) -> impl IntoR
         host.unwrap_or("this proxy"),
         &status,
         &admin.board.recent_events(),
-        &admin.traffic,
+        &admin.traffic.current(&admin.registry),
     );
     let headers = [
         (header::CONTENT_SECURITY_POLICY, PAGE_POLICY),
@@ -102,6 +104,14 @@ async fn scrape(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
 
 async fn status(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
     Json(admin.board.status())
+}
+
+async fn proxies(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
+    let status = admin.board.status();
+    let names = status.masters.iter().map(|master| master.name.clone());
+    Json(BTreeMap::from_iter(
+        names.map(|name| (name.clone(), admin.board.proxies(&name))),
+    ))
 }
 
 /// Judges the masters that the query names as `master=NAME`, or all if it names none.

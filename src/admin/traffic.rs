@@ -5,10 +5,12 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use prometheus::Registry;
+use prometheus::proto::Metric;
 
 use crate::threads::lock;
 
 pub(super) const SECONDS_KEPT: usize = 120;
+const STAGES: [&str; 3] = ["proxy", "redis", "replicas"];
 
 #[derive(Default)]
 pub(super) struct Traffic {
@@ -20,6 +22,17 @@ pub(super) struct Samples {
     pub latest: Totals,
     /// Requests a second, oldest first.
     pub rates: VecDeque<f64>,
+    /// Error replies in the last second.
+    pub errors_rate: f64,
+    /// The totals before each of `rates`.
+    earlier: VecDeque<Totals>,
+}
+
+impl Samples {
+    pub fn ago(&self, seconds: usize) -> Totals {
+        let index = self.earlier.len().saturating_sub(seconds);
+        self.earlier.get(index).copied().unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -31,11 +44,19 @@ pub(super) struct Totals {
     pub resent: f64,
     pub in_doubt: f64,
     pub expired: f64,
+    pub errors: f64,
+    /// The seconds and the number of samples for each of `STAGES`.
+    pub stages: [(f64, f64); STAGES.len()],
 }
 
 impl Traffic {
-    pub fn history(&self, master: &str) -> Samples {
-        lock(&self.masters).get(master).cloned().unwrap_or_default()
+    /// Each master's samples, with the totals of this moment, so that they agree with the status.
+    pub fn current(&self, registry: &Registry) -> HashMap<String, Samples> {
+        let mut masters = lock(&self.masters).clone();
+        for (name, latest) in totals(registry) {
+            masters.entry(name).or_default().latest = latest;
+        }
+        masters
     }
 
     pub async fn follow(&self, registry: &Registry) {
@@ -52,10 +73,12 @@ impl Traffic {
             let history = masters.entry(name).or_default();
             if history.rates.len() == SECONDS_KEPT {
                 history.rates.pop_front();
+                history.earlier.pop_front();
             }
             let requests = latest.requests - history.latest.requests;
             history.rates.push_back(requests / elapsed.as_secs_f64());
-            history.latest = latest;
+            history.errors_rate = (latest.errors - history.latest.errors) / elapsed.as_secs_f64();
+            (history.earlier).push_back(std::mem::replace(&mut history.latest, latest));
         }
     }
 }
@@ -63,23 +86,54 @@ impl Traffic {
 fn totals(registry: &Registry) -> HashMap<String, Totals> {
     let mut masters: HashMap<String, Totals> = HashMap::new();
     for family in registry.gather() {
-        let field: fn(&mut Totals) -> &mut f64 = match family.name() {
-            "standfast_requests_total" => |totals| &mut totals.requests,
-            "standfast_clients" => |totals| &mut totals.clients,
-            "standfast_backend_connections" => |totals| &mut totals.connections,
-            "standfast_held_requests" => |totals| &mut totals.held_now,
-            "standfast_requests_resent_total" => |totals| &mut totals.resent,
-            "standfast_requests_in_doubt_total" => |totals| &mut totals.in_doubt,
-            "standfast_requests_expired_total" => |totals| &mut totals.expired,
-            _ => continue,
-        };
         for metric in family.get_metric() {
-            // A series is a counter or a gauge, and the unset one reads zero.
-            let value = metric.get_counter().get_value() + metric.get_gauge().get_value();
-            if let Some(master) = metric.get_label().iter().find(|it| it.name() == "master") {
-                *field(masters.entry(master.value().to_owned()).or_default()) += value;
+            if let Some(master) = label(metric, "master") {
+                add(
+                    masters.entry(master.to_owned()).or_default(),
+                    family.name(),
+                    metric,
+                );
             }
         }
     }
     masters
+}
+
+fn add(totals: &mut Totals, family: &str, metric: &Metric) {
+    let field = match family {
+        "standfast_requests_total" => &mut totals.requests,
+        "standfast_request_errors_total" => &mut totals.errors,
+        "standfast_clients" => &mut totals.clients,
+        "standfast_backend_connections" => &mut totals.connections,
+        "standfast_held_requests" => &mut totals.held_now,
+        "standfast_requests_resent_total" => &mut totals.resent,
+        "standfast_requests_in_doubt_total" => &mut totals.in_doubt,
+        "standfast_requests_expired_total" => &mut totals.expired,
+        "standfast_request_stage_seconds" => {
+            let stage = STAGES
+                .iter()
+                .position(|it| Some(*it) == label(metric, "stage"));
+            if let Some(stage) = stage {
+                let histogram = metric.get_histogram();
+                totals.stages[stage] = (
+                    histogram.get_sample_sum(),
+                    histogram.get_sample_count() as f64,
+                );
+            }
+            return;
+        }
+        _ => return,
+    };
+    // A series is a counter or a gauge, and the unset one reads zero.
+    *field += metric.get_counter().get_value() + metric.get_gauge().get_value();
+}
+
+fn label<'a>(metric: &'a Metric, name: &str) -> Option<&'a str> {
+    Some(
+        metric
+            .get_label()
+            .iter()
+            .find(|it| it.name() == name)?
+            .value(),
+    )
 }

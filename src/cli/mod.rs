@@ -56,7 +56,7 @@ enum CliCommand {
     Reload(remote::reload::ReloadArgs),
     /// Replace the running proxy with the binary that is now installed, and keep its clients
     Upgrade(remote::upgrade::UpgradeArgs),
-    /// Remove a retired voter from every peer
+    /// Remove a retired node or voter from every proxy
     Forget(remote::forget::ForgetArgs),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },

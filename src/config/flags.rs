@@ -8,7 +8,7 @@ use clap::Args;
 use super::address::{Address, Listen};
 use super::error::Invalid;
 use super::file::{Document, MasterTable, SentinelTable, load};
-use super::model::{Config, InDoubt, Intended, Role};
+use super::model::{Config, Durability, InDoubt, Intended, Role};
 use super::scalar::{FromText, Scalar};
 use super::socket_mode::SocketMode;
 
@@ -50,6 +50,9 @@ pub(crate) struct Flags {
     /// Whether a master that stops is replaced at once, for every master [default: true]
     #[arg(long, env = "STANDFAST_FAILOVER_ON_STOP", value_name = "BOOL", hide_possible_values = true, help_heading = OVERRIDES)]
     failover_on_stop: Option<bool>,
+    /// What a write's reply waits for, for every master: in_sync, replicated or async [default: in_sync]
+    #[arg(long, env = "STANDFAST_DURABILITY", value_name = "MODE", hide_possible_values = true, help_heading = OVERRIDES)]
+    durability: Option<Durability>,
     /// What not to report of the nodes: chained_replica, no_config_file or writable_replica
     #[arg(long, env = "STANDFAST_INTENDED", value_name = "STATE", value_delimiter = ',', hide_possible_values = true, help_heading = OVERRIDES)]
     intended: Vec<Intended>,
@@ -128,7 +131,9 @@ impl Flags {
                          or NAME=ADDRESS for each of several masters";
             return Err(invalid(cause.into()));
         }
-        for text in &self.listen {
+        // The address is for the master that a later reload will bring.
+        let is_early = config.masters.is_empty();
+        for text in self.listen.iter().filter(|_| !is_early) {
             let named = text.split_once('=').filter(|_| !text.starts_with("unix:"));
             let (master, address) = match (named, config.masters.as_mut_slice()) {
                 (Some((name, address)), masters) => {
@@ -151,6 +156,7 @@ impl Flags {
     fn override_process(&self, config: &mut Config) -> Result<(), Invalid> {
         if let Some(listen) = &self.sentinel_listen {
             config.sentinel.listen = listen.for_peers("--sentinel-listen")?;
+            config.sentinel.also_listen.clear();
         }
         if let Some(announce) = &self.announce {
             config.sentinel.announce = Some(announce.clone());
@@ -164,6 +170,7 @@ impl Flags {
         for master in &mut config.masters {
             master.socket_mode = self.socket_mode.unwrap_or(master.socket_mode);
             master.failover_on_stop = self.failover_on_stop.unwrap_or(master.failover_on_stop);
+            master.durability = self.durability.unwrap_or(master.durability);
             master.intended.extend(&self.intended);
         }
         Ok(())

@@ -27,8 +27,8 @@ pub(crate) use file::load;
 pub(crate) use flags::{DEFAULT_FILE, Flags, LoadError, SENTINEL_PASSWORD};
 pub(crate) use inherited::Inherited;
 pub(crate) use model::{
-    Config, Connections, Durability, InDoubt, Intended, MasterConfig, ReplicaChoice, Role,
-    SentinelConfig,
+    Config, Connections, Durability, InDoubt, Intended, MasterConfig, PortSocket, ReplicaChoice,
+    Role, SentinelConfig,
 };
 pub(crate) use renamed_commands::RenamedCommands;
 pub(crate) use scalar::{DURATION_MAX, parse_duration};

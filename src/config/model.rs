@@ -1,7 +1,7 @@
 //! A configuration, whichever way it was written.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -70,6 +70,8 @@ impl Default for Config {
 pub(crate) struct SentinelConfig {
     pub role: Role,
     pub listen: SocketAddr,
+    /// The other addresses that a `sentinel.conf` gives.
+    pub also_listen: Vec<PortSocket>,
     /// Where peers reach this voter, if not at `listen`.
     pub announce: Option<Address>,
     /// Without `announce`, the port at which peers reach this voter, if not that of `listen`.
@@ -88,7 +90,26 @@ pub(crate) struct SentinelConfig {
     pub tls: Option<PeerTls>,
 }
 
+/// One address of the Sentinel port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct PortSocket {
+    pub address: SocketAddr,
+    pub has_tls: bool,
+    /// It is left out if this host does not have it.
+    pub is_optional: bool,
+}
+
 impl SentinelConfig {
+    /// How this proxy connects to other voters.
+    pub fn tls_to_voters(&self) -> Option<&ClientTls> {
+        Some(&self.tls.as_ref().filter(|tls| tls.is_outgoing)?.client)
+    }
+
+    /// How a tool connects to `listen`.
+    pub fn tls_to_own_port(&self) -> Option<&ClientTls> {
+        Some(&self.tls.as_ref().filter(|tls| tls.is_incoming)?.client)
+    }
+
     /// How a tool logs in to the Sentinel port. It tries the peers' login, then none, and then any
     /// whose password is in the file. It prefers the first that may move the master.
     pub fn own_login(&self) -> Option<Credentials> {
@@ -104,9 +125,9 @@ impl SentinelConfig {
     pub fn own_address(&self) -> Address {
         match (&self.announce, self.listen.ip()) {
             // A certificate names the address that peers use.
-            (Some(announced), _) if self.tls.is_some() => announced.clone(),
-            (_, IpAddr::V4(Ipv4Addr::UNSPECIFIED)) => Address::new("127.0.0.1", self.listen.port()),
-            (_, IpAddr::V6(Ipv6Addr::UNSPECIFIED)) => Address::new("::1", self.listen.port()),
+            (Some(announced), _) if self.tls_to_own_port().is_some() => announced.clone(),
+            // `[::]` serves IPv4 too, and many containers have no `::1`.
+            (_, ip) if ip.is_unspecified() => Address::new("127.0.0.1", self.listen.port()),
             _ => self.listen.into(),
         }
     }
@@ -117,6 +138,7 @@ impl Default for SentinelConfig {
         Self {
             role: Role::Voter,
             listen: (Ipv4Addr::LOCALHOST, SENTINEL_PORT).into(),
+            also_listen: Vec::new(),
             announce: None,
             announce_port: None,
             peers: Vec::new(),
@@ -255,14 +277,28 @@ pub(crate) enum Connections {
 }
 
 /// The weakest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, clap::ValueEnum,
+)]
 #[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
 pub(crate) enum Durability {
     Async,
     /// A write's reply waits until one in-sync replica has it, unless there is none.
     InSync,
     /// A write's reply waits until `min_acks` in-sync replicas have it.
     Replicated,
+}
+
+impl Durability {
+    /// As it is written in `proxy.toml`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Async => "async",
+            Self::InSync => "in_sync",
+            Self::Replicated => "replicated",
+        }
+    }
 }
 
 /// Which replica a client of `replica_listen` is given.

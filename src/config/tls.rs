@@ -6,12 +6,15 @@ use serde::Deserialize;
 
 use super::error::Invalid;
 use super::scalar::Scalar;
+use super::secret::Secret;
 
 /// A certificate chain and its private key, both PEM.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct TlsIdentity {
     pub cert_file: PathBuf,
     pub key_file: PathBuf,
+    /// Only a `sentinel.conf` can give one.
+    pub key_password: Option<Secret>,
 }
 
 /// For connections that we open.
@@ -37,6 +40,9 @@ pub(crate) struct ServerTls {
 pub(crate) struct PeerTls {
     pub client: ClientTls,
     pub server: ServerTls,
+    /// A `sentinel.conf` can ask for TLS in one direction alone.
+    pub is_outgoing: bool,
+    pub is_incoming: bool,
 }
 
 /// `[master.tls]`
@@ -100,6 +106,8 @@ impl PeerTable {
         let ca_file = directory.join(self.ca_file);
         let mutual = self.require_client_cert.is_none_or(|required| required.0);
         PeerTls {
+            is_outgoing: true,
+            is_incoming: true,
             server: ServerTls {
                 identity: identity.clone(),
                 client_ca_file: mutual.then(|| ca_file.clone()),
@@ -117,5 +125,6 @@ fn identity(directory: &Path, cert_file: &Path, key_file: &Path) -> TlsIdentity 
     TlsIdentity {
         cert_file: directory.join(cert_file),
         key_file: directory.join(key_file),
+        key_password: None,
     }
 }

@@ -26,9 +26,19 @@ impl Config {
         let sentinel = self.sentinel.validate();
         sentinel.map_err(|invalid| invalid.in_table("sentinel"))?;
         let cause = "add a [[master]] table, with the address of a Redis node in `nodes`";
-        require(!self.masters.is_empty(), "master", cause)?;
+        require(
+            !self.masters.is_empty() || self.inherited.is_some(),
+            "master",
+            cause,
+        )?;
 
         let mut taken = vec![Listen::Tcp(self.sentinel.listen)];
+        taken.extend(
+            self.sentinel
+                .also_listen
+                .iter()
+                .map(|it| Listen::Tcp(it.address)),
+        );
         let admin = claim(&mut taken, "listen", &self.admin.listen);
         admin.map_err(|invalid| invalid.in_table("admin"))?;
         let mut names = HashSet::new();

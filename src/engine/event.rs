@@ -2,7 +2,6 @@
 //! these words, so a name or a payload never changes. Only `detail` is free text.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use crate::config::Address;
 use crate::route::HoldReason;
@@ -54,6 +53,7 @@ pub(super) enum Event {
     Resumed,
 
     ReplicaFound(Instance),
+    ReplicaForgotten(Instance),
     Reboot(Instance),
     RoleChange {
         node: Instance,
@@ -109,8 +109,6 @@ pub(super) enum Event {
     ReplicaRepointed(Instance),
     Hold(HoldReason),
     HoldCleared,
-    /// Apps' requests go to a master again, after at most this long.
-    Serving(Duration),
 }
 
 /// Why a failover has ended without a new master.
@@ -172,7 +170,6 @@ impl Event {
             Self::Selected(_, loss) => loss,
             Self::Aborted(abort) => Some(abort.describe()),
             Self::Hold(hold) => Some(hold.to_string()),
-            Self::Serving(pause) => Some(format!("apps waited up to {} ms", pause.as_millis())),
             _ => None,
         };
         Notice {
@@ -195,6 +192,7 @@ impl Event {
             Self::Resumed => ("-pause", master),
 
             Self::ReplicaFound(node) => ("+slave", of(node)),
+            Self::ReplicaForgotten(node) => ("-slave", of(node)),
             Self::Reboot(node) => ("+reboot", of(node)),
             Self::RoleChange { node, is_master } => {
                 let is_expected = *is_master == (*node == Instance::Master);
@@ -248,7 +246,6 @@ impl Event {
             Self::ReplicaRepointed(node) => ("+fix-slave-config", of(node)),
             Self::Hold(_) => ("+hold", master),
             Self::HoldCleared => ("-hold", master),
-            Self::Serving(_) => ("+serving", master),
         }
     }
 }

@@ -9,6 +9,7 @@ use super::hello::parse_address;
 use super::id::{Id, parse_id};
 use super::lag::ACK_PERIOD;
 use super::limits::NODES_MAX;
+use super::release::Release;
 use crate::config::Address;
 use crate::resp::InfoFields;
 
@@ -67,6 +68,8 @@ pub(crate) struct WriteCount {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ServerInfo {
     pub run_id: Id,
+    pub release: Option<Release>,
+    pub is_clustered: bool,
     pub has_aof: bool,
     pub has_config_file: bool,
     /// At most so many keys has it expired or evicted since it started, also while it loaded.
@@ -148,6 +151,8 @@ impl Info {
         Some(Self {
             process: id(&fields, "run_id").map(|run_id| ServerInfo {
                 run_id,
+                release: Release::parse(&fields),
+                is_clustered: fields.text("cluster_enabled") == Some("1"),
                 has_aof: fields.text("aof_enabled") == Some("1"),
                 has_config_file: fields.text("config_file") != Some(""),
                 keys_dropped: sum(KEYS_DROPPED.map(|name| fields.number(name))),

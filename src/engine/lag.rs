@@ -17,6 +17,20 @@ pub(super) const ACK_PERIOD: Duration = Duration::from_secs(1);
 pub(crate) struct Goal {
     pub offset: u64,
     pub at: Time,
+    /// A master that was frozen answers late, with writes that it has only just run.
+    pub answered_at: Time,
+}
+
+impl Goal {
+    /// For an answer whose delay does not matter.
+    pub fn new(offset: u64, at: Time) -> Self {
+        let answered_at = at;
+        Self {
+            offset,
+            at,
+            answered_at,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -86,7 +100,7 @@ impl Lag {
     }
 
     fn age_of_goal(&self) -> Option<Duration> {
-        Some(self.observed_at?.saturating_sub(self.goal?.at))
+        Some(self.observed_at?.saturating_sub(self.goal?.answered_at))
     }
 }
 
@@ -99,7 +113,7 @@ mod tests {
         let mut lag = Lag::default();
         let probe = |offset| {
             let at = Duration::from_secs(offset);
-            lag.observe(Goal { offset, at }, Some(acknowledged(offset)));
+            lag.observe(Goal::new(offset, at), Some(acknowledged(offset)));
             lag.length().unwrap().as_secs()
         };
         (100..130).map(probe).collect()
@@ -117,13 +131,27 @@ mod tests {
         assert_eq!((lags[5], lags[19], lags[22]), (5, 19, 0));
     }
 
+    #[test]
+    fn the_time_for_which_the_master_was_frozen_is_no_lag() {
+        let (mut lag, at) = (Lag::default(), Duration::from_secs);
+        let late = Goal {
+            answered_at: at(15),
+            ..Goal::new(200, at(10))
+        };
+        lag.observe(late, Some(100));
+        lag.observe(Goal::new(300, at(15)), Some(100));
+        assert_eq!(lag.length(), Some(Duration::ZERO));
+        lag.observe(Goal::new(300, at(16)), Some(200));
+        assert_eq!(lag.caught_up_at(), Some(at(10)));
+    }
+
     /// The verdicts on a replica that trails a busy master by `lag_ms`, probed four times a second.
     fn verdicts(lag_ms: u64, answers: bool) -> Vec<bool> {
         let mut lag = Lag::default();
         let probe = |offset: u64| {
             let at = Duration::from_millis(offset);
             let heard_at = if answers { at } else { Time::ZERO };
-            lag.judge(Goal { offset, at }, Some(offset - lag_ms), heard_at)
+            lag.judge(Goal::new(offset, at), Some(offset - lag_ms), heard_at)
         };
         (10_000..16_000).step_by(250).filter_map(probe).collect()
     }

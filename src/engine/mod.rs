@@ -23,6 +23,7 @@ mod operator;
 mod overrides;
 mod password;
 mod peer;
+mod release;
 mod report;
 mod request;
 mod rival;

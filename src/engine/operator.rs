@@ -71,7 +71,7 @@ impl<Ticket> Engine<Ticket> {
             Request::Pause { master, length } => named(groups, &master)?.pause(context, length),
             Request::Remove { master } => self.remove(&master)?,
             Request::Reset { master } => named(groups, &master)?.reset(context),
-            Request::Forget { voter } => self.forget(&voter)?,
+            Request::Forget { name } => self.forget(&name)?,
             Request::Probe => groups.iter_mut().for_each(|group| group.probe(context)),
             Request::Flush => drop(context.ask_for_write()),
             Request::Announce { name, payload } => {
@@ -148,15 +148,15 @@ impl<Ticket> Engine<Ticket> {
         Ok(())
     }
 
-    fn forget(&mut self, voter: &str) -> Result<(), Refusal> {
+    fn forget(&mut self, name: &str) -> Result<(), Refusal> {
         let mut known = false;
         for group in &self.groups {
-            known |= group.may_forget(&mut self.context, voter)?;
+            known |= group.may_forget(&mut self.context, name)?;
         }
         for group in &mut self.groups {
-            group.forget(&mut self.context, voter);
+            group.forget(&mut self.context, name);
         }
-        known.then_some(()).ok_or(Refusal::NoSuchVoter)
+        known.then_some(()).ok_or(Refusal::NothingToForget)
     }
 }
 

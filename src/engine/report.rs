@@ -10,6 +10,7 @@ use super::limits::PATIENCE;
 use super::rival::{Rival, UnheardWrites};
 use super::sighting::Sighting;
 use crate::config::{Address, Durability};
+use crate::status::Tuning;
 
 /// The field that a standfast voter adds to Sentinel's record. Its value is a [`VoterState`] as JSON.
 pub(super) const VOTER_STATE_FIELD: &str = "standfast-state";
@@ -23,7 +24,8 @@ pub(crate) struct Report {
     pub config_epoch: u64,
     /// The voters that it has met, itself included.
     pub voters: usize,
-    pub quorum: usize,
+    /// Without durability, which is in `voter_state`.
+    pub tuning: Tuning,
     pub activity: Activity,
     pub reaches_master: bool,
     /// `None` from a stock Sentinel.
@@ -72,6 +74,11 @@ pub(crate) struct VoterState {
     /// Its durability is not async.
     #[serde(default)]
     pub waits_for_replicas: bool,
+    #[serde(default)]
+    pub crash_after_ms: Option<u64>,
+    /// The nodes that an operator has had it forget.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub retired: Vec<Address>,
 }
 
 impl VoterState {
@@ -136,7 +143,13 @@ impl Report {
             run_id,
             config_epoch: parse_epoch(field("config-epoch")?)?,
             voters: number("num-other-sentinels")? as usize + 1,
-            quorum: number("quorum")? as usize,
+            tuning: Tuning {
+                quorum: number("quorum")? as usize,
+                down_after_ms: number("down-after-milliseconds").map(u64::from),
+                crash_after_ms: voter_state.as_ref().and_then(|it| it.crash_after_ms),
+                failover_timeout_ms: number("failover-timeout").map(u64::from),
+                ..Tuning::default()
+            },
             activity,
             reaches_master: !flagged("s_down")
                 && !flagged("disconnected")

@@ -58,9 +58,9 @@ pub(crate) enum Request {
     Reset {
         master: String,
     },
-    /// Drops a voter, named by id or address, from every master.
+    /// Drops a voter or a node from every master. `name` is its address, or a voter's id.
     Forget {
-        voter: String,
+        name: String,
     },
     /// Asks every node and voter now, for an operator who must not act on an old answer.
     Probe,
@@ -114,8 +114,8 @@ pub(crate) enum Refusal {
     NoSuchMaster,
     #[error("ERR Duplicate master name.")]
     DuplicateMaster,
-    #[error("ERR No such voter")]
-    NoSuchVoter,
+    #[error("ERR No such voter or node")]
+    NothingToForget,
     #[error("INPROG Failover already in progress")]
     InProgress,
     #[error("NOGOODSLAVE No suitable replica to promote")]

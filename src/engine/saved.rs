@@ -43,6 +43,9 @@ pub(crate) struct SavedMaster {
     /// `None` in a file of format 1 or 2.
     #[serde(default)]
     pub in_sync: Option<InSyncRecord>,
+    /// The nodes that `standfast forget` has dropped.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub retired: Vec<Address>,
 }
 
 /// The latest `standfast pause` or `resume`.
@@ -112,6 +115,7 @@ impl SavedMaster {
             unheard_writes: UnheardWrites::None,
             rivals: Vec::new(),
             in_sync: None,
+            retired: Vec::new(),
         }
     }
 

@@ -39,7 +39,7 @@ fn epoch_after_hearing(config_epoch: u64) -> u64 {
         run_id: None,
         config_epoch,
         voters: 2,
-        quorum: 2,
+        tuning: crate::status::Tuning::default(),
         activity: Activity::Idle,
         reaches_master: true,
         voter_state: None,

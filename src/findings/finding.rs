@@ -48,6 +48,9 @@ macro_rules! kinds {
 
 kinds! {
     NoMaster = "no_master", Problem;
+    CutOff = "cut_off", Problem;
+    Stalled = "stalled", Problem;
+    RequestsRefused = "requests_refused", Problem;
     NoQuorum = "no_quorum", Problem;
     NoPromotableReplica = "no_promotable_replica", Problem;
     TooFewReplicas = "too_few_replicas", Problem;
@@ -56,6 +59,7 @@ kinds! {
     NodeDown = "node_down", Problem;
     NodeDiskFails = "node_disk_fails", Problem;
     NodeLeftAlone = "node_left_alone", Problem;
+    ClusterNode = "cluster_node", Problem;
     NoConfigFile = "no_config_file", Problem;
     RewriteFails = "rewrite_fails", Problem;
     ReplicaUnlinked = "replica_unlinked", Problem;
@@ -72,6 +76,7 @@ kinds! {
     Unusable = "unusable", Problem;
     VoterDown = "voter_down", Problem;
     VotersDisagree = "voters_disagree", Problem;
+    SettingsDiffer = "settings_differ", Warning;
     LimitReached = "limit_reached", Problem;
     StateNotSaved = "state_not_saved", Problem;
     ReloadRefused = "reload_refused", Problem;

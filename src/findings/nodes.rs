@@ -3,18 +3,37 @@
 use std::time::Duration;
 
 use super::finding::{Finding, Kind, shell_word};
+use super::units;
 use crate::config::Address;
 
 /// Replicas acknowledge once a second, so a healthy one seems up to that far behind.
 pub(crate) const LAG_MAX: Duration = Duration::from_secs(3);
 
-pub(crate) fn down(node: &Address, name: &str) -> Finding {
+/// What to do about a node or a voter that does not answer. `is_refusing` says that nothing listens there.
+pub(crate) fn revive(address: &Address, is_refusing: bool) -> String {
+    let advice = match is_refusing {
+        true => "Start it.",
+        false => {
+            "It may be frozen, overloaded or cut off: look at its process, its host and the network."
+        }
+    };
+    format!(
+        "{advice} If it is retired, run `standfast forget {}`.",
+        shell_word(address)
+    )
+}
+
+pub(crate) fn down(node: &Address, is_refusing: bool) -> Finding {
     let message = format!("node {node} does not answer");
-    let remedy = format!(
-        "Start it. If it is retired, take it out of nodes, and send each voter `SENTINEL RESET {}`.",
-        shell_word(name)
+    Finding::new(Kind::NodeDown, message, revive(node, is_refusing)).about(node)
+}
+
+pub(crate) fn clustered(node: &Address) -> Finding {
+    let message = format!(
+        "node {node} belongs to a Redis Cluster, which standfast cannot serve or fail over"
     );
-    Finding::new(Kind::NodeDown, message, remedy).about(node)
+    let remedy = "List only standalone Redis nodes in nodes, and point apps at the cluster itself.";
+    Finding::new(Kind::ClusterNode, message, remedy).about(node)
 }
 
 pub(crate) fn unknown_replica(address: &Address) -> Finding {
@@ -66,8 +85,9 @@ pub(crate) fn copying(node: &Address) -> Finding {
 
 pub(crate) fn lags(node: &Address, by: Duration, bytes: u64) -> Finding {
     let message = format!(
-        "replica {node} lags {} s and {bytes} bytes behind the master, which a failover to it would lose",
-        by.as_secs()
+        "replica {node} lags {} and {} behind the master, which a failover to it would lose",
+        units::duration(by),
+        units::bytes(bytes)
     );
     let remedy =
         "Check its CPU, disk and network, and whether a slow command or CLIENT PAUSE holds it up.";

@@ -14,10 +14,20 @@ const LATENCY_BUCKETS: [f64; 16] = [
     5.0, 10.0,
 ];
 
+/// A stage can be far shorter than a request.
+const STAGE_BUCKETS: [f64; 14] = [
+    0.00001, 0.000025, 0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1,
+    0.5, 2.5,
+];
+
+/// The errors by which Redis says that nothing is wrong with the request, but with itself.
+const REFUSALS: [&str; 5] = ["OOM", "MISCONF", "NOREPLICAS", "BUSY", "LOADING"];
+
 #[rustfmt::skip]
 const COUNTERS: &[Family] = &[
     ("requests_total", &["class"], "Requests answered."),
     ("request_errors_total", &["class"], "Requests answered with an error."),
+    ("requests_refused_total", &["code"], "Requests that Redis refused because of its own state."),
     ("clients_accepted_total", &[], "Clients accepted."),
     ("clients_closed_total", &["reason"], "Clients that the proxy closed."),
     ("backend_connections_opened_total", &[], "Data-plane connections opened."),
@@ -104,11 +114,21 @@ label! {
     }
 }
 
+label! {
+    /// Where a request's time goes.
+    Stage {
+        Proxy = "proxy",
+        Redis = "redis",
+        Replicas = "replicas",
+    }
+}
+
 /// The registered families, from which each master takes its series.
 pub(crate) struct ProxyFamilies {
     counters: HashMap<&'static str, IntCounterVec>,
     gauges: HashMap<&'static str, IntGaugeVec>,
     latency: HistogramVec,
+    stages: HistogramVec,
 }
 
 impl ProxyFamilies {
@@ -116,7 +136,11 @@ impl ProxyFamilies {
         let help = "Time from reading a request to its reply, on a sample.";
         let latency = HistogramOpts::from(opts("request_duration_seconds", help));
         let latency = latency.buckets(LATENCY_BUCKETS.into());
+        let help = "A request's time in the proxy, at Redis and waiting for replicas, on a sample.";
+        let stages =
+            HistogramOpts::from(opts("request_stage_seconds", help)).buckets(STAGE_BUCKETS.into());
         Ok(Self {
+            stages: register(registry, HistogramVec::new(stages, &["master", "stage"])?)?,
             counters: by_name(COUNTERS, |opts, labels| {
                 register(registry, IntCounterVec::new(opts, labels)?)
             })?,
@@ -134,6 +158,8 @@ impl ProxyFamilies {
             requests: Class::VALUES.map(|it| counter("requests_total", &[name, it])),
             errors: Class::VALUES.map(|it| counter("request_errors_total", &[name, it])),
             latency: Class::VALUES.map(|it| self.latency.with_label_values(&[name, it])),
+            stages: Stage::VALUES.map(|it| self.stages.with_label_values(&[name, it])),
+            refused: REFUSALS.map(|it| counter("requests_refused_total", &[name, it])),
             closed: Closure::VALUES.map(|it| counter("clients_closed_total", &[name, it])),
             connections: Use::VALUES.map(|it| gauge("backend_connections", &[name, it])),
             limits: Limit::VALUES.map(|it| counter("limits_reached_total", &[name, it])),
@@ -152,11 +178,14 @@ impl ProxyFamilies {
     }
 }
 
-/// One master's series.
+/// One master's series. A clone counts into the same.
+#[derive(Clone)]
 pub(crate) struct ProxyMetrics {
     requests: [IntCounter; Class::VALUES.len()],
     errors: [IntCounter; Class::VALUES.len()],
     latency: [Histogram; Class::VALUES.len()],
+    stages: [Histogram; Stage::VALUES.len()],
+    refused: [IntCounter; REFUSALS.len()],
     closed: [IntCounter; Closure::VALUES.len()],
     connections: [IntGauge; Use::VALUES.len()],
     limits: [IntCounter; Limit::VALUES.len()],
@@ -178,8 +207,22 @@ impl ProxyMetrics {
         &self.requests[class as usize]
     }
 
-    pub fn errors(&self, class: Class) -> &IntCounter {
-        &self.errors[class as usize]
+    /// Counts an error reply.
+    pub fn note_error(&self, class: Class, reply: &[u8]) {
+        self.errors[class as usize].inc();
+        let code = reply[1..].split(|byte| *byte == b' ').next();
+        if let Some(index) = REFUSALS.iter().position(|it| Some(it.as_bytes()) == code) {
+            self.refused[index].inc();
+        }
+    }
+
+    /// How often each of Redis's refusals has reached an app.
+    pub fn refusals(&self) -> [(&'static str, u64); REFUSALS.len()] {
+        std::array::from_fn(|index| (REFUSALS[index], self.refused[index].get()))
+    }
+
+    pub fn stage(&self, stage: Stage) -> &Histogram {
+        &self.stages[stage as usize]
     }
 
     pub fn latency(&self, class: Class) -> &Histogram {

@@ -5,6 +5,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
@@ -78,6 +79,18 @@ impl Acceptor {
         };
         self.options.apply(accepted).await
     }
+}
+
+/// Like [`Acceptor::accept`], on whichever of them has a connection first.
+pub(crate) async fn accept_any(acceptors: &[Acceptor]) -> io::Result<Incoming> {
+    let mut waiting = Vec::from_iter(acceptors.iter().map(|it| Box::pin(it.accept())));
+    // Or a flood on one address would keep the voters off another.
+    fastrand::shuffle(&mut waiting);
+    poll_fn(|cx| {
+        let mut outcomes = waiting.iter_mut().map(|it| it.as_mut().poll(cx));
+        outcomes.find(Poll::is_ready).unwrap_or(Poll::Pending)
+    })
+    .await
 }
 
 /// Its connections belong to a poller.

@@ -40,7 +40,11 @@ impl Connector {
     }
 
     pub fn for_voters(config: &SentinelConfig) -> io::Result<Self> {
-        Self::new(config.tls.as_ref().map(|tls| &tls.client))
+        Self::new(config.tls_to_voters())
+    }
+
+    pub fn for_own_port(config: &SentinelConfig) -> io::Result<Self> {
+        Self::new(config.tls_to_own_port())
     }
 
     pub fn for_nodes(master: &MasterConfig) -> io::Result<Self> {

@@ -14,7 +14,7 @@ mod sameness;
 mod stream;
 mod tls;
 
-pub(crate) use acceptor::{Acceptor, Incoming};
+pub(crate) use acceptor::{Acceptor, Incoming, accept_any};
 pub(crate) use channel::Channel;
 pub(crate) use connector::Connector;
 pub(crate) use descriptors::{Descriptor, Descriptors, OpenFiles};

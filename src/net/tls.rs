@@ -16,7 +16,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
-use crate::config::{ClientTls, ServerTls, TlsIdentity};
+use crate::config::{ClientTls, Secret, ServerTls, TlsIdentity};
 use crate::threads::lock;
 
 pub(crate) type ServerCertificates = Certificates<ServerTls>;
@@ -144,14 +144,38 @@ fn with_identity<T>(
 ) -> io::Result<T> {
     let (cert_file, key_file) = (&identity.cert_file, &identity.key_file);
     let chain = read_certificates(cert_file)?;
-    let pem = std::fs::read(key_file).map_err(|error| unusable(key_file, error))?;
-    // The parser's own message can quote a line of the key.
-    let key = PrivateKeyDer::from_pem_slice(&pem)
-        .map_err(|_| unusable(key_file, "holds no unencrypted PEM private key"))?;
+    let key = read_key(key_file, identity.key_password.as_ref())?;
     finish(chain, key).map_err(|error| {
         let cause = format!("cannot be used with {}: {error}", key_file.display());
         unusable(cert_file, cause)
     })
+}
+
+/// No parser's own message is passed on, since it can quote a line of the key.
+fn read_key(path: &Path, password: Option<&Secret>) -> io::Result<PrivateKeyDer<'static>> {
+    const BEGIN: &str = "-----BEGIN ENCRYPTED PRIVATE KEY-----";
+    const END: &str = "-----END ENCRYPTED PRIVATE KEY-----";
+    let pem = std::fs::read(path).map_err(|error| unusable(path, error))?;
+    let text = String::from_utf8_lossy(&pem);
+    let encrypted = (text.find(BEGIN).zip(text.find(END)))
+        .and_then(|(from, to)| text.get(from..to + END.len()));
+    let (Some(encrypted), Some(password)) = (encrypted, password) else {
+        let cause = match password {
+            Some(_) => {
+                "holds no PEM private key that is plain, or encrypted as `openssl pkcs8 -topk8` writes it"
+            }
+            None => "holds no unencrypted PEM private key",
+        };
+        return PrivateKeyDer::from_pem_slice(&pem).map_err(|_| unusable(path, cause));
+    };
+    let decrypt = || {
+        let (_, document) = pkcs8::Document::from_pem(encrypted).ok()?;
+        let key: pkcs8::EncryptedPrivateKeyInfoRef = document.decode_msg().ok()?;
+        key.decrypt(password.expose()).ok()
+    };
+    let key =
+        decrypt().ok_or_else(|| unusable(path, "cannot be decrypted: is its password right?"))?;
+    Ok(PrivateKeyDer::Pkcs8(key.as_bytes().to_vec().into()))
 }
 
 pub(crate) fn read_certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {

@@ -1,32 +1,18 @@
 //! Counts one client's requests locally, and adds them to the shared series once a turn.
 
-use std::time::Duration;
-
 use super::command::Kind;
+use super::sample::Sample;
 use crate::metrics::proxy::{Class, ProxyMetrics};
 
 /// One read in this many has a request timed, starting with a client's first.
 const SAMPLE_INTERVAL: u8 = 16;
-
-#[derive(Clone, Copy, Default)]
-enum Sample {
-    #[default]
-    None,
-    Running {
-        since: Duration,
-    },
-    Answered {
-        since: Duration,
-        class: Class,
-    },
-}
 
 #[derive(Default)]
 pub(crate) struct Counters {
     /// Answered since the last turn. A pipeline is mostly one class.
     run: Option<(Class, u64)>,
     reads: u8,
-    sample: Sample,
+    pub sample: Sample,
     /// This client's share of the gauge of held requests.
     held: usize,
 }
@@ -37,17 +23,12 @@ impl Counters {
     pub fn note_read(&mut self) -> bool {
         let is_due = self.reads.is_multiple_of(SAMPLE_INTERVAL);
         self.reads = self.reads.wrapping_add(1);
-        is_due && matches!(self.sample, Sample::None)
+        is_due && !self.is_sampling()
     }
 
-    pub fn start_sample(&mut self, now: Duration) {
-        self.sample = Sample::Running { since: now };
-    }
-
-    /// For a timed request that ended without a reply.
     #[inline]
-    pub fn drop_sample(&mut self) {
-        self.sample = Sample::None;
+    pub fn is_sampling(&self) -> bool {
+        !matches!(self.sample, Sample::None)
     }
 
     #[inline]
@@ -60,21 +41,15 @@ impl Counters {
                 self.run = Some((class, 1));
             }
         }
-        if timed && let Sample::Running { since } = self.sample {
-            self.sample = Sample::Answered { since, class };
+        if timed {
+            self.sample.note_answer(class);
         }
     }
 
     /// `held` is how many of the client's requests wait for a master now.
     #[inline]
-    pub fn publish(&mut self, held: usize, metrics: &ProxyMetrics, now: impl FnOnce() -> Duration) {
+    pub fn publish(&mut self, held: usize, metrics: &ProxyMetrics) {
         self.publish_run(metrics);
-        if let Sample::Answered { since, class } = self.sample {
-            self.sample = Sample::None;
-            metrics
-                .latency(class)
-                .observe((now() - since).as_secs_f64());
-        }
         let previous = std::mem::replace(&mut self.held, held);
         if held != previous {
             metrics.held.inc_by(held.saturating_sub(previous) as u64);

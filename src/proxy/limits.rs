@@ -66,3 +66,6 @@ pub(super) const LOADED_SCRIPTS_MAX: usize = 10_000;
 /// Redis 7.4 keeps as many of the scripts that came through EVAL.
 pub(super) const EVALUATED_SCRIPTS_MAX: usize = 500;
 pub(super) const SCRIPT_BYTES_MAX: usize = 32 * MIB;
+
+/// How often a worker does its housekeeping.
+pub(super) const SWEEP_INTERVAL: Duration = Duration::from_secs(1);

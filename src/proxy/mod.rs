@@ -30,6 +30,7 @@ mod multiplexer;
 mod opening;
 mod receipts;
 mod roll_call;
+mod sample;
 mod scripts;
 mod session;
 mod shared;
@@ -162,6 +163,7 @@ impl Proxy {
             let shared = self.masters.entry(name.clone());
             let shared =
                 shared.or_insert_with(|| Arc::new(SharedState::new(self.families.master(name))));
+            (self.commons.apps).add_experience(name, Arc::clone(&shared.experience));
             (service, Arc::clone(shared))
         };
         services.into_iter().map(with_shared).collect()

@@ -11,11 +11,13 @@ use super::command::CommandTable;
 use super::identity::Identity;
 use super::scripts::Scripts;
 use super::session::SideEffect;
+use crate::experience::Experience;
 use crate::metrics::proxy::{Limit, ProxyMetrics};
 use crate::threads::lock;
 
 pub(crate) struct SharedState {
     pub metrics: ProxyMetrics,
+    pub experience: Arc<Experience>,
     pub commands: ArcSwap<CommandTable>,
     /// When false, the next new connection asks for the server's commands.
     commands_known: AtomicBool,
@@ -43,6 +45,7 @@ pub(crate) struct Lessons {
 impl SharedState {
     pub fn new(metrics: ProxyMetrics) -> Self {
         Self {
+            experience: Arc::new(Experience::new(metrics.clone())),
             metrics,
             commands: ArcSwap::default(),
             commands_known: AtomicBool::new(false),

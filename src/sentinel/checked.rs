@@ -23,7 +23,8 @@ impl CheckedConfig {
         for master in &config.masters {
             node_connectors.insert(master.name.clone(), Connector::for_nodes(master)?);
         }
-        let first_tls = config.masters.first().and_then(|it| it.tls.as_ref());
+        let first_tls =
+            (config.masters.first()).map_or(config.sentinel.tls_to_voters(), |it| it.tls.as_ref());
         Ok(Self {
             peer_connector: Connector::for_voters(&config.sentinel)?,
             first_node_connector: Connector::new(first_tls)?,

@@ -13,15 +13,20 @@ use tokio::time::{self, Instant};
 use super::bridge::Bridge;
 use super::checked::CheckedConfig;
 use super::control::{Requests, Responder};
+use super::impact::Impact;
 use super::inspector::{Inspector, NodeKey};
-use super::link::{self, Endpoint};
+use super::link::{self, Endpoint, Outgoing};
+use super::presence::Presences;
 use super::probe::{LoginOutcome, probe};
 use super::state::StateFile;
 use super::telemetry::Telemetry;
+use crate::apps::Apps;
 use crate::config::{Address, Role};
-use crate::engine::{Action, Audit, Command, Engine, FarEnd, Input, LinkId, Loss, SavedState};
+use crate::engine::{
+    Action, Audit, Command, Engine, FarEnd, Input, LinkId, Loss, Notice, SavedState,
+};
 use crate::route::{Hint, HoldReason, Route, Routes, Served, Target};
-use crate::status::unix_ms;
+use crate::status::{Presence, Status, unix_ms};
 
 /// Ages and offsets in the status are at most about this old, while anything is being polled.
 const STATUS_PERIOD: Duration = Duration::from_millis(200);
@@ -49,6 +54,8 @@ pub(super) struct Driver {
     bridge: Bridge,
     telemetry: Telemetry,
     inspector: Inspector,
+    impact: Impact,
+    presences: Presences,
     client_name: String,
     started_at: Instant,
     /// When the next status is due, unless there is news before.
@@ -60,8 +67,11 @@ pub(super) struct Driver {
 }
 
 struct LinkTask {
-    commands: mpsc::Sender<Command>,
+    commands: mpsc::Sender<Outgoing>,
     task: AbortHandle,
+    address: Address,
+    /// What the voter at its far end knows of this proxy.
+    told: Option<Presence>,
 }
 
 impl Drop for LinkTask {
@@ -88,13 +98,13 @@ impl Driver {
         state_file: Option<StateFile>,
         checked: CheckedConfig,
         routes: Arc<Routes>,
-        mut telemetry: Telemetry,
+        apps: Arc<Apps>,
+        telemetry: Telemetry,
     ) -> Self {
         let client_name = format!("sentinel-{:.8}-standfast", state.id);
         let engine = start_engine(state, &checked);
-        telemetry.publish(engine.status(unix_ms(SystemTime::now())));
         let (input_sender, inputs) = mpsc::channel(INPUTS_MAX);
-        Self {
+        let mut driver = Self {
             engine,
             checked,
             state_file: state_file.map(Arc::new),
@@ -102,6 +112,8 @@ impl Driver {
             bridge: Bridge::default(),
             telemetry,
             inspector: Inspector::default(),
+            impact: Impact::new(apps),
+            presences: Presences::new(),
             client_name,
             started_at: Instant::now(),
             status_at: Instant::now(),
@@ -109,7 +121,10 @@ impl Driver {
             input_sender,
             inputs,
             chores: JoinSet::new(),
-        }
+        };
+        let (status, _) = driver.status();
+        driver.telemetry.publish(status);
+        driver
     }
 
     /// Holds every master for an engine that has yet to run, in place of one that had `served` these.
@@ -192,6 +207,7 @@ impl Driver {
         // The new engine numbers its links from the start, and must not hear from the old ones.
         (self.input_sender, self.inputs) = mpsc::channel(INPUTS_MAX);
         self.started_at = Instant::now();
+        self.impact.restart();
         self.publish();
         Ok(())
     }
@@ -217,19 +233,53 @@ impl Driver {
         for (master, route) in self.bridge.handle_timeout(now) {
             self.routes.publish(&master, route);
         }
-        let wake_at = self.started_at + wake_at;
-        (self.bridge.poll_timeout()).map_or(wake_at, |it| it.min(wake_at))
+        let status_at = self.impact.is_watching().then_some(self.status_at);
+        let others = self.bridge.poll_timeout().into_iter().chain(status_at);
+        others.fold(self.started_at + wake_at, Instant::min)
     }
 
     fn publish(&mut self) {
-        let mut status = self.engine.status(unix_ms(SystemTime::now()));
-        for master in &mut status.masters {
-            master.findings.extend(self.routes.complaints(&master.name));
-        }
+        let (mut status, notices) = self.status();
         for node in self.inspector.review(&mut status, self.checked.config()) {
             self.probe(node, None);
         }
         self.telemetry.publish(status);
+        for notice in notices {
+            self.telemetry.announce(notice, unix_ms(SystemTime::now()));
+        }
+    }
+
+    /// The engine's, with what the workers and the other proxies have to say.
+    fn status(&mut self) -> (Status, Vec<Notice>) {
+        let mut status = self.engine.status(unix_ms(SystemTime::now()));
+        let notices = self.impact.review(&mut status, Instant::now().into());
+        let presences = self
+            .presences
+            .review(&status, |name| self.impact.clients(name));
+        for (master, presence) in status.masters.iter_mut().zip(presences) {
+            master.findings.extend(self.routes.complaints(&master.name));
+            (self.telemetry.board().roster(&master.name)).complete(master, presence);
+        }
+        (status, notices)
+    }
+
+    fn send(&mut self, link: LinkId, command: Command) {
+        let Some(task) = self.links.get_mut(&link) else {
+            return;
+        };
+        // A voter is asked for its report often enough to be kept up to date with that.
+        let update = match &command {
+            Command::Report { master } => {
+                self.presences.update(master, &task.address, &mut task.told)
+            }
+            _ => None,
+        };
+        let mut outgoing = [Outgoing::Command(command)]
+            .into_iter()
+            .chain(update.map(Outgoing::Aside));
+        if let Err(TrySendError::Full(_)) = outgoing.try_for_each(|it| task.commands.try_send(it)) {
+            self.handle_input(link, Input::Closed(Loss::Broken));
+        }
     }
 
     fn perform(&mut self, action: Action) {
@@ -240,13 +290,7 @@ impl Driver {
                 address,
                 remote,
             } => self.connect(link, &master, address, remote),
-            Action::Send(link, command) => {
-                if let Some(task) = self.links.get(&link)
-                    && let Err(TrySendError::Full(_)) = task.commands.try_send(command)
-                {
-                    self.handle_input(link, Input::Closed(Loss::Broken));
-                }
-            }
+            Action::Send(link, command) => self.send(link, command),
             Action::Close(link) => drop(self.links.remove(&link)),
             Action::Audit { master, address } => {
                 let role = self.checked.config().sentinel.role;
@@ -281,12 +325,20 @@ impl Driver {
     }
 
     fn connect(&mut self, link: LinkId, master: &str, address: Address, remote: FarEnd) {
-        let endpoint = self.endpoint(master, address, remote);
+        let endpoint = self.endpoint(master, address.clone(), remote);
         let (commands, queue) = mpsc::channel(COMMANDS_MAX);
         let (name, inputs) = (self.client_name.clone(), self.input_sender.clone());
         let run = link::run(link, endpoint, name, queue, inputs);
         let task = tokio::spawn(run).abort_handle();
-        self.links.insert(link, LinkTask { commands, task });
+        self.links.insert(
+            link,
+            LinkTask {
+                commands,
+                task,
+                address,
+                told: None,
+            },
+        );
     }
 
     /// On another thread, so that a slow disk delays votes but no probe.

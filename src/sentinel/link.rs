@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 
+use bytes::Bytes;
 use rustix::io::Errno;
 use tokio::sync::mpsc;
 
@@ -14,6 +15,12 @@ use crate::engine::{Command, Input, LinkId, Loss};
 use crate::findings::Complaint;
 use crate::net::{Connector, Exchange, Transport};
 use crate::resp::codec::Frame;
+
+pub(super) enum Outgoing {
+    Command(Command),
+    /// A command that the engine knows nothing of, and whose reply is dropped.
+    Aside(Bytes),
+}
 
 /// Where a link goes, and as whom.
 pub(super) struct Endpoint {
@@ -59,7 +66,7 @@ pub(super) async fn run(
     link: LinkId,
     endpoint: Endpoint,
     name: String,
-    commands: mpsc::Receiver<Command>,
+    commands: mpsc::Receiver<Outgoing>,
     inputs: mpsc::Sender<(LinkId, Input)>,
 ) {
     let report = async |input| drop(inputs.send((link, input)).await);
@@ -102,7 +109,7 @@ pub(super) fn classify(error: &io::Error) -> Loss {
 
 async fn converse(
     mut exchange: Exchange,
-    mut commands: mpsc::Receiver<Command>,
+    mut commands: mpsc::Receiver<Outgoing>,
     link: LinkId,
     inputs: &mpsc::Sender<(LinkId, Input)>,
 ) -> io::Result<()> {
@@ -114,7 +121,7 @@ async fn converse(
                 if count == 0 {
                     return Ok(());
                 }
-                awaited.extend(batch.drain(..).map(|command| (wire::encode(&command, &mut output), command)));
+                awaited.extend(batch.drain(..).map(|outgoing| encode(outgoing, &mut output)));
                 exchange.send(&output).await?;
                 output.clear();
             }
@@ -127,11 +134,22 @@ async fn converse(
     }
 }
 
+/// Returns how many replies it gets, and the engine's command.
+fn encode(outgoing: Outgoing, output: &mut Vec<Bytes>) -> (usize, Option<Command>) {
+    match outgoing {
+        Outgoing::Command(command) => (wire::encode(&command, output), Some(command)),
+        Outgoing::Aside(command) => {
+            output.push(command);
+            (1, None)
+        }
+    }
+}
+
 /// Collects frames until the oldest command has all of its replies.
 fn interpret(
     frame: Frame,
     frames: &mut Vec<Frame>,
-    awaited: &mut VecDeque<(usize, Command)>,
+    awaited: &mut VecDeque<(usize, Option<Command>)>,
 ) -> io::Result<Option<Input>> {
     if let Some(input) = wire::decode_message(&frame) {
         return Ok(input);
@@ -141,8 +159,10 @@ fn interpret(
     if frames.len() < *replies {
         return Ok(None);
     }
-    let reply = wire::decode(command, frames);
+    let reply = command
+        .as_ref()
+        .map(|command| wire::decode(command, frames));
     frames.clear();
     awaited.pop_front();
-    Ok(Some(Input::Reply(reply)))
+    Ok(reply.map(Input::Reply))
 }

@@ -4,9 +4,11 @@ mod bridge;
 mod checked;
 mod control;
 mod driver;
+mod impact;
 mod inspector;
 mod link;
 mod port;
+mod presence;
 mod probe;
 mod process;
 mod proof;
@@ -88,7 +90,7 @@ impl ControlPlane {
     pub fn start(
         config: &Config,
         legacy: Option<Legacy>,
-        listener: &Listener,
+        listeners: &[Arc<Listener>],
         routes: Arc<Routes>,
         board: Arc<StatusBoard>,
         process: ProcessHandle,
@@ -101,7 +103,8 @@ impl ControlPlane {
         let telemetry = Telemetry::new(Arc::clone(&board), metrics.map_err(io::Error::other)?);
         let checked = CheckedConfig::new(config)?;
         let config = watch::Sender::new(Arc::clone(checked.config()));
-        let mut driver = Driver::new(state, state_file, checked, routes, telemetry);
+        let apps = Arc::clone(&process.apps);
+        let mut driver = Driver::new(state, state_file, checked, routes, apps, telemetry);
         if let Some(legacy) = legacy {
             driver.succeed(legacy.served);
         }
@@ -110,7 +113,7 @@ impl ControlPlane {
         // The port comes first, so that scripts hear the engine's first event.
         let watched = config.subscribe();
         let is_suspended = process.is_suspended.clone();
-        let port = start_port(listener, board, control, process, watched, registry)?;
+        let port = start_port(listeners, board, control, process, watched, registry)?;
         let (suspensions, suspension_inbox) = mpsc::channel(1);
         let engine = spawn(
             "engine",
@@ -205,7 +208,7 @@ fn load_state(
 }
 
 fn start_port(
-    listener: &Listener,
+    listeners: &[Arc<Listener>],
     board: Arc<StatusBoard>,
     control: Control,
     process: ProcessHandle,
@@ -218,12 +221,12 @@ fn start_port(
     let metrics = PortMetrics::register(registry).map_err(io::Error::other)?;
     let (is_replaced, queue) = (process.is_suspended.subscribe(), scripts.clone());
     let port = port::Port::new(board, control, scripts, process, config.clone(), metrics);
-    let acceptor = {
+    let acceptors = {
         let _inside = runtime.enter();
-        listener.acceptor()?
+        (listeners.iter().map(|it| it.acceptor())).collect::<io::Result<_>>()?
     };
     spawn("sentinel-port", runtime, async move {
-        port::serve(port, acceptor).await;
+        port::serve(port, acceptors).await;
         if *is_replaced.borrow() {
             queue.finish().await;
         }

@@ -9,8 +9,9 @@ use crate::metrics::control::{ControlMetrics, MasterMetrics};
 use crate::status::{Event, Status, StatusBoard};
 
 /// Sentinel logs these below the level of a warning, and runs no script for them.
-const ROUTINE_EVENTS: [&str; 20] = [
+const ROUTINE_EVENTS: [&str; 21] = [
     "+slave",
+    "-slave",
     "+sentinel",
     "-sentinel",
     "+sentinel-address-switch",
@@ -53,6 +54,10 @@ impl Telemetry {
             masters: HashMap::new(),
             events: 0,
         }
+    }
+
+    pub fn board(&self) -> &StatusBoard {
+        &self.board
     }
 
     pub fn publish(&mut self, status: Status) {
@@ -146,10 +151,17 @@ impl Watched {
     }
 }
 
-/// Some messages have a time in them that changes every second, which is no news.
+/// Some messages have a figure in them that changes every second, which is no news.
 fn is_repeated(finding: &Finding, earlier: &Finding) -> bool {
-    let has_figure = finding.is(Kind::ReplicaLags)
-        || finding.is(Kind::Paused)
-        || finding.is(Kind::CertificateInvalid);
+    use Kind::{CertificateInvalid, Paused, ReplicaLags, RequestsRefused, SettingsDiffer, Stalled};
+    let kinds = [
+        CertificateInvalid,
+        Paused,
+        ReplicaLags,
+        RequestsRefused,
+        SettingsDiffer,
+        Stalled,
+    ];
+    let has_figure = kinds.into_iter().any(|kind| finding.is(kind));
     finding.is_same_as(earlier) && (has_figure || finding.message == earlier.message)
 }

@@ -341,6 +341,8 @@ impl Redis {
         Info {
             process: (sections == Sections::All).then(|| ServerInfo {
                 run_id: self.run_id.clone(),
+                release: None,
+                is_clustered: false,
                 has_aof: matches!(self.disk.persistence, Persistence::Aof(_)) && !is_loading,
                 has_config_file: self.has_config_file,
                 keys_dropped: 0,

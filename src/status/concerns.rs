@@ -7,15 +7,20 @@ use crate::findings::{Finding, Kind};
 /// that every start and failover passes through. Those are no findings, or each would be logged.
 pub(crate) fn concerns(master: &MasterStatus) -> Vec<Finding> {
     let mut concerns = passing(master);
+    // A proxy that is cut off can say nothing of the others.
+    let is_cut_off = master.findings.iter().any(|it| it.is(Kind::CutOff));
     concerns.retain(|it| {
-        !it.is(Kind::NoQuorum) || !master.findings.iter().any(|other| other.is_same_as(it))
+        let is_found = || master.findings.iter().any(|other| other.is_same_as(it));
+        !(is_cut_off || it.is(Kind::NoQuorum) && is_found())
     });
     concerns.extend(master.findings.iter().cloned());
     let rank = |it: &Finding| {
         (
             !it.is_problem(),
+            !it.is(Kind::CutOff),
             !it.is(Kind::NoMaster),
-            !it.is(Kind::NoQuorum),
+            !it.is(Kind::Stalled) && !it.is(Kind::RequestsRefused),
+            !it.is(Kind::NoQuorum) && !it.is(Kind::NoPromotableReplica),
         )
     };
     concerns.sort_by_key(rank);

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 /// Something that happened, in Sentinel's words.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Event {
     /// Counts from 1 in each process.
     pub sequence: u64,
@@ -23,6 +23,13 @@ pub(crate) struct Event {
 }
 
 impl Event {
+    /// Whether both say the same of the same thing. An election's epoch does not count.
+    pub fn repeats(&self, other: &Self) -> bool {
+        let is_numbered = matches!(&*self.name, "+new-epoch" | "+vote-for-leader");
+        (&self.name, &self.master) == (&other.name, &other.master)
+            && (is_numbered || self.payload == other.payload)
+    }
+
     /// In RFC 3339, with milliseconds.
     pub fn timestamp(&self) -> String {
         let time = UNIX_EPOCH + Duration::from_millis(self.unix_ms);

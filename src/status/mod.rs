@@ -6,12 +6,16 @@
 mod board;
 mod concerns;
 mod event;
+mod fleet;
 mod snapshot;
+mod tuning;
 
-pub(crate) use board::StatusBoard;
+pub(crate) use board::{Roster, StatusBoard};
 pub(crate) use concerns::{concerns, first_problem};
 pub(crate) use event::Event;
+pub(crate) use fleet::{Condition, Fleet, Presence, ProxyStatus};
 pub(crate) use snapshot::{
     CertificateStatus, FailoverStatus, Holding, IntroductionStatus, LinkStatus, MasterStatus,
     NodeRole, NodeStatus, OutageStatus, PeerStatus, SettingsStatus, Status, Vote, unix_ms,
 };
+pub(crate) use tuning::{Difference, Tuning};

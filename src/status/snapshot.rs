@@ -5,6 +5,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
+use super::fleet::Fleet;
+use super::tuning::Tuning;
 use crate::config::{Address, Durability};
 use crate::findings::Finding;
 use crate::findings::nodes::LAG_MAX;
@@ -73,6 +75,8 @@ pub(crate) struct MasterStatus {
     /// How many in-sync replicas must have a write now, before this proxy acknowledges it.
     pub acks_needed: usize,
     pub peers: Vec<PeerStatus>,
+    /// This proxy and, on a voter, those that are connected to it.
+    pub fleet: Fleet,
     pub settings: SettingsStatus,
     pub findings: Vec<Finding>,
     /// How much longer automatic failovers and repairs are paused.
@@ -105,10 +109,26 @@ pub(crate) struct CertificateStatus {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct OutageStatus {
+    /// The cause may lie with this proxy alone, while the others have a master.
+    pub is_local: bool,
     pub reason: String,
+    /// How to end it without loss. Empty while it is expected to end by itself.
+    pub remedy: String,
     pub nodes: Vec<Holding>,
-    /// The command that makes the best-placed node the master, if any node answers.
+    /// Once the voters are stuck, the command that makes the best-placed node the master.
     pub way_out: Option<String>,
+}
+
+impl OutageStatus {
+    /// What to read before `way_out`.
+    pub const WARNING: &str = "As a last resort, go on now, and lose what only other nodes hold";
+
+    pub fn headline(&self) -> String {
+        match self.is_local {
+            true => format!("This proxy cannot serve: {}", self.reason),
+            false => format!("There is no master: {}", self.reason),
+        }
+    }
 }
 
 /// What is known of a node's data, in words.
@@ -130,6 +150,19 @@ pub(crate) struct SettingsStatus {
     pub durability: Durability,
     /// With fewer replicas in sync, writes are refused. 0 unless durability is replicated.
     pub min_acks: usize,
+}
+
+impl SettingsStatus {
+    pub fn tuning(&self) -> Tuning {
+        Tuning {
+            quorum: self.quorum,
+            down_after_ms: Some(self.down_after_ms),
+            crash_after_ms: Some(self.crash_after_ms),
+            failover_timeout_ms: Some(self.failover_timeout_ms),
+            durability: Some(self.durability),
+            min_acks: Some(self.min_acks).filter(|_| self.durability == Durability::Replicated),
+        }
+    }
 }
 
 /// The health of the link to a node or a peer.
@@ -220,6 +253,7 @@ pub(crate) struct PeerStatus {
     pub confirms: bool,
     /// Whether it is standfast or a stock Sentinel, once it has answered.
     pub standfast: Option<bool>,
+    pub tuning: Option<Tuning>,
     pub vote: Vote,
 }
 

@@ -1,8 +1,11 @@
 //! The page's judgement of each master, node and voter. Colour always comes with a word.
 
+use std::cmp::Reverse;
+
 use maud::Render;
 
-use crate::status::{MasterStatus, NodeRole, NodeStatus, PeerStatus, concerns};
+use crate::findings::{Finding, Kind};
+use crate::status::{Condition, MasterStatus, NodeRole, NodeStatus, PeerStatus, Status, concerns};
 
 /// From the calmest to the gravest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,6 +40,37 @@ impl Tone {
     }
 }
 
+/// The gravest of the masters' verdicts.
+pub(super) fn of_proxy(status: &Status) -> (Badge, String) {
+    let verdicts = status.masters.iter().map(|it| (of_master(it), &it.name));
+    match verdicts.min_by_key(|((badge, _), _)| Reverse(badge.tone)) {
+        None => (
+            Tone::Plain.saying("No masters"),
+            "Add one with SENTINEL MONITOR.".into(),
+        ),
+        Some(((badge, _), _)) if badge.tone == Tone::Good => (
+            badge,
+            format!("All {} masters are served.", status.masters.len()),
+        ),
+        Some(((badge, explanation), name)) => (badge, format!("{name}: {explanation}")),
+    }
+}
+
+/// Red is for apps that are failing now, and for a master whose death nothing would mend.
+pub(super) fn of_finding(finding: &Finding) -> Badge {
+    let is_any = |kinds: &[Kind]| kinds.iter().any(|kind| finding.is(*kind));
+    match finding {
+        _ if !finding.is_problem() => Tone::Plain.saying("Healthy"),
+        _ if finding.is(Kind::Stalled) => Tone::Bad.saying("Stalled"),
+        _ if finding.is(Kind::CutOff) => Tone::Bad.saying("Cut off"),
+        _ if is_any(&[Kind::RequestsRefused, Kind::NoMaster]) => Tone::Bad.saying("Failing"),
+        _ if is_any(&[Kind::NoQuorum, Kind::NoPromotableReplica]) => {
+            Tone::Bad.saying("No failover is possible")
+        }
+        _ => Tone::Warn.saying("Degraded"),
+    }
+}
+
 /// The headline, and a sentence that explains it.
 pub(super) fn of_master(master: &MasterStatus) -> (Badge, String) {
     if let Some(failover) = &master.failover {
@@ -46,10 +80,7 @@ pub(super) fn of_master(master: &MasterStatus) -> (Badge, String) {
             "Failing over"
         };
         let step = failover_step(&failover.state);
-        return (
-            Tone::Warn.saying(word),
-            format!("Epoch {}: {step}.", failover.epoch),
-        );
+        return (Tone::Warn.saying(word), format!("This voter is {step}."));
     }
     if let Some(hold) = &master.hold {
         return (
@@ -60,7 +91,7 @@ pub(super) fn of_master(master: &MasterStatus) -> (Badge, String) {
     let (health, explanation) = match concerns(master).first() {
         Some(worst) if worst.is_problem() => {
             let explanation = format!("Serving, but {}.", worst.message.trim_end_matches('.'));
-            return (Tone::Warn.saying("Degraded"), explanation);
+            return (of_finding(worst), explanation);
         }
         _ if master.paused_ms.is_some() => (
             Tone::Warn.saying("Paused"),
@@ -95,6 +126,8 @@ pub(super) fn of_master_node(master: &MasterStatus) -> Badge {
         Tone::Bad.saying("down, by quorum")
     } else if master.node.link.sdown_ms.is_some() {
         Tone::Bad.saying("down")
+    } else if master.findings.iter().any(|it| it.is(Kind::Stalled)) {
+        Tone::Warn.saying("stalled")
     } else if !master.node.link.connected {
         Tone::Warn.saying("not connected")
     } else {
@@ -140,4 +173,8 @@ pub(super) fn of_this_proxy(master: &MasterStatus) -> Badge {
     } else {
         Tone::Good.saying("serving")
     }
+}
+
+pub(super) fn of_condition(condition: &Condition) -> Tone {
+    condition.trouble().map_or(Tone::Good, |_| Tone::Bad)
 }

@@ -17,21 +17,22 @@ async function refresh() {
 }
 
 /**
- * Replaces only what differs, so that scroll positions, focus and selections survive.
- * @param {Node} shown
- * @param {Node} fresh
+ * Changes only what differs, so that scroll positions, focus and selections survive.
+ * @param {ChildNode} shown
+ * @param {ChildNode} fresh
  * @returns {void}
  */
 function update(shown, fresh) {
   if (shown.isEqualNode(fresh)) return;
-  const sameShell = shown.cloneNode().isEqualNode(fresh.cloneNode());
-  if (sameShell && shown instanceof HTMLOListElement && fresh instanceof HTMLOListElement) {
-    updateTimeline(shown, fresh);
-  } else if (sameShell && shown.childNodes.length === fresh.childNodes.length) {
-    [...fresh.childNodes].forEach((child, index) => update(shown.childNodes[index], child));
-  } else if (!isBeingCopied(shown)) {
-    shown.parentNode?.replaceChild(fresh, shown);
+  if (!(shown instanceof Element && fresh instanceof Element) || shown.tagName !== fresh.tagName) {
+    return shown.replaceWith(fresh);
   }
+  shown.getAttributeNames().filter((name) => !fresh.hasAttribute(name)).forEach((name) => shown.removeAttribute(name));
+  [...fresh.attributes].forEach(({ name, value }) => shown.setAttribute(name, value));
+  if (shown instanceof HTMLOListElement && fresh instanceof HTMLOListElement) return updateTimeline(shown, fresh);
+  const [present, wanted] = [[...shown.childNodes], [...fresh.childNodes]];
+  wanted.forEach((child, index) => (index < present.length ? update(present[index], child) : shown.append(child)));
+  present.slice(wanted.length).forEach((child) => child.remove());
 }
 
 /**
@@ -52,18 +53,6 @@ function updateTimeline(shown, fresh) {
     else shown.insertBefore(entry, present);
   });
   [...shown.children].slice(entries.length).forEach((entry) => entry.remove());
-}
-
-/**
- * Someone who is copying an address would lose the selection. A verdict is worth that.
- * @param {Node} node
- * @returns {boolean}
- */
-function isBeingCopied(node) {
-  const element = node instanceof Element ? node : node.parentElement;
-  const isVital = element?.closest(".vital") || element?.querySelector(".vital");
-  const selection = getSelection();
-  return !isVital && !!selection?.toString() && selection.containsNode(node, true);
 }
 
 /**

@@ -1,135 +1,83 @@
-//! Folds elections that come to nothing again and again, which would push their cause off the page.
+//! Folds what happens again and again, which would push its cause off the page.
 
 use std::sync::Arc;
 
 use crate::status::Event;
 
-/// What an election says before it has changed anything.
-const STEPS: [&str; 8] = [
-    "+new-epoch",
-    "+try-failover",
-    "+vote-for-leader",
-    "+elected-leader",
-    "+failover-state-select-slave",
-    "+selected-slave",
-    "+failover-state-send-slaveof-noone",
-    "+failover-state-wait-promotion",
-];
-/// Each shows that the latest election has named a master.
-const OUTCOMES: [&str; 4] = [
-    "+promoted-slave",
-    "+config-update-from",
-    "+switch-master",
-    "+config-reaffirmed",
-];
+/// A failover or two says some things this often by itself.
+const REPEATS_MAX: usize = 3;
+/// A repeat that comes later than this is news.
+const GAP_MAX_MS: u64 = 10 * 60 * 1000;
 
-pub(super) enum TimelineItem<'a> {
-    Event(&'a Event),
-    Elections(Elections<'a>),
-}
-
-pub(super) struct Elections<'a> {
-    pub count: usize,
+/// An event, and how often it has happened since `first`.
+#[derive(Clone, Copy)]
+pub(super) struct Entry<'a> {
     pub first: &'a Event,
     pub last: &'a Event,
-    /// This voter's latest abort, with its reason. Elections that others led leave no such event here.
-    pub abort: Option<&'a Event>,
+    pub count: usize,
 }
 
-/// Oldest first. Other events do not end a run of elections, and keep their places in time.
-pub(super) fn fold(events: &[Arc<Event>]) -> Vec<TimelineItem<'_>> {
-    let mut entries = Vec::new();
-    for outage in events.split_inclusive(|event| is_outcome(event) || event.name == "+serving") {
-        let is_won = outage.last().is_some_and(|event| is_outcome(event));
-        let last_start = outage.iter().rposition(|event| is_start(event));
-        let (failed, won) = outage.split_at(last_start.filter(|_| is_won).unwrap_or(outage.len()));
-        entries.extend(fold_failed(failed));
-        entries.extend(won.iter().map(|event| TimelineItem::Event(event)));
+/// Oldest first. Repeats stand where the last of them happened.
+pub(super) fn fold(events: &[Arc<Event>]) -> Vec<Entry<'_>> {
+    let mut runs: Vec<Vec<&Event>> = Vec::new();
+    for event in events {
+        let continues =
+            |last: &&Event| last.repeats(event) && event.unix_ms <= last.unix_ms + GAP_MAX_MS;
+        match runs
+            .iter_mut()
+            .rfind(|run| run.last().is_some_and(continues))
+        {
+            Some(run) => run.push(event),
+            None => runs.push(vec![event]),
+        }
     }
-    entries
-}
-
-fn fold_failed(events: &[Arc<Event>]) -> Vec<TimelineItem<'_>> {
-    let events = || events.iter().map(Arc::as_ref);
-    let steps: Vec<&Event> = events().filter(|event| is_step(event)).collect();
-    let count = steps.iter().filter(|event| is_start(event)).count();
-    let ([first, .., last], 2..) = (&steps[..], count) else {
-        return events().map(TimelineItem::Event).collect();
-    };
-    let abort = events().rfind(|event| is_abort(event));
-    let is_last = |event: &'_ Event| event.sequence == last.sequence;
-    let kept = events().filter(|event| !is_step(event) || is_last(event));
-    let folded = |event| match is_last(event) {
-        true => TimelineItem::Elections(Elections {
+    let mut entries = Vec::new();
+    for run in &runs {
+        let count = if run.len() > REPEATS_MAX {
+            run.len()
+        } else {
+            1
+        };
+        entries.extend(run.chunks(count).map(|it| Entry {
+            first: it[0],
+            last: it[count - 1],
             count,
-            first,
-            last,
-            abort,
-        }),
-        false => TimelineItem::Event(event),
-    };
-    kept.map(folded).collect()
-}
-
-fn is_start(event: &Event) -> bool {
-    event.name == STEPS[0]
-}
-
-fn is_abort(event: &Event) -> bool {
-    event.name.starts_with("-failover-abort")
-}
-
-fn is_step(event: &Event) -> bool {
-    STEPS.contains(&event.name.as_str()) || is_abort(event)
-}
-
-fn is_outcome(event: &Event) -> bool {
-    OUTCOMES.contains(&event.name.as_str())
+        }));
+    }
+    entries.sort_by_key(|entry| entry.last.sequence);
+    entries
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn folded(names: &str) -> String {
+    /// The events come `gap_ms` apart.
+    fn folded(names: &str, gap_ms: u64) -> String {
         let event = |(sequence, name): (u64, &str)| {
-            let (payload, detail, master) = Default::default();
-            let name = name.to_owned();
             Arc::new(Event {
                 sequence,
-                unix_ms: 0,
-                name,
-                payload,
-                detail,
-                master,
-                warning: false,
+                unix_ms: sequence * gap_ms,
+                name: name.to_owned(),
+                ..Event::default()
             })
         };
         let events: Vec<_> = (1..).zip(names.split_whitespace()).map(event).collect();
-        let describe = |entry| match entry {
-            TimelineItem::Event(event) => event.name.clone(),
-            TimelineItem::Elections(elections) => format!("x{}", elections.count),
+        let describe = |entry: Entry| match entry.count {
+            1 => entry.last.name.clone(),
+            count => format!("{count}x{}", entry.last.name),
         };
         Vec::from_iter(fold(&events).into_iter().map(describe)).join(" ")
     }
 
     #[test]
-    fn only_repeated_elections_that_named_no_master_are_folded() {
-        let (lost, won) = (
-            "+new-epoch +try-failover -failover-abort-not-elected",
-            "+new-epoch +promoted-slave",
-        );
+    fn only_many_repeats_in_a_short_time_are_folded() {
+        let flaps = format!("+switch-master {} +pause", "+sdown -sdown ".repeat(50));
         assert_eq!(
-            folded(&format!("+sdown {lost} {won}")),
-            format!("+sdown {lost} {won}")
+            folded(&flaps, 1000),
+            "+switch-master 50x+sdown 50x-sdown +pause"
         );
-        assert_eq!(
-            folded(&format!("+sdown {lost} -odown {lost} {lost}")),
-            "+sdown -odown x3"
-        );
-        assert_eq!(
-            folded(&format!("{lost} {lost} {won} {lost}")),
-            format!("x2 {won} {lost}")
-        );
+        assert_eq!(folded("a b a b a", 1000), "a b a b a");
+        assert_eq!(folded("a a a a", 2 * GAP_MAX_MS), "a a a a");
     }
 }

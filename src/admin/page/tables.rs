@@ -5,7 +5,7 @@ use maud::{Markup, html};
 
 use super::health::{self, Badge};
 use super::units;
-use crate::status::{MasterStatus, NodeStatus, Status, Vote};
+use crate::status::{Condition, MasterStatus, NodeStatus, Status, Vote};
 
 pub(super) fn replicas(master: &MasterStatus) -> Markup {
     let caption = html! { "Replicas " span.muted { "config epoch " (master.config_epoch) } };
@@ -79,6 +79,40 @@ fn voter(
                 code { (units::short_id(leader)) } " in epoch " (vote.epoch)
             } @else { "–" }
         },
+    ]
+}
+
+pub(super) fn proxies(status: &Status, master: &MasterStatus) -> Markup {
+    let fleet = &master.fleet;
+    let caption = html! {
+        "Proxies "
+        span.muted {
+            @if status.observer { "a voter's page lists the others" } @else { (fleet.count()) " in all" }
+            @if !fleet.groups.is_empty() { " · " a href="proxies" { "each of them, as JSON" } }
+        }
+    };
+    let listed = fleet.proxies.iter().map(|it| {
+        let name = html! { (it.name()) " " span.muted { (it.role()) } };
+        proxy(name, it.presence.clients, &it.presence.condition)
+    });
+    let groups = (fleet.groups.iter()).map(|it| {
+        proxy(
+            html! { (it.count) " observers alike" },
+            it.clients,
+            &it.condition,
+        )
+    });
+    let labels = ["Proxy", "State", "Version", "Clients", "Master"];
+    table("fleet", caption, labels, listed.chain(groups).collect())
+}
+
+fn proxy(name: Markup, clients: u64, condition: &Condition) -> [Markup; 5] {
+    [
+        name,
+        html! { span.dot.(health::of_condition(condition)) { (condition.trouble().as_deref().unwrap_or("serving")) } },
+        html! { (condition.version) },
+        html! { (units::count(clients as f64)) },
+        html! { code { (condition.serves) } },
     ]
 }
 

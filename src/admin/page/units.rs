@@ -1,5 +1,6 @@
 //! Numbers and names, shortened for reading.
 
+use crate::findings::units::bytes;
 use crate::status::NodeStatus;
 
 const ID_LENGTH: usize = 40;
@@ -25,14 +26,6 @@ pub(super) fn lag(replica: &NodeStatus) -> Option<String> {
         Some(milliseconds) => format!("{} s, {size}", milliseconds / 1000),
         None => size,
     })
-}
-
-fn bytes(bytes: u64) -> String {
-    match bytes {
-        ..1024 => format!("{bytes} B"),
-        1024..0x10_0000 => format!("{} KiB", bytes >> 10),
-        _ => format!("{} MiB", bytes >> 20),
-    }
 }
 
 /// The first eight digits of a voter's id. Any other word is left alone.

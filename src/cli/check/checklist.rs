@@ -8,11 +8,13 @@ use serde::Serialize;
 use crate::findings::{Finding, Kind};
 
 /// These stop apps from being served, and so are errors. Other findings are warnings.
-const GRAVE: [Kind; 5] = [
+const GRAVE: [Kind; 7] = [
     Kind::CertificateInvalid,
+    Kind::ClusterNode,
     Kind::LoginRefused,
     Kind::NoMaster,
     Kind::NodeDiskFails,
+    Kind::RequestsRefused,
     Kind::StateNotSaved,
 ];
 

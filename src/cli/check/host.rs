@@ -89,10 +89,11 @@ fn can_write_in(directory: &Path) -> io::Result<()> {
 pub(super) fn check_listeners(config: &Config, report: &mut Checklist) {
     let own = [&Listen::Tcp(config.sentinel.listen), &config.admin.listen];
     let apps = config.masters.iter().flat_map(MasterConfig::listeners);
-    for listen in own.into_iter().chain(apps) {
-        if let Err(error) = Listener::bind(listen, SocketMode::OWNER_AND_GROUP) {
-            let remedy = "Choose another address, or stop what is using this one.";
-            report.error("listen", error, remedy);
-        }
+    let bind = |listen| Listener::bind(listen, SocketMode::OWNER_AND_GROUP).err();
+    let further =
+        (config.sentinel.also_listen.iter()).filter_map(|it| Listener::bind_beside(*it).err());
+    for error in own.into_iter().chain(apps).filter_map(bind).chain(further) {
+        let remedy = "Choose another address, or stop what is using this one.";
+        report.error("listen", error, remedy);
     }
 }

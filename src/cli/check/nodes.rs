@@ -104,8 +104,18 @@ async fn visit(
         report.finding(&login.config.name, expiry);
     }
     let (fields, info) = (InfoFields::new(&text), Info::parse(text.as_bytes()));
-    if info.is_none() || fields.text("cluster_enabled") == Some("1") {
-        let remedy = "List only data nodes, and no Sentinel or Redis Cluster node, in `nodes`.";
+    if info
+        .as_ref()
+        .and_then(|it| it.process.as_ref())
+        .is_some_and(|it| it.is_clustered)
+    {
+        report.finding(
+            &login.config.name,
+            crate::findings::nodes::clustered(address),
+        );
+        return Ok(info);
+    } else if info.is_none() {
+        let remedy = "List only data nodes, and no Sentinel, in `nodes`.";
         report.error(address, "is not a standalone Redis node", remedy);
         return Ok(info);
     }

@@ -74,7 +74,7 @@ impl Topology<'_> {
     async fn lag(&self, replica: &Address, began: Instant) -> Option<(Duration, u64)> {
         let mut node = self.login.open(replica).await.ok()?;
         let (mut lag, offset) = (Lag::default(), self.master.info.offset());
-        let goal = |at| Goal { offset, at };
+        let goal = |at| Goal::new(offset, at);
         lag.observe(goal(Duration::ZERO), None);
         loop {
             let reply = node.query(&["INFO", "replication"]).await.ok()?;

@@ -31,12 +31,12 @@ async fn ask_own_port(config: &SentinelConfig, words: &[&str]) -> io::Result<Fra
 }
 
 async fn open(config: &SentinelConfig, address: &Address) -> io::Result<Connection> {
-    let login = match *address == config.own_address() {
-        true => config.own_login(),
-        false => config.credentials.clone(),
+    let (connector, login) = match *address == config.own_address() {
+        true => (Connector::for_own_port(config)?, config.own_login()),
+        false => (Connector::for_voters(config)?, config.credentials.clone()),
     };
     let logins = Vec::from_iter(login.into_iter().chain(config.previous_credentials.clone()));
-    Connection::open(&Connector::for_voters(config)?, address, &logins).await
+    Connection::open(&connector, address, &logins).await
 }
 
 /// Any app can publish a hello, so the address in one must show that it has our password already.

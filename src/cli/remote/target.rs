@@ -46,7 +46,7 @@ impl PortArgs {
             username: self.user.clone(),
             password: Secret::new(password),
         });
-        let connector = Connector::for_voters(&config);
+        let usage = |error: io::Error| CliError::Usage(error.to_string());
         // A file may have several users, so one that is asked for by name comes first.
         let logins = match from_environment {
             Ok(named) if self.user.is_some() => vec![named],
@@ -56,10 +56,12 @@ impl PortArgs {
             }
         };
         let access = PortAccess {
-            connector: connector.map_err(|error| CliError::Usage(error.to_string()))?,
+            own_connector: Connector::for_own_port(&config).map_err(usage)?,
+            connector: Connector::for_voters(&config).map_err(usage)?,
+            own: self.address_in(config),
             logins,
         };
-        access.open(self.address_in(config)).await
+        access.clone().open(access.own).await
     }
 
     pub fn address(&self) -> Result<Address, CliError> {
@@ -87,16 +89,23 @@ impl PortArgs {
     }
 }
 
-/// How to connect and log in, which is the same for all voters.
+/// How to connect and log in. A `sentinel.conf` can have TLS for its own port alone, or for the other voters'.
 #[derive(Clone)]
 struct PortAccess {
+    own: Address,
+    own_connector: Connector,
     connector: Connector,
     logins: Vec<Credentials>,
 }
 
 impl PortAccess {
     async fn open(self, address: Address) -> Result<RemotePort, CliError> {
-        let opened = Connection::open(&self.connector, &address, &self.logins).await;
+        let connector = if address == self.own {
+            &self.own_connector
+        } else {
+            &self.connector
+        };
+        let opened = Connection::open(connector, &address, &self.logins).await;
         Ok(RemotePort {
             connection: opened.map_err(|error| unreachable(&address, &error))?,
             access: self,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
-use crate::config::{Listen, MasterConfig, SocketMode};
+use crate::config::{Listen, MasterConfig, PortSocket, SocketMode};
 use crate::net::{Connector, Listener, ServerCertificates, SocketOwner};
 use crate::proxy::Service;
 
@@ -32,6 +32,16 @@ impl Listeners {
         let listener = self.open.remove(listen).map_or_else(bind, Ok)?;
         listener.set_mode(mode)?;
         self.fixed.push(Arc::clone(&listener));
+        Ok(listener)
+    }
+
+    /// The same, for a further address of the Sentinel port.
+    pub fn take_beside(&mut self, socket: PortSocket) -> io::Result<Option<Arc<Listener>>> {
+        let listener = match self.open.remove(&Listen::Tcp(socket.address)) {
+            None => Listener::bind_beside(socket)?.map(Arc::new),
+            inherited => inherited,
+        };
+        self.fixed.extend(listener.clone());
         Ok(listener)
     }
 

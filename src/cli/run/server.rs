@@ -36,7 +36,7 @@ pub(super) struct PreparedServer {
     pub proxy: Proxy,
     config: Config,
     listeners: Listeners,
-    sentinel_port: Arc<Listener>,
+    sentinel_port: Vec<Arc<Listener>>,
     admin_port: Arc<Listener>,
     registry: Registry,
     routes: Arc<Routes>,
@@ -189,15 +189,23 @@ pub(super) struct Retirement {
     pub relays: JoinHandle<()>,
 }
 
-fn sentinel_port(config: &Config, listeners: &mut Listeners) -> io::Result<Arc<Listener>> {
-    let listen = Listen::Tcp(config.sentinel.listen);
-    let listener = listeners.take(&listen, SocketMode::OWNER_AND_GROUP)?;
-    let tls = config.sentinel.tls.as_ref();
-    listener.set_tls(
-        tls.map(|tls| ServerCertificates::load(&tls.server))
-            .transpose()?,
-    );
-    Ok(listener)
+fn sentinel_port(config: &Config, listeners: &mut Listeners) -> io::Result<Vec<Arc<Listener>>> {
+    let port = &config.sentinel;
+    let certificates = port
+        .tls
+        .as_ref()
+        .map(|tls| ServerCertificates::load(&tls.server));
+    let certificates = certificates.transpose()?;
+    let first = listeners.take(&Listen::Tcp(port.listen), SocketMode::OWNER_AND_GROUP)?;
+    first.set_tls(port.tls_to_own_port().and(certificates.clone()));
+    let mut all = vec![first];
+    for socket in &port.also_listen {
+        let listener = listeners.take_beside(*socket)?;
+        all.extend(
+            listener.inspect(|it| it.set_tls(certificates.clone().filter(|_| socket.has_tls))),
+        );
+    }
+    Ok(all)
 }
 
 fn capacity(config: &Config) -> Capacity {
@@ -231,7 +239,8 @@ fn needs_restart(old: &Config, new: &Config) -> Option<&'static str> {
         ("sentinel.role", old.sentinel.role != new.sentinel.role),
         (
             "sentinel.listen",
-            old.sentinel.listen != new.sentinel.listen,
+            (old.sentinel.listen, &old.sentinel.also_listen)
+                != (new.sentinel.listen, &new.sentinel.also_listen),
         ),
         ("sentinel.tls", old.sentinel.tls != new.sentinel.tls),
         ("admin.listen", old.admin.listen != new.admin.listen),

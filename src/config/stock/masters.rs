@@ -77,6 +77,9 @@ fn does_nothing(
     match (directive, &words[1..]) {
         ("auth-user", [_]) if master.config.credentials.is_none() => Some("there is no auth-pass"),
         ("known-sentinel", [_, _]) => Some("it has no id"),
+        ("known-sentinel", [_, "0", _]) => {
+            Some("port 0 says that another voter has taken its address")
+        }
         ("parallel-syncs", ["0"]) => Some("at least one replica is repointed at a time"),
         _ => None,
     }
@@ -98,7 +101,8 @@ fn monitored(file: &mut File<'_>) -> Result<BTreeMap<String, StockMaster>, Error
         masters.insert(name.clone(), master);
     }
     if masters.is_empty() {
-        return Err(file.error("there is no `sentinel monitor` line"));
+        let consequence = "there is no `sentinel monitor` line, so no app is served: masters that SENTINEL MONITOR adds are only watched";
+        file.warn(None, consequence);
     }
     Ok(masters)
 }

@@ -21,7 +21,7 @@ use self::source::{ConfigText, NESTING_MAX};
 use self::values::{epoch, id, socket_mode};
 use super::error::Error;
 use super::inherited::Inherited;
-use super::model::{Config, SentinelConfig};
+use super::model::Config;
 
 /// Whether a file is meant for stock Sentinel, by its lines or else by its name.
 pub(super) fn recognizes(path: &Path, text: &[u8]) -> bool {
@@ -55,17 +55,13 @@ fn interpret(path: &Path, source: ConfigText) -> Result<(Config, Vec<String>), E
     let directory = source.directory;
     let id = file.parsed("sentinel myid", id)?;
     let (mut masters, inherited_masters) = masters::take(&mut file, &directory, id.as_deref())?;
-    let tls = tls::take(&mut file, &directory)?;
+    let (tls_port, tls) = tls::take(&mut file, &directory)?;
     let socket_mode = file.parsed("unixsocketperm", socket_mode)?.flatten();
+    let sentinel = listener::take(&mut file, tls_port, tls, &masters)?;
     for master in &mut masters {
         master.socket_mode = socket_mode.unwrap_or(master.socket_mode);
-        master.tls = tls.as_ref().map(|(_, tls)| tls.client.clone());
+        master.tls = sentinel.tls_to_voters().cloned();
     }
-    let (tls_port, tls) = tls.unzip();
-    let sentinel = SentinelConfig {
-        tls,
-        ..listener::take(&mut file, tls_port, &masters)?
-    };
     let inherited = Inherited {
         id,
         current_epoch: current_epoch(&mut file)?,

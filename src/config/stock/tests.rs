@@ -3,7 +3,7 @@ use std::time::Duration;
 use super::*;
 use crate::config::Credentials;
 use crate::config::inherited::InheritedMaster;
-use crate::config::{Address, SocketMode};
+use crate::config::{Address, MasterConfig, SocketMode};
 
 const MONITOR: &str = "sentinel monitor cache 10.0.0.1 6380 2\n";
 const ID: &str = "0123456789abcdef0123456789abcdef01234567";
@@ -87,13 +87,13 @@ fn what_a_file_repeats_counts_once() {
 
 #[test]
 fn lines_that_do_nothing_in_sentinel_are_only_warnings() {
-    let (config, warnings) = load(
+    let (config, warnings) = load(&format!(
         "requirepass a\nsentinel auth-user cache u\nsentinel parallel-syncs cache 0\n\
-         sentinel known-sentinel cache 10.0.0.3 26379",
-    )
+         sentinel known-sentinel cache 10.0.0.3 26379\nsentinel known-sentinel cache 10.0.0.4 0 {PEER}",
+    ))
     .unwrap();
     assert_eq!(config, load("requirepass a").unwrap().0);
-    assert_eq!(warnings.len(), 3, "{warnings:?}");
+    assert_eq!(warnings.len(), 4, "{warnings:?}");
 }
 
 #[test]
@@ -157,13 +157,80 @@ fn protected_mode_holds_until_the_default_user_has_a_password() {
     }
 }
 
+/// The port's sockets, with `-` before one that is optional and `+` after one with TLS.
+fn sockets(lines: &str) -> String {
+    let port = load(lines).unwrap().0.sentinel;
+    let mark = |is_set, mark| if is_set { mark } else { "" };
+    let first = format!(
+        "{}{}",
+        port.listen,
+        mark(port.tls_to_own_port().is_some(), "+")
+    );
+    let others = (port.also_listen.iter()).map(|it| {
+        format!(
+            " {}{}{}",
+            mark(it.is_optional, "-"),
+            it.address,
+            mark(it.has_tls, "+")
+        )
+    });
+    first + &String::from_iter(others)
+}
+
 #[test]
-fn of_several_addresses_the_port_takes_one_that_is_served() {
-    let ip = |lines| load(lines).unwrap().0.sentinel.listen.ip().to_string();
-    assert_eq!(ip("bind 127.0.0.1 10.0.0.2"), "10.0.0.2");
+fn every_address_is_served_once_and_the_first_is_the_one_to_announce() {
+    for (lines, expected) in [
+        ("", "0.0.0.0:1 -[::]:1"),
+        ("bind * -::*", "0.0.0.0:1 -[::]:1"),
+        (
+            "bind 127.0.0.1 10.0.0.2 -::1 10.0.0.2",
+            "10.0.0.2:1 127.0.0.1:1 -[::1]:1",
+        ),
+        (
+            "bind 10.0.0.2 127.0.0.1\nprotected-mode yes",
+            "127.0.0.1:1 10.0.0.2:1",
+        ),
+        ("bind 10.0.0.2 ::1 0.0.0.0", "0.0.0.0:1 [::1]:1"),
+        ("bind 127.0.0.1 ::", "[::]:1"),
+    ] {
+        assert_eq!(sockets(&format!("port 1\n{lines}")), expected, "{lines}");
+    }
+}
+
+#[test]
+fn tls_may_be_for_either_direction_alone() {
+    let files = "bind 10.0.0.2\ntls-cert-file a\ntls-key-file b\ntls-ca-cert-file c";
+    for (lines, expected, dials_with_tls) in [
+        ("tls-port 2\ntls-replication yes", "10.0.0.2:2+", true),
+        (
+            "port 1\ntls-port 2\ntls-replication yes",
+            "10.0.0.2:2+ 10.0.0.2:1",
+            true,
+        ),
+        ("tls-port 2", "10.0.0.2:26379 10.0.0.2:2+", false),
+        ("port 0\ntls-port 2", "10.0.0.2:2+", false),
+        ("port 1\ntls-replication yes", "10.0.0.2:1", true),
+    ] {
+        let lines = format!("{files}\n{lines}");
+        assert_eq!(sockets(&lines), expected);
+        assert_eq!(
+            load(&lines).unwrap().0.masters[0].tls.is_some(),
+            dials_with_tls
+        );
+    }
+}
+
+#[test]
+fn it_has_standfasts_defaults_for_all_that_sentinel_has_no_word_for() {
+    let master =
+        load("sentinel down-after-milliseconds cache 3000\nsentinel failover-timeout cache 30000")
+            .unwrap()
+            .0
+            .masters
+            .remove(0);
     assert_eq!(
-        ip("bind 10.0.0.2 127.0.0.1\nprotected-mode yes"),
-        "127.0.0.1"
+        master,
+        MasterConfig::new("cache", master.nodes.clone(), MasterConfig::DOWN_AFTER)
     );
 }
 
@@ -189,7 +256,6 @@ fn announce_port_needs_no_announce_ip() {
 fn harmless_directives_are_named_in_warnings() {
     let (_, warnings) = load("bind 127.0.0.1 -::1\ndaemonize yes\nlogfile \"\"\nhz 50").unwrap();
     let expected = [
-        "/etc/sentinel.conf:2: bind: the Sentinel port has one address: 127.0.0.1",
         "/etc/sentinel.conf:3: daemonize: ignored: standfast stays in the foreground",
         "/etc/sentinel.conf:5: hz: ignored: standfast has no such setting",
     ];
@@ -243,7 +309,10 @@ fn what_cannot_be_honoured_is_refused_without_showing_a_password() {
             &format!("sentinel myid {}", ID.replace('a', ",")),
             "without spaces or commas",
         ),
-        ("tls-port 26380", "tls-replication yes"),
+        (
+            "tls-port 26380\ntls-key-file-pass hunter2",
+            "needs tls-cert-file",
+        ),
         (
             "include /none/other.conf",
             ":2: include: \"/none/other.conf\": No such file",

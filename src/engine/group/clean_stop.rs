@@ -36,10 +36,6 @@ impl<'a> CleanStop<'a> {
         })
     }
 
-    pub fn seen_at(&self) -> Time {
-        self.seen_at
-    }
-
     /// Whether a replica can take over without loss.
     pub fn is_covered(&self, context: &mut Context, view: &View) -> bool {
         self.has_exited && self.is_covered_by_members(context.now, view)

@@ -94,7 +94,10 @@ fn review_master(context: &mut Context, view: &mut View) {
     };
     // Whatever has taken the master's address must not bring its own replicas along.
     let replicas = info.replicas.iter().filter(|_| !view.is_restarted());
-    let unlisted = replicas.filter(|replica| !is_listed(&replica.address));
+    // The master goes on listing a replica whose host is gone, until `repl-timeout`.
+    let is_retired =
+        |it: &ListedReplica| !it.is_active() && view.nodes().retired().contains(&it.address);
+    let unlisted = replicas.filter(|replica| !is_listed(&replica.address) && !is_retired(replica));
     let unlisted: Vec<_> = unlisted.map(|replica| replica.address.clone()).collect();
     let upstream = info.points_at().cloned();
 
@@ -121,11 +124,15 @@ fn note_lag(view: &mut View, id: NodeId) {
     };
     let is_on_stream = |info: &&Info| info.link_up() && info.current.id == written.id;
     let own = node.info().filter(is_on_stream).map_or(0, Info::offset);
-    let (at, offset) = (master.observed.asked_at(), written.end);
+    let goal = Goal {
+        offset: written.end,
+        at: master.observed.asked_at(),
+        answered_at: master.observed.answered_at(),
+    };
     let listing = (view.nodes().listing(node)).map(|it| (it.online, it.offset.max(own)));
     let lag = &mut view[id].following.lag;
     match listing {
-        Some((true, reached)) => drop(lag.observe(Goal { offset, at }, Some(reached))),
+        Some((true, reached)) => drop(lag.observe(goal, Some(reached))),
         Some((false, _)) => *lag = Lag::default(),
         None => lag.suspend(),
     }

@@ -6,6 +6,7 @@ use crate::config::Address;
 use crate::engine::context::Context;
 use crate::engine::event::Event;
 use crate::engine::health::Liveness;
+use crate::engine::info::ListedReplica;
 use crate::engine::link::Link;
 use crate::engine::node::Node;
 use crate::engine::peer::Peer;
@@ -34,26 +35,73 @@ pub(super) fn reset(context: &mut Context, view: &mut View) {
     view.emit(context, Event::Reset);
 }
 
-/// Whether the voter is known here. It is an error to forget one that would come straight back.
-pub(super) fn may_forget(context: &mut Context, view: &View, voter: &str) -> Result<bool, Refusal> {
-    let objection = match view.voters().iter().find(|peer| is_named(peer, voter)) {
-        None => return Ok(false),
-        Some(_) if !context.membership.peers.is_empty() => {
+/// Whether the voter or the node is known here. It is an error to forget one that would come straight back.
+pub(super) fn may_forget(context: &mut Context, view: &View, name: &str) -> Result<bool, Refusal> {
+    let voter = view.voters().iter().find(|peer| is_named(peer, name));
+    let objection = match (voter, node_named(view, name)) {
+        (None, None) => return Ok(false),
+        (Some(_), _) if !context.membership.peers.is_empty() => {
             "This voter is listed in peers: remove it there and reload"
         }
-        Some(peer) if peer.link().is_open() && peer.is_usable(context) => {
+        (Some(peer), _) if peer.link().is_open() && peer.is_usable(context) => {
             "This voter still answers: stop it first"
         }
-        Some(_) => return Ok(true),
+        (_, Some(node)) if view.nodes().is_master(node.id()) => {
+            "This node is the master: move that first"
+        }
+        (_, Some(node))
+            if is_replicating(view, node)
+                || answers(context, node.connection.link(), node.health()) =>
+        {
+            "This node still answers: stop it first"
+        }
+        _ => return Ok(true),
     };
     Err(Refusal::Invalid(objection.to_owned()))
 }
 
-pub(super) fn forget(context: &mut Context, view: &mut View, voter: &str) {
-    if let Some(peer) = view.voters().iter().find(|peer| is_named(peer, voter)) {
+pub(super) fn forget(context: &mut Context, view: &mut View, name: &str) {
+    if let Some(peer) = view.voters().iter().find(|peer| is_named(peer, name)) {
         view.emit(context, Event::VoterForgotten(peer.instance()));
     }
-    view.remove_voters(context, |peer| is_named(peer, voter));
+    view.remove_voters(context, |peer| is_named(peer, name));
+    if let Some(node) = node_named(view, name).map(Node::id) {
+        view.retire_node(context, node);
+    }
+}
+
+/// Drops the nodes that an operator has retired, here or on a voter. That reaches the observers, a voter that
+/// was away, and a node that `nodes` has brought back. While the master is down, a replica may hold the only
+/// copy of a write, so only a command gives it up.
+pub(super) fn review(context: &mut Context, view: &mut View) {
+    for address in view.nodes().retired().to_vec() {
+        if (view.nodes().at(&address)).is_some_and(|node| !node.is_down() && node.info().is_some())
+        {
+            view.reinstate_node(&address);
+        }
+    }
+    let reports = view.voters().reports_since(view.fresh_since(context.now));
+    let reported = reports
+        .flat_map(|it| &it.voter_state)
+        .flat_map(|it| &it.retired);
+    let retired = reported.chain(view.nodes().retired());
+    let mut gone = Vec::from_iter(retired.filter_map(|it| view.nodes().at(it)).map(Node::id));
+    gone.retain(|id| view[*id].is_down() && !is_replicating(view, &view[*id]));
+    if let Some(node) = gone
+        .first()
+        .filter(|_| !view.is_sdown() && !view.master().is_down())
+    {
+        view.retire_node(context, *node);
+    }
+}
+
+/// The master's word is of no use once it is down itself.
+fn is_replicating(view: &View, node: &Node) -> bool {
+    (view.nodes().listing(node)).is_some_and(ListedReplica::is_active) && !view.master().is_down()
+}
+
+fn node_named<'a>(view: &'a View, name: &str) -> Option<&'a Node> {
+    view.nodes().at(&name.parse().ok()?)
 }
 
 fn answers(context: &mut Context, link: &Link, health: &Liveness) -> bool {

@@ -114,6 +114,9 @@ impl Group {
         }
         detector::review(context, view);
         let is_leading = self.leadership.failover().is_some();
+        if !is_leading {
+            forgetting::review(context, view);
+        }
         stranding::review(context, view, is_leading);
         let is_on_its_own = self.router.is_on_its_own(context, view);
         in_sync::review(context, view, is_on_its_own);
@@ -128,8 +131,7 @@ impl Group {
         for node in self.repair.advance(context, view, authority) {
             self.leadership.handle_repointed(node);
         }
-        let is_electing = self.leadership.open_epoch().is_some() || view.voters().is_anyone_busy();
-        self.router.advance(context, view, is_electing);
+        self.router.advance(context, view);
         let situation = self.situation(context.now);
         self.prober.advance(context, &mut self.view, situation);
         self.view.review_saved(context);
@@ -313,12 +315,12 @@ impl Group {
         forgetting::reset(context, &mut self.view);
     }
 
-    pub fn may_forget(&self, context: &mut Context, voter: &str) -> Result<bool, Refusal> {
-        forgetting::may_forget(context, &self.view, voter)
+    pub fn may_forget(&self, context: &mut Context, name: &str) -> Result<bool, Refusal> {
+        forgetting::may_forget(context, &self.view, name)
     }
 
-    pub fn forget(&mut self, context: &mut Context, voter: &str) {
-        forgetting::forget(context, &mut self.view, voter);
+    pub fn forget(&mut self, context: &mut Context, name: &str) {
+        forgetting::forget(context, &mut self.view, name);
         self.touch();
     }
 

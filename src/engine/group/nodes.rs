@@ -26,15 +26,23 @@ pub(super) struct Nodes {
     ids_made: u64,
     /// Nodes that `SENTINEL RESET` dropped, and until when other voters cannot bring them back.
     dismissed: Vec<(Address, Time)>,
+    /// Those that `standfast forget` dropped, the oldest first. Each stays until a node is in use there again.
+    retired: Vec<Address>,
 }
 
 impl Nodes {
-    pub fn new(name: &str, master: SavedNode, replicas: Vec<SavedNode>) -> Self {
+    pub fn new(
+        name: &str,
+        master: SavedNode,
+        replicas: Vec<SavedNode>,
+        retired: Vec<Address>,
+    ) -> Self {
         let mut nodes = Self {
             name: name.into(),
             nodes: Vec::new(),
             ids_made: 0,
             dismissed: Vec::new(),
+            retired,
         };
         for saved in std::iter::once(master).chain(replicas) {
             nodes.push(saved);
@@ -124,6 +132,11 @@ impl Nodes {
     pub fn is_dismissed(&self, now: Time, address: &Address) -> bool {
         let mut dismissed = self.dismissed.iter();
         dismissed.any(|(gone, until)| gone == address && now < *until)
+            || self.retired.contains(address)
+    }
+
+    pub fn retired(&self) -> &[Address] {
+        &self.retired
     }
 
     pub fn subject(&self) -> EventMaster<'_> {
@@ -193,6 +206,18 @@ impl Nodes {
             let address = self.remove(context, id).address().clone();
             self.dismissed.push((address, context.now + DISMISSAL));
         }
+    }
+
+    pub fn retire(&mut self, context: &mut Context, replica: NodeId) {
+        let address = self.remove(context, replica).address().clone();
+        self.retired.retain(|it| *it != address);
+        self.retired.push(address);
+        self.retired
+            .drain(..self.retired.len().saturating_sub(NODES_MAX));
+    }
+
+    pub fn reinstate(&mut self, address: &Address) {
+        self.retired.retain(|it| it != address);
     }
 
     /// Takes another node for the master, and forgets how each stood towards the last.

@@ -26,7 +26,7 @@ fn judge_lag(view: &mut View, id: NodeId) -> Option<Sighting> {
     let reached = reported.max(listing.map(|listed| listed.offset));
     let (heard_at, offset) = (node.observed.asked_at(), head.end);
     let lag = &mut view[id].following.sighted_lag;
-    sighting.behind = lag.judge(Goal { offset, at }, reached, heard_at)?;
+    sighting.behind = lag.judge(Goal::new(offset, at), reached, heard_at)?;
     sighting.judged_at = head;
     Some(sighting)
 }

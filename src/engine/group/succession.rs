@@ -112,7 +112,7 @@ pub(super) fn review_intact(context: &Context, view: &mut View) {
         let is_vouched_for =
             authority::seek_confirmation(context, view, at) && view.verify_master(at);
         let (offset, node) = (view.history().offset(), &mut view[id]);
-        if is_vouched_for && (node.following.initial_lag).observe(Goal { offset, at }, reach) {
+        if is_vouched_for && (node.following.initial_lag).observe(Goal::new(offset, at), reach) {
             node.mark_intact();
         }
     }

@@ -13,6 +13,7 @@ const FIRST_KEYS_MAX: u64 = 1000;
 pub(in crate::engine) struct Observation {
     info: Option<Info>,
     asked_at: Time,
+    answered_at: Time,
     /// From the latest full INFO.
     process: Option<ServerInfo>,
     /// From the latest INFO that had them.
@@ -37,6 +38,11 @@ impl Observation {
     /// When `info` was asked for. The node's state is at least this new.
     pub fn asked_at(&self) -> Time {
         self.asked_at
+    }
+
+    /// When `info` arrived. The node's state is at most this new.
+    pub fn answered_at(&self) -> Time {
+        self.answered_at
     }
 
     pub fn process(&self) -> Option<&ServerInfo> {
@@ -160,7 +166,7 @@ impl Observation {
         if self.info.as_ref().map(Info::is_master) != Some(info.is_master()) {
             self.role_since = now;
         }
-        (self.info, self.asked_at) = (Some(info), asked_at);
+        (self.info, self.asked_at, self.answered_at) = (Some(info), asked_at, now);
     }
 }
 

@@ -92,6 +92,8 @@ pub(crate) struct Link {
     probe_rounds: u8,
     /// An earlier process carries its bytes, and can end only once it is closed.
     is_borrowed: bool,
+    /// The clients that have a timed request in the outbox.
+    timed: Vec<ClientId>,
 }
 
 /// A connected link that serves one client or one feed, on its way to another process.
@@ -120,6 +122,7 @@ impl Link {
             connection_id: None,
             probe_rounds: 0,
             is_borrowed: false,
+            timed: Vec::new(),
         }
     }
 
@@ -315,6 +318,19 @@ impl Link {
     #[inline]
     pub fn source(&self) -> Option<u64> {
         self.source
+    }
+
+    pub(super) fn has_labels(&self) -> bool {
+        self.labels != Labels::default()
+    }
+
+    pub fn time_next_write(&mut self, client: ClientId) {
+        self.timed.push(client);
+    }
+
+    #[inline]
+    pub fn take_timed(&mut self) -> impl Iterator<Item = ClientId> {
+        self.timed.drain(..)
     }
 
     /// Without a receipt, the batch gets no marks.

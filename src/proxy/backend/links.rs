@@ -65,6 +65,10 @@ impl Links {
         self.table.get_mut(id)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Link> {
+        self.table.values()
+    }
+
     pub fn is_connected(&self, id: LinkId) -> bool {
         self.get(id).is_some_and(Link::is_connected)
     }

@@ -199,7 +199,14 @@ impl Pool {
         if let Some(last) = self.shared_for(lane).nth(SHARED_LINKS_MAX - 1) {
             return last;
         }
-        let link = self.lease(links);
+        // A shared link would bear its last app's name for good.
+        let is_unnamed = |idle: &IdleLink| {
+            (links.get(idle.link)).is_some_and(|it| it.is_connected() && !it.has_labels())
+        };
+        let link = match self.idle.iter().rposition(is_unnamed) {
+            Some(position) => self.idle.remove(position).link,
+            None => links.open(self.backend, self.identity.clone(), None),
+        };
         links.share(link, id);
         self.shared.push((lane, link));
         link

@@ -2,11 +2,12 @@
 //!
 //! Redis answers first. That way it judges the user's rights and the syntax.
 
+use std::collections::HashSet;
 use std::fmt::Write;
 
 use bytes::Bytes;
 
-use crate::apps::{App, Query};
+use crate::apps::{App, Filter, Found, Query};
 use crate::resp::{Arguments, parse_integer, view};
 
 /// Redis's answer to `CLIENT KILL address` for an address that is none of its own.
@@ -30,56 +31,90 @@ pub(crate) fn query(request: &[u8], reply: &[u8]) -> Option<Query> {
         ..Query::default()
     };
     match words[..] {
-        [address] if closes => query.address = Some(address.to_owned()),
+        [address] if closes => query.filters = vec![(Filter::Address(address.to_owned()), true)],
         _ => {
             query.skips_asker = closes;
             apply_filters(&mut query, &words)?;
         }
     }
-    // A kill by type or user is meant for the connections to Redis, which apps outlive.
-    let names_apps = !query.ids.is_empty() || query.address.is_some() || query.name.is_some();
-    (names_apps || !closes).then_some(query)
+    Some(query)
 }
 
-/// `None` for a filter that no app is known to pass.
+/// `None` for a filter that a later server has added.
 fn apply_filters(query: &mut Query, mut words: &[&str]) -> Option<()> {
-    while let [filter, value, rest @ ..] = words {
+    while let [name, value, rest @ ..] = words {
         words = rest;
-        match filter.to_ascii_lowercase().as_str() {
-            "addr" => query.address = Some((*value).to_owned()),
-            "name" => query.name = Some((*value).to_owned()),
-            "user" => query.user = Some((*value).to_owned()),
-            "skipme" => query.skips_asker = value.eq_ignore_ascii_case("yes"),
-            "type" if value.eq_ignore_ascii_case("normal") => {}
-            "id" => {
-                let more = rest.iter().map_while(|word| word.parse::<u64>().ok());
-                query.ids = [value.parse().ok()?].into_iter().chain(more).collect();
-                words = &rest[query.ids.len() - 1..];
+        let (name, text) = (name.to_ascii_lowercase(), (*value).to_owned());
+        // Valkey can negate each.
+        let (name, must_pass) = name
+            .strip_prefix("not-")
+            .map_or((&*name, true), |it| (it, false));
+        let filter = match (name, &*value.to_ascii_lowercase()) {
+            ("skipme", answer) => {
+                query.skips_asker = answer == "yes";
+                continue;
             }
+            ("id", _) => {
+                let more = rest.iter().map_while(|word| word.parse::<u64>().ok());
+                let ids = Vec::from_iter([value.parse().ok()?].into_iter().chain(more));
+                words = &rest[ids.len() - 1..];
+                Filter::Id(ids)
+            }
+            ("addr", _) => Filter::Address(text),
+            ("ip", _) => Filter::Ip(text),
+            ("laddr", _) => Filter::Listen(text),
+            ("name", _) => Filter::Name(text),
+            ("user", _) => Filter::User(text),
+            ("lib-name", _) => Filter::Library(text),
+            ("lib-ver", _) => Filter::LibraryVersion(text),
+            ("db", _) => Filter::Database(value.parse().ok()?),
+            ("maxage", _) => Filter::AgeMin(value.parse().ok()?),
+            ("idle", _) => Filter::IdleMin(value.parse().ok()?),
+            ("type", kind @ ("normal" | "pubsub")) => Filter::Subscriber(kind == "pubsub"),
+            ("flags", _) if matches!(*value, "N" | "P") => Filter::Subscriber(*value == "P"),
+            ("type" | "flags" | "capa", _) => Filter::Nobody,
             _ => return None,
-        }
+        };
+        query.filters.push((filter, must_pass));
     }
     Some(())
 }
 
-/// Redis's reply, with the apps that its query has found.
-pub(crate) fn amend(reply: Bytes, apps: &[App]) -> Bytes {
+/// Redis's reply, with what its query has found.
+pub(crate) fn amend(reply: Bytes, found: &Found) -> Bytes {
     match (reply[0], view::text(&reply)) {
-        _ if apps.is_empty() => reply,
-        (b':', Some(count)) => {
-            let count = parse_integer(count).unwrap_or(0) + apps.len() as i64;
-            format!(":{count}\r\n").into()
-        }
         (kind @ (b'$' | b'='), _) => {
             let start = memchr::memchr(b'\n', &reply).map_or(0, |end| end + 1);
-            let (own, added) = (&reply[start..reply.len() - 2], lines(apps));
-            let header = format!("{}{}\r\n", char::from(kind), own.len() + added.len());
-            [header.as_bytes(), own, added.as_bytes(), b"\r\n"]
-                .concat()
-                .into()
+            let own = String::from_utf8_lossy(&reply[start..reply.len() - 2]);
+            let own = own
+                .split_inclusive('\n')
+                .map(|line| unname(line, &found.pooled));
+            let text = own.collect::<String>() + &lines(&found.apps);
+            format!("{}{}\r\n{text}\r\n", char::from(kind), text.len()).into()
+        }
+        _ if found.apps.is_empty() => reply,
+        (b':', Some(count)) => {
+            let count = parse_integer(count).unwrap_or(0) + found.apps.len() as i64;
+            format!(":{count}\r\n").into()
         }
         _ => Bytes::from_static(b"+OK\r\n"),
     }
+}
+
+/// An app has a line of its own, so a connection that it has borrowed must not show its name too.
+fn unname(line: &str, pooled: &HashSet<u64>) -> String {
+    let id = line
+        .split(' ')
+        .next()
+        .and_then(|first| first.split_once("id=")?.1.parse().ok());
+    if !id.is_some_and(|id| pooled.contains(&id)) {
+        return line.to_owned();
+    }
+    let blank = |field| match str::split_once(field, '=') {
+        Some((key @ ("name" | "lib-name" | "lib-ver"), _)) => &field[..=key.len()],
+        _ => field,
+    };
+    Vec::from_iter(line.trim_end().split(' ').map(blank)).join(" ") + "\n"
 }
 
 fn lines(apps: &[App]) -> String {
@@ -104,11 +139,12 @@ fn lines(apps: &[App]) -> String {
             &app.library_version,
         ]
         .map(|it| word(it));
+        let flags = if app.subscriber { 'P' } else { 'N' };
         let command = app.last_command.as_deref().unwrap_or("NULL");
         writeln!(
             lines,
             "id={id} addr={address} laddr={listen} fd=-1 name={name} age={age_seconds} \
-             idle={idle_seconds} flags=N db={database} {BUFFERS} cmd={command} user={user} \
+             idle={idle_seconds} flags={flags} db={database} {BUFFERS} cmd={command} user={user} \
              redir=-1 resp={protocol} lib-name={library} lib-ver={version}"
         )
         .expect("a string takes any text");

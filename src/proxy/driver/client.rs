@@ -6,7 +6,7 @@ use super::socket::Io;
 use super::timer;
 use crate::proxy::backend::ClientId;
 use crate::proxy::buffer::{Inbox, Outbox};
-use crate::proxy::multiplexer::{ClientIo, HandshakeOrder, Multiplexer, Next, Read};
+use crate::proxy::multiplexer::{ClientIo, HandshakeOrder, Multiplexer, Next, Read, Replies};
 use crate::proxy::session::Time;
 
 /// What a client's turn leaves to be done.
@@ -22,9 +22,11 @@ pub(super) fn turn(
     multiplexer: &mut Multiplexer,
     io: Io,
     has_left: &mut bool,
+    note_replies: impl FnOnce(Replies),
 ) -> Option<Sequel> {
     let mut socket = Lent { io, has_left };
     let turn = multiplexer.turn(id, &mut socket);
+    note_replies(turn.replies);
     let is_due = match turn.next {
         Next::Close => return Some(Sequel::Close),
         Next::Again => true,

@@ -13,7 +13,7 @@ use super::event_loop::{EventLoop, Table};
 use super::pace::Paces;
 use super::sockets::Sockets;
 use super::timer::now;
-use crate::apps::{App, Apps, Query};
+use crate::apps::{Apps, Found, Query};
 use crate::config::{ClientTls, MasterConfig};
 use crate::net::Connector;
 use crate::proxy::identity::Credentials;
@@ -64,7 +64,7 @@ impl Handle {
         let tables = Tables {
             multiplexer: Multiplexer::new(&config, Arc::clone(&shared), seed),
             tasks: FxHashMap::default(),
-            sockets: Sockets::default(),
+            sockets: Sockets::new(Arc::clone(&shared.experience)),
         };
         Self {
             shared,
@@ -178,22 +178,25 @@ impl Handle {
     }
 
     /// This worker's apps that `query` means.
-    pub fn find_apps(&self, query: &Query) -> Vec<App> {
+    pub fn find_apps(&self, query: &Query) -> Found {
         let config = self.config();
         if query
             .master
             .as_ref()
             .is_some_and(|name| *name != config.name)
         {
-            return Vec::new();
+            return Found::default();
         }
-        let listing = Listing {
-            master: &config.name,
-            listen: &config.listen,
-            replica_listen: config.replica_listen.as_ref().unwrap_or(&config.listen),
-            now: now(),
-        };
-        self.with(|multiplexer| multiplexer.find_apps(query, &listing))
+        self.with_sockets(|multiplexer, sockets| {
+            let listing = Listing {
+                master: &config.name,
+                listen: &config.listen,
+                replica_listen: config.replica_listen.as_ref().unwrap_or(&config.listen),
+                local_address: &|id| sockets.stream(SocketOf::Client(id)).local_addr(),
+                now: now(),
+            };
+            multiplexer.find_apps(query, &listing)
+        })
     }
 }
 

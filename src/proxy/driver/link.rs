@@ -109,7 +109,12 @@ impl LinkPump {
         let arrived = rustix::io::ioctl_fionread(&*io.stream).unwrap_or(0) as usize;
         for _ in 0..arrived.div_ceil(READ_BYTES_MAX) {
             if io.fill(&mut self.inbox, arrived) == Read::Bytes {
-                multiplexer.handle_link_input(self.id, &mut self.reader, &mut self.inbox.bytes)?;
+                multiplexer.handle_link_input(
+                    self.id,
+                    &mut self.reader,
+                    &mut self.inbox.bytes,
+                    now,
+                )?;
             }
         }
         Ok(())
@@ -149,7 +154,7 @@ impl LinkPump {
             Read::End => Err(Broken),
             Read::Bytes => {
                 self.silence.heard = true;
-                multiplexer.handle_link_input(self.id, &mut self.reader, &mut self.inbox.bytes)
+                multiplexer.handle_link_input(self.id, &mut self.reader, &mut self.inbox.bytes, now)
             }
         }
     }
@@ -174,7 +179,7 @@ impl LinkPump {
 
     #[inline]
     fn write(&mut self, multiplexer: &mut Multiplexer, io: &mut Io) -> Result<(), Broken> {
-        let drained = multiplexer.write_link(self.id, |outbox| io.drain(outbox));
+        let drained = multiplexer.write_link(self.id, now, |outbox| io.drain(outbox));
         let (Some(drained), Some(link)) = (drained, multiplexer.link(self.id)) else {
             return Ok(());
         };

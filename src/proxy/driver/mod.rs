@@ -24,6 +24,7 @@ mod sockets;
 mod threads;
 mod timer;
 mod upstream;
+mod wait_meter;
 mod window;
 mod worker;
 

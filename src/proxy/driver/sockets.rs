@@ -1,5 +1,7 @@
 //! The table of one master's sockets on one worker, which gives them their turns.
 
+use std::sync::Arc;
+
 use slotmap::SecondaryMap;
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -7,15 +9,19 @@ use super::agenda::Agenda;
 use super::client::{self, Sequel};
 use super::link::LinkPump;
 use super::socket::Io;
+use super::timer;
+use super::wait_meter::{Wait, WaitMeter};
+use crate::experience::Experience;
 use crate::net::{Descriptor, Stream};
 use crate::proxy::backend::ClientId;
-use crate::proxy::multiplexer::{Multiplexer, SocketOf, UnreadReplies};
+use crate::proxy::multiplexer::{Multiplexer, Replies, SocketOf, UnreadReplies};
 use crate::proxy::session::{Failure, LinkId};
 
 pub(super) struct ClientSocket {
     pub stream: Stream,
     /// The client has closed its side, and all its input has been read.
     pub has_left: bool,
+    wait: Wait,
     /// One that an upgrade has brought may be beyond `clients_max`.
     _seat: Option<OwnedSemaphorePermit>,
 }
@@ -36,20 +42,43 @@ pub(super) enum Aftermath {
     },
 }
 
-#[derive(Default)]
 pub(super) struct Sockets {
     clients: SecondaryMap<ClientId, ClientSocket>,
     links: SecondaryMap<LinkId, Box<LinkSocket>>,
     pub agenda: Agenda,
+    waits: WaitMeter,
     /// Another process has the clients, so one whose TLS handshake ends now comes too late.
     is_given_up: bool,
 }
 
 impl Sockets {
+    pub fn new(experience: Arc<Experience>) -> Self {
+        Self {
+            clients: SecondaryMap::new(),
+            links: SecondaryMap::new(),
+            agenda: Agenda::default(),
+            waits: WaitMeter::new(experience, timer::tick_length()),
+            is_given_up: false,
+        }
+    }
+
+    /// Call after each poll.
+    #[inline]
+    pub fn begin_turns(&mut self) {
+        self.agenda.resume_postponed();
+        self.waits.advance(timer::tick());
+    }
+
+    pub fn survey_waits(&mut self) {
+        let waits = self.clients.values_mut().map(|client| &mut client.wait);
+        self.waits.survey(timer::tick(), waits);
+    }
+
     pub fn add_client(&mut self, id: ClientId, stream: Stream, seat: Option<OwnedSemaphorePermit>) {
         let socket = ClientSocket {
             stream,
             has_left: false,
+            wait: Wait::default(),
             _seat: seat,
         };
         self.clients.insert(id, socket);
@@ -67,13 +96,15 @@ impl Sockets {
 
     pub fn remove_client(&mut self, id: ClientId) -> Option<ClientSocket> {
         self.agenda.remove(SocketOf::Client(id));
-        self.clients.remove(id)
+        let mut client = self.clients.remove(id)?;
+        self.waits.note_turn(&mut client.wait, Replies::Complete);
+        Some(client)
     }
 
     pub fn remove(&mut self, of: SocketOf) -> Option<Stream> {
         self.agenda.remove(of);
         match of {
-            SocketOf::Client(id) => self.clients.remove(id).map(|client| client.stream),
+            SocketOf::Client(id) => self.remove_client(id).map(|client| client.stream),
             SocketOf::Link(id, ()) => self.links.remove(id).map(|link| link.stream),
         }
     }
@@ -86,7 +117,8 @@ impl Sockets {
             SocketOf::Client(id) => {
                 let socket = self.clients.get_mut(id)?;
                 let io = Io::new(of, &mut socket.stream, &mut self.agenda, landing);
-                let sequel = client::turn(id, multiplexer, io, &mut socket.has_left);
+                let note_replies = |replies| self.waits.note_turn(&mut socket.wait, replies);
+                let sequel = client::turn(id, multiplexer, io, &mut socket.has_left, note_replies);
                 Some(Aftermath::Client(id, sequel?))
             }
             SocketOf::Link(id, ()) => {
@@ -140,7 +172,9 @@ impl Sockets {
     pub fn give_up(&mut self, multiplexer: &mut Multiplexer) -> Self {
         (self.clients.keys()).for_each(|id| multiplexer.remove_client(id));
         (self.links.keys()).for_each(|id| multiplexer.handle_link_failure(id, Failure::Lost));
-        let given_up = std::mem::take(self);
+        let empty = Self::new(self.waits.experience());
+        let given_up = std::mem::replace(self, empty);
+        self.survey_waits();
         self.is_given_up = true;
         given_up
     }

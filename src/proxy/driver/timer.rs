@@ -3,14 +3,28 @@
 use std::pin::Pin;
 use std::task::Context;
 
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use crate::proxy::session::Time;
 
 /// The host's clock and not the process's, so that a deadline means the same after an upgrade.
 pub(super) fn now() -> Time {
-    let time = clock_gettime(ClockId::Monotonic);
+    time_of(clock_gettime(ClockId::Monotonic))
+}
+
+/// When the kernel's timer last ticked. To look that up costs no more than to read a variable.
+#[inline]
+pub(super) fn tick() -> Time {
+    time_of(clock_gettime(ClockId::MonotonicCoarse))
+}
+
+pub(super) fn tick_length() -> Time {
+    time_of(clock_getres(ClockId::MonotonicCoarse))
+}
+
+#[inline]
+fn time_of(time: Timespec) -> Time {
     Time::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 

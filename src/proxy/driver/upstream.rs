@@ -79,6 +79,7 @@ impl Upstream {
                 sockets.read_now(id, multiplexer, &mut self.handle.event_loop.landing());
             }
             multiplexer.handle_route(&route, timer::now());
+            sockets.survey_waits();
         });
         self.update_remotes();
     }
@@ -92,8 +93,10 @@ impl Upstream {
             remote.handshakers.iter().for_each(|it| it.sweep(now));
         }
         self.refresh_commands();
-        self.handle
-            .with(|multiplexer| multiplexer.sweep(timer::now()));
+        self.handle.with_sockets(|multiplexer, sockets| {
+            multiplexer.sweep(timer::now());
+            sockets.survey_waits();
+        });
         self.update_remotes();
         self.start_tasks();
         for finding in self.handle.with(|it| it.findings()) {
@@ -222,7 +225,7 @@ impl Table for Upstream {
 
     fn take_turns(self: Rc<Self>) -> bool {
         let (handle, landing) = (&self.handle, &mut *self.handle.event_loop.landing());
-        handle.with_sockets(|_, sockets| sockets.agenda.resume_postponed());
+        handle.with_sockets(|_, sockets| sockets.begin_turns());
         for _ in 0..TURNS_IN_A_ROW {
             for _ in 0..handle.turns_due() {
                 if let Some(aftermath) =
@@ -257,8 +260,8 @@ async fn run_timeouts(handle: Rc<Handle>, upstream: Weak<Upstream>) {
 
 async fn find_apps(handle: Rc<Handle>, client: ClientId, query: Query) {
     let (master, closes) = (Some(handle.name()), query.closes);
-    let apps = handle.apps.find(Query { master, ..query }).await;
-    handle.with(|multiplexer| multiplexer.handle_apps(client, &apps, closes));
+    let found = handle.apps.find(Query { master, ..query }).await;
+    handle.with(|multiplexer| multiplexer.handle_apps(client, &found, closes));
 }
 
 impl Drop for Upstream {

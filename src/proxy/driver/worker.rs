@@ -14,12 +14,13 @@ use super::event_loop::EventLoop;
 use super::handle::{Commons, Handle};
 use super::handover::{self, Arriving, Leaving};
 use super::upstream::Upstream;
+use crate::apps::Found;
 use crate::config::MasterConfig;
 use crate::net::{Connector, Listener};
+use crate::proxy::limits::SWEEP_INTERVAL;
 use crate::proxy::session::Tier;
 use crate::proxy::shared::SharedState;
 
-const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 const CLOSING_POLL: Duration = Duration::from_millis(10);
 
 /// One master's ports, and how to reach its nodes.
@@ -81,9 +82,10 @@ impl Worker {
                 _ = route_changes.changed() => self.all().for_each(|upstream| upstream.follow_route()),
                 now = sweeps.tick() => self.all().for_each(|upstream| upstream.sweep(now)),
                 Some((query, responder)) = questions.recv() => {
-                    let apps = self.all().flat_map(|upstream| upstream.handle().find_apps(&query));
+                    let mut found = Found::default();
+                    found.extend(self.all().map(|upstream| upstream.handle().find_apps(&query)));
                     // The asker may have hung up.
-                    responder.send(apps.collect()).ok();
+                    responder.send(found).ok();
                 }
                 Some(errand) = errands.recv() => {
                     if !self.run_errand(errand).await {

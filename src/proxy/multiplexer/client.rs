@@ -7,9 +7,10 @@ use super::assignment::Assignment;
 use super::handshakes::Lookup;
 use super::parcel::SuspendedClient;
 use super::resources::{Environment, Resources, Task};
-use super::turn::{ClientIo, HandshakeOrder, Next, Read, Turn};
+use super::turn::{ClientIo, HandshakeOrder, Next, Read, Replies, Turn};
 use super::visit::{Arrival, Listing, Visit};
-use crate::apps::App;
+use crate::apps::{App, ConnectionKind};
+use crate::config::Listen;
 use crate::proxy::backend::{BackendId, ClientId, Link, Nodes, Pools};
 use crate::proxy::buffer::{Inbox, Outbox};
 use crate::proxy::counters::Counters;
@@ -18,6 +19,7 @@ use crate::proxy::identity::Locality;
 use crate::proxy::limits::OUTPUT_BYTES_PAUSE;
 use crate::proxy::receipts::Mark;
 use crate::proxy::roll_call::Roll;
+use crate::proxy::sample::Sample;
 use crate::proxy::session::{
     Action, Confirmation, Context, Failure, HandshakeRequest, Intake, LinkId, LinkLoss, LinkPhase,
     LinkRequest, Pressure, Session, Ticket, Tier, Time,
@@ -157,6 +159,11 @@ impl Client {
         )
     }
 
+    /// Whether Redis's line for the client's link stands for the client.
+    pub fn is_known_to_redis(&self) -> bool {
+        self.session.overview().connection() == ConnectionKind::Pinned
+    }
+
     pub fn app_id(&self) -> u64 {
         self.visit.id()
     }
@@ -166,6 +173,12 @@ impl Client {
             Tier::Master => listing.listen,
             Tier::Reader => listing.replica_listen,
         };
+        let is_wildcard = matches!(listen, Listen::Tcp(address) if address.ip().is_unspecified());
+        let reached = is_wildcard
+            .then(|| (listing.local_address)(self.id))
+            .flatten()
+            .map(Listen::Tcp);
+        let listen = reached.as_ref().unwrap_or(listen);
         let node = self.assignment.view(&resources.nodes);
         let cx = (resources.environment).context(node, &mut self.outbox, &mut self.counters);
         self.visit.describe(&self.session, &cx, listen, listing)
@@ -219,6 +232,11 @@ impl Client {
         let (before, was_closing) = (session.overview().unread(&cx), session.is_closing());
         let wants_link = session.overview().wants_to_adopt_link(&cx);
         session.poll_withheld(&mut cx);
+        let replies = match session.overview().is_owed_prompt_reply() {
+            true if cx.output.len() == 0 => Replies::Awaited,
+            true => Replies::Partial,
+            false => Replies::Complete,
+        };
         if !io.write(cx.output) {
             session.handle_write_error(&mut cx);
         }
@@ -238,14 +256,21 @@ impl Client {
         if self.session.is_closing() && !was_closing {
             self.run(&|| io.now(), &mut handshake, resources);
         }
-        self.publish(|| io.now(), &mut resources.environment);
+        if self.counters.is_sampling() {
+            self.advance_sample(&|| io.now(), resources);
+        }
+        self.publish(&mut resources.environment);
 
         let next = match self.is_done() {
             true => Next::Close,
             false if is_relieved => Next::Again,
             false => Next::Wait(self.session.poll_timeout()),
         };
-        Turn { next, handshake }
+        Turn {
+            next,
+            replies,
+            handshake,
+        }
     }
 
     #[inline]
@@ -264,9 +289,7 @@ impl Client {
         );
         resources.environment.waiting_bytes -= self.waiting_bytes;
         resources.environment.unread_bytes -= self.unread_bytes;
-        self.counters.drop_sample();
-        self.counters
-            .publish(0, &resources.environment.shared.metrics, Time::default);
+        (self.counters).publish(0, &resources.environment.shared.metrics);
     }
 
     /// Housekeeping, about once a second.
@@ -315,7 +338,7 @@ impl Client {
                 session.handle_requests(&mut inbox.bytes, &cx);
                 if session.overview().unsent_bytes() > 0 && cx.counters.note_read() {
                     session.time_newest_request();
-                    cx.counters.start_sample(io.now());
+                    cx.counters.sample = Sample::Read { at: io.now() };
                 }
             }
             Read::Nothing => {}
@@ -450,6 +473,7 @@ impl Client {
             }
             Action::FindApps(mut query) => {
                 query.asker = Some(self.app_id());
+                query.node = (!query.closes).then(|| self.assignment.view(nodes).process);
                 let client = self.id;
                 tasks.push_back(Task::FindApps { client, query });
             }
@@ -547,16 +571,34 @@ impl Client {
             .is_some()
     }
 
+    /// Follows the timed request onto its link, and its reply to the client.
+    #[inline(never)]
+    fn advance_sample(&mut self, now: &dyn Fn() -> Time, resources: &mut Resources) {
+        let (it, sample) = (self.session.overview(), &mut self.counters.sample);
+        if let Some(link) = self
+            .session
+            .link()
+            .and_then(|id| resources.links.get_mut(id))
+            && it.unsent_bytes() == 0
+            && sample.note_queued()
+        {
+            link.time_next_write(self.id);
+        }
+        let metrics = &resources.environment.shared.metrics;
+        sample.note_turn(it.awaited_tickets(), it.has_requests(), now, metrics);
+    }
+
     #[inline]
-    fn publish(&mut self, now: impl FnOnce() -> Time, environment: &mut Environment) {
-        self.counters.publish(
+    pub fn sample(&mut self) -> &mut Sample {
+        &mut self.counters.sample
+    }
+
+    #[inline]
+    fn publish(&mut self, environment: &mut Environment) {
+        (self.counters).publish(
             self.session.overview().held_requests(),
             &environment.shared.metrics,
-            now,
         );
-        if !self.session.overview().has_requests() {
-            self.counters.drop_sample();
-        }
         let previous = std::mem::replace(
             &mut self.waiting_bytes,
             self.session.overview().unsent_bytes(),

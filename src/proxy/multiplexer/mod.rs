@@ -25,5 +25,5 @@ pub(crate) use parcel::{Parcel, SocketOf, UnreadReplies};
 pub(crate) use resources::Task;
 pub(crate) use suspension::Obstacle;
 pub(crate) use tables::{Multiplexer, Wake};
-pub(crate) use turn::{ClientIo, HandshakeOrder, Next, Read};
+pub(crate) use turn::{ClientIo, HandshakeOrder, Next, Read, Replies};
 pub(crate) use visit::{Arrival, Listing};

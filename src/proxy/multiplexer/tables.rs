@@ -1,5 +1,6 @@
 //! The multiplexer's interface: events in, wakes and tasks out.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use super::resources::{Environment, Resources, Task};
 use super::suspension::{self, Obstacle};
 use super::turn::{ClientIo, Turn};
 use super::visit::{Arrival, Listing};
-use crate::apps::{App, Query};
+use crate::apps::{Found, Query};
 use crate::config::MasterConfig;
 use crate::findings::Finding;
 use crate::metrics::proxy::Resolution;
@@ -448,7 +449,7 @@ impl Multiplexer {
     }
 
     /// The oldest of the apps that `query` means. It closes them if it says so.
-    pub fn find_apps(&mut self, query: &Query, listing: &Listing) -> Vec<App> {
+    pub fn find_apps(&mut self, query: &Query, listing: &Listing) -> Found {
         let clients = self
             .clients
             .iter()
@@ -470,16 +471,33 @@ impl Multiplexer {
             }
             apps.push(app);
         }
-        apps
+        let is_pooled = |link: &&Link| {
+            let owner = link.owner().and_then(|owner| self.clients.get(owner));
+            let node = self
+                .resources
+                .nodes
+                .view(Some(link.backend()), Tier::Master);
+            query.node == Some(node.process) && !owner.is_some_and(|it| it.is_known_to_redis())
+        };
+        let links = self
+            .resources
+            .links
+            .iter()
+            .filter(|it| self.resources.nodes.get(it.backend()).is_some());
+        let pooled = links
+            .filter(is_pooled)
+            .filter_map(Link::connection_id)
+            .collect();
+        Found { apps, pooled }
     }
 
     /// Answers a `Task::FindApps`. `closes` says that the query has also closed these apps.
-    pub fn handle_apps(&mut self, id: ClientId, apps: &[App], closes: bool) {
+    pub fn handle_apps(&mut self, id: ClientId, found: &Found, closes: bool) {
         if let Some(client) = self.clients.get_mut(id) {
-            let is_killed = closes && apps.iter().any(|app| app.id == client.app_id());
+            let is_killed = closes && found.apps.iter().any(|app| app.id == client.app_id());
             let (session, mut cx) =
                 client.enter(&self.resources.environment, &self.resources.nodes);
-            session.handle_apps(apps, is_killed, &mut cx);
+            session.handle_apps(found, is_killed, &mut cx);
             self.woken.push_back(id);
         }
     }
@@ -664,7 +682,9 @@ impl Multiplexer {
         id: LinkId,
         reader: &mut ReplyReader,
         input: &mut BytesMut,
+        now: impl FnOnce() -> Time,
     ) -> Result<(), Broken> {
+        let now = LazyCell::new(now);
         let Resources {
             environment,
             nodes,
@@ -681,10 +701,10 @@ impl Multiplexer {
         while !input.is_empty() {
             let recipient = link.recipient().ok_or(Broken)?;
             let client = recipient.client();
-            let entered = self
-                .clients
-                .get_mut(client)
-                .map(|client| client.enter(environment, nodes));
+            let entered = self.clients.get_mut(client).map(|client| {
+                client.sample().note_heard(|| *now);
+                client.enter(environment, nodes)
+            });
             if entered.is_some() {
                 self.woken.push_back(client);
             }
@@ -724,8 +744,18 @@ impl Multiplexer {
 
     /// Lets `write` take bytes from the link's outbox. Returns `None` if the link is closed.
     #[inline]
-    pub fn write_link<T>(&mut self, id: LinkId, write: impl FnOnce(&mut Outbox) -> T) -> Option<T> {
-        let link = self.resources.links.get_mut(id)?;
+    pub fn write_link<T>(
+        &mut self,
+        id: LinkId,
+        now: impl FnOnce() -> Time,
+        write: impl FnOnce(&mut Outbox) -> T,
+    ) -> Option<T> {
+        let (link, now) = (self.resources.links.get_mut(id)?, LazyCell::new(now));
+        for client in link.take_timed() {
+            if let Some(client) = self.clients.get_mut(client) {
+                client.sample().note_written(*now);
+            }
+        }
         if link.is_shared()
             && let Some(mark) = link.close_batch()
         {

@@ -30,6 +30,7 @@ pub(crate) enum Read {
 /// What the driver must do after a client's turn.
 pub(crate) struct Turn {
     pub next: Next,
+    pub replies: Replies,
     pub handshake: Option<HandshakeOrder>,
 }
 
@@ -41,6 +42,16 @@ pub(crate) enum Next {
     Again,
     /// Remove it, and close its socket.
     Close,
+}
+
+/// How the client stands with the replies that Redis would give at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Replies {
+    /// It is owed none.
+    Complete,
+    /// It has had some in this turn, and is owed more.
+    Partial,
+    Awaited,
 }
 
 /// Either replaces the client's handshake that is under way.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::apps::App;
 use crate::config::Listen;
+use crate::proxy::backend::ClientId;
 use crate::proxy::identity::{Credentials, Protocol};
 use crate::proxy::session::{Context, Session, Time};
 
@@ -33,6 +34,8 @@ pub(crate) struct Listing<'a> {
     pub master: &'a str,
     pub listen: &'a Listen,
     pub replica_listen: &'a Listen,
+    /// Which address a client of a wildcard has connected to.
+    pub local_address: &'a dyn Fn(ClientId) -> Option<SocketAddr>,
     pub now: Time,
 }
 
@@ -90,6 +93,7 @@ impl Visit {
                 2
             },
             connection: session.connection(),
+            subscriber: session.is_subscriber(),
             age_seconds: listing.now.saturating_sub(at).as_secs(),
             idle_seconds: listing.now.saturating_sub(self.active_at).as_secs(),
             requests: self.requests_seen,

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::action::Action;
 use super::request::Request;
-use crate::apps::App;
+use crate::apps::Found;
 use crate::proxy::command::clients;
 
 /// While it keeps an answer, that request is the next in the pipeline, and nothing is sent.
@@ -24,7 +24,7 @@ impl Amendment {
         Some(Action::FindApps(Box::new(query)))
     }
 
-    pub fn finish(&mut self, apps: &[App]) -> Option<Bytes> {
-        self.0.take().map(|reply| clients::amend(reply, apps))
+    pub fn finish(&mut self, found: &Found) -> Option<Bytes> {
+        self.0.take().map(|reply| clients::amend(reply, found))
     }
 }

@@ -1,5 +1,7 @@
 //! A session's parts, lent to be read, and the questions that take several of them to answer.
 
+use std::ops::RangeInclusive;
+
 use super::amendment::Amendment;
 use super::binding::{Binding, Restoration};
 use super::blocking::Blocking;
@@ -354,6 +356,19 @@ impl Overview<'_> {
     #[inline]
     pub fn unsent_bytes(&self) -> usize {
         self.pipeline.unsent_weight()
+    }
+
+    /// Whether the client waits for a reply that Redis would give at once.
+    #[inline]
+    pub fn is_owed_prompt_reply(&self) -> bool {
+        let is_prompt = || self.pipeline.oldest().is_some_and(|it| !it.kind.blocks());
+        self.outcomes.output().is_withholding()
+            || self.has_requests() && is_prompt() && self.state.reply_mode() == ReplyMode::On
+    }
+
+    /// The numbers of the oldest and the newest ticket that a reply waits for.
+    pub fn awaited_tickets(&self) -> Option<RangeInclusive<u64>> {
+        self.outcomes.output().awaited_tickets()
     }
 
     /// How many requests wait for a master.

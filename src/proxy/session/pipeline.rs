@@ -87,6 +87,12 @@ impl Pipeline {
         self.requests.insert(self.sent, request);
     }
 
+    /// The oldest request that the client itself has made, sent or not.
+    #[inline]
+    pub fn oldest(&self) -> Option<&Request> {
+        self.requests.iter().find(|request| !request.is_hidden())
+    }
+
     #[inline]
     pub fn next_unsent(&self) -> Option<&Request> {
         self.requests.get(self.sent)

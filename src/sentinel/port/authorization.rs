@@ -54,7 +54,8 @@ pub(super) fn check(
 fn check_rights(user: &User, command: &str, arguments: &[&str]) -> Result<(), Denial> {
     let read_topology = || READ_TOPOLOGY.iter().try_for_each(|it| user.check(it, &[]));
     match command {
-        "standfast|status" | "standfast|events" | "standfast|probe" => read_topology(),
+        "standfast|status" | "standfast|events" | "standfast|probe" | "standfast|present"
+        | "standfast|proxies" => read_topology(),
         "standfast|clients" => user.check("client|list", &[]),
         "standfast|kill" => user.check("client|kill", &[]),
         "standfast|pause" | "standfast|resume" | "standfast|reload" => {

@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 
 use super::reply::Protocol;
 use crate::config::{DEFAULT_USER, User, Users};
+use crate::status::Presence;
 use crate::threads::lock;
 
 /// What `CLIENT LIST` shows of one client.
@@ -29,6 +30,8 @@ pub(super) struct Profile {
     pub last_command: &'static str,
     pub connected: Instant,
     pub last_active: Instant,
+    /// What the client has said of itself, if it is a proxy, and for which master.
+    pub presence: Option<Arc<(String, Presence)>>,
     /// Fires when the client is killed or evicted.
     pub dismissal: Arc<Notify>,
 }
@@ -49,6 +52,7 @@ impl Profile {
             last_command: "NULL",
             connected: Instant::now(),
             last_active: Instant::now(),
+            presence: None,
             dismissal: Arc::default(),
         }
     }

@@ -8,7 +8,9 @@ use super::pubsub::NameKind;
 use super::reply::{Error, Reply, Response};
 use super::shared::Port;
 use super::words::is;
-use super::{changes, client_command, commands, globals, handshake, info, queries, standfast};
+use super::{
+    changes, client_command, commands, globals, handshake, info, queries, roster, standfast,
+};
 use crate::engine::Request;
 use crate::resp::Arguments;
 
@@ -40,6 +42,9 @@ async fn dispatch(client: &mut PortClient, request: &[u8]) -> Response {
         Some(("client", subcommand)) => client_command::run(client, subcommand, arguments),
         Some(("sentinel", subcommand)) => sentinel(&client.port, subcommand, arguments).await,
         Some(("standfast", "prove")) => handshake::prove(client, arguments),
+        Some(("standfast", "present")) => {
+            roster::present(&mut client.slot.profile, arguments[0], arguments[1])
+        }
         Some(("standfast", subcommand)) => {
             standfast::run(&client.port, subcommand, arguments).await
         }

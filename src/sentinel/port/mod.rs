@@ -22,6 +22,7 @@ mod pubsub;
 mod queries;
 mod records;
 mod reply;
+mod roster;
 mod shared;
 mod standfast;
 mod words;
@@ -35,17 +36,18 @@ use tokio::time::timeout;
 pub(crate) use pubsub::EVENTS_CHANNEL;
 pub(super) use shared::Port;
 
-use crate::net::{Acceptor, OpenFiles};
+use crate::net::{Acceptor, OpenFiles, accept_any};
 
 /// The client that has asked for an upgrade gets this long to read the answer.
 const LAST_ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Runs until the configuration's sender is dropped.
-pub(super) async fn serve(port: Port, acceptor: Acceptor) {
+pub(super) async fn serve(port: Port, acceptors: Vec<Acceptor>) {
     let port = Arc::new(port);
     let mut tasks = JoinSet::new();
     let watched = Arc::clone(&port);
     tokio::spawn(async move { watched.crash_points.watch(&watched.board).await });
+    tokio::spawn(roster::keep(Arc::clone(&port)));
     let tasks_max = OpenFiles::allowed().sentinel_connections();
     let mut reloads = port.config.clone();
     let mut suspension = port.process.is_suspended.subscribe();
@@ -53,7 +55,7 @@ pub(super) async fn serve(port: Port, acceptor: Acceptor) {
         let is_open = !*suspension.borrow_and_update();
         tokio::select! {
             _ = suspension.changed() => {}
-            accepted = acceptor.accept(), if is_open && tasks.len() < tasks_max => match accepted {
+            accepted = accept_any(&acceptors), if is_open && tasks.len() < tasks_max => match accepted {
                 Ok(incoming) => drop(tasks.spawn(connection::serve(Arc::clone(&port), incoming))),
                 Err(error) => tracing::debug!(%error, "the Sentinel port cannot accept"),
             },

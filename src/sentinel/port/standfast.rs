@@ -8,9 +8,9 @@ use super::changes::order;
 use super::reply::{Error, Reply, Response};
 use super::shared::Port;
 use super::words::integer;
-use crate::apps::{APPS_PER_REPLY, Query};
+use crate::apps::{APPS_PER_REPLY, Filter, Query};
 use crate::config::DURATION_MAX;
-use crate::engine::Request;
+use crate::engine::{Refusal, Request};
 use crate::sentinel::process::ProcessRequest;
 
 pub(super) async fn run(port: &Port, subcommand: &str, arguments: &[&str]) -> Response {
@@ -21,23 +21,24 @@ pub(super) async fn run(port: &Port, subcommand: &str, arguments: &[&str]) -> Re
                 limit: Some(APPS_PER_REPLY),
                 ..Query::default()
             };
-            json(&port.process.apps.find(query).await)
+            json(&port.process.apps.find(query).await.apps)
         }
         ("events", _) => json(&port.board.recent_events()),
-        ("forget", [voter]) => {
-            let voter = (*voter).to_owned();
-            order(port, Request::Forget { voter }).await
+        ("forget", [name]) => {
+            let name = (*name).to_owned();
+            order(port, Request::Forget { name }).await
         }
         ("kill", [address]) => {
             let query = Query {
-                address: Some((*address).to_owned()),
+                filters: vec![(Filter::Address((*address).to_owned()), true)],
                 closes: true,
                 ..Query::default()
             };
-            json(&port.process.apps.find(query).await)
+            json(&port.process.apps.find(query).await.apps)
         }
         ("pause", [master, milliseconds]) => pause(port, master, integer(milliseconds)?).await,
         ("probe", _) => order(port, Request::Probe).await,
+        ("proxies", [master]) => json(&port.board.proxies(master).ok_or(Refusal::NoSuchMaster)?),
         ("reload", _) => reload(port).await,
         ("resume", [master]) => pause(port, master, 0).await,
         ("status", _) => json(&port.board.status()),

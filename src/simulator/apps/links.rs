@@ -1,6 +1,7 @@
 //! Opens a worker's links, and moves their bytes.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -101,8 +102,9 @@ impl LinkEnds {
         }
         if wire.take_news() {
             let arrived = wire.inbox.clone();
-            let read =
-                plane.with(|it| it.handle_link_input(link, &mut end.reader, &mut wire.inbox));
+            let read = plane.with(|it| {
+                it.handle_link_input(link, &mut end.reader, &mut wire.inbox, Duration::default)
+            });
             assert!(
                 read.is_ok(),
                 "wire {index} brings a reply that nobody awaits"
@@ -175,7 +177,7 @@ impl LinkEnd {
 /// the link has written the last that it ever will.
 fn write(env: &mut Env, plane: &mut Plane, id: LinkId, wire: usize) -> bool {
     // This adds what ends the batch, so that the socket can also stop in the middle of that.
-    plane.with(|multiplexer| multiplexer.write_link(id, |_| ()));
+    plane.with(|multiplexer| multiplexer.write_link(id, Duration::default, |_| ()));
     let Some(link) = plane.multiplexer().link(id) else {
         return false;
     };
@@ -192,7 +194,7 @@ fn write(env: &mut Env, plane: &mut Plane, id: LinkId, wire: usize) -> bool {
             if is_stuck {
                 multiplexer.handle_link_stuck(id);
             }
-            multiplexer.write_link(id, |outbox| {
+            multiplexer.write_link(id, Duration::default, |outbox| {
                 let bytes = outbox.pieces().flatten().take(taken).copied().collect();
                 outbox.consume(taken);
                 outbox.note_flushed();

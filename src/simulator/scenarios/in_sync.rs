@@ -353,7 +353,7 @@ fn a_replica_that_has_just_left_the_set_does_not_win_against_the_masters_snapsho
     world.inject(Fault::Cut { from: 1, to: 0 });
     world.heal(cut);
     away.into_iter().for_each(|it| world.heal(it));
-    world.await_event("+serving");
+    world.await_event("-hold");
     assert_eq!(world.count_events("+switch-master"), 0);
     world.check_nothing_is_lost(0);
 }

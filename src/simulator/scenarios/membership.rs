@@ -91,7 +91,7 @@ fn a_forged_hello_changes_nothing() {
 fn only_a_dead_voter_is_forgotten() {
     let mut world = world(3, 4);
     let forget = Request::Forget {
-        voter: Party::Proxy(3).address().to_string(),
+        name: Party::Proxy(3).address().to_string(),
     };
     assert!(matches!(
         world.ask(0, forget.clone()),

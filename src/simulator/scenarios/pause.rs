@@ -159,7 +159,8 @@ fn a_switchover_leaves_a_node_that_was_set_aside_during_the_pause() {
     world.set_role(3, RedisRole::Master);
     world.run_for(ms(2000));
     world.fail_over(1, Some(2)).unwrap();
-    world.run_until("it is over", ms(1000), |world| {
+    // The request first gives the stray node a second to be repointed.
+    world.run_until("it is over", ms(1100), |world| {
         world.count_events("+failover-end") > 0
     });
     world.run_for(ms(10_000));

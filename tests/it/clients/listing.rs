@@ -215,3 +215,66 @@ fn client_kill_closes_the_app_that_it_names() {
         line_of(&spared, &list).is_none()
     });
 }
+
+#[test]
+fn an_app_is_listed_once_though_its_name_is_on_a_connection_that_it_has_borrowed() {
+    let cluster = site();
+    let [mut done, mut blocked, mut listening, mut operator] =
+        ["done", "blocked", "listening", "operator"].map(|name| named(&cluster, name));
+    done.call("BLPOP none 0.01");
+    blocked.send("BLPOP none 0");
+    listening.call("SUBSCRIBE news");
+    eventually("it blocks", || {
+        cluster.nodes[0].info("blocked_clients").unwrap() == "1"
+    });
+    let list = operator.call("CLIENT LIST");
+    for name in ["done", "blocked", "listening", "operator"] {
+        assert_eq!(
+            list.text().matches(&format!(" name={name} ")).count(),
+            1,
+            "{}",
+            list.text()
+        );
+    }
+}
+
+#[test]
+fn every_filter_of_client_kill_closes_the_apps_that_it_matches() {
+    let cluster = Cluster::of(1, 1)
+        .redis("user weak on >w ~* +get")
+        .set("workers", 2)
+        .adjust(|_, config| {
+            let wildcard = format!("0.0.0.0:{}", config.app.port());
+            config.set("master.listen", wildcard)
+        })
+        .start();
+    let (mut operator, port) = (cluster.client(), cluster.proxies[0].config.app.port());
+    let other_address = format!("127.0.0.2:{port}");
+    let mut elsewhere = Client::connect(other_address.parse().unwrap());
+    let [mut weak, mut listening, mut plain] = [(); 3].map(|()| cluster.client());
+    weak.pipeline(&["AUTH weak w", "GET k"]);
+    listening.call("SUBSCRIBE news");
+    assert!(
+        [&mut elsewhere, &mut plain]
+            .iter_mut()
+            .all(|it| it.call("PING") == "PONG")
+    );
+
+    let by_address = format!("LADDR {other_address}");
+    for (filter, app) in [
+        ("USER weak", &mut weak),
+        (&by_address, &mut elsewhere),
+        ("TYPE pubsub", &mut listening),
+    ] {
+        assert_ne!(operator.call(&format!("CLIENT KILL {filter}")), 0);
+        assert!(app.is_closed(), "{filter}");
+        assert_eq!(plain.call("PING"), "PONG");
+    }
+    // Only newer servers know these.
+    for filter in ["MAXAGE 1000", "NOT-USER default", "DB 5", "TYPE replica"] {
+        operator.call(&format!("CLIENT KILL {filter}"));
+        assert_eq!(plain.call("PING"), "PONG");
+    }
+    operator.call("CLIENT KILL TYPE normal");
+    assert!(plain.is_closed() && operator.call("PING") == "PONG");
+}

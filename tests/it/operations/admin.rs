@@ -72,7 +72,13 @@ fn a_name_stays_text_on_the_page_and_in_labels() {
 #[ignore = "needs scripts/install-test-tools"]
 fn the_page_follows_real_faults_in_a_browser() {
     let mut cluster = Cluster::of(3, 3).start();
+    let healthy = Redis::start(&[]);
+    let (listen, node) = (free_address(), healthy.address);
+    let other = format!(
+        "[[master]]\nname = 'other'\nlisten = '{listen}'\nnodes = ['{node}']\nquorum = 1\n"
+    );
     let mut hopeless = Cluster::of(2, 1)
+        .adjust(move |_, config| config.append(&other))
         .redis("replica-priority 0")
         .set("master.failover_timeout", "200ms")
         .start();

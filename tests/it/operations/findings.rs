@@ -212,7 +212,7 @@ fn a_dead_node_and_dead_voters_are_reported() {
         &cluster.proxies[0],
         "node_down",
         "does not answer",
-        "SENTINEL RESET mymaster",
+        "Start it. If it is retired, run `standfast forget",
     );
 
     cluster.proxies[1..].iter_mut().for_each(|it| it.kill());

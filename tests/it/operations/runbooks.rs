@@ -147,17 +147,6 @@ fn a_node_is_replaced() {
 
     let mut old = cluster.nodes.remove(0);
     follow(title, 1, &mut cluster.proxies[0], &mut old, &[]);
-    for proxy in &cluster.proxies {
-        eventually("it is shown as down", || {
-            proxy.status()["findings"]
-                .to_string()
-                .contains("does not answer")
-        });
-    }
-    for proxy in &mut cluster.proxies {
-        let port = proxy.config.sentinel.port().to_string();
-        follow(title, 2, proxy, &mut old, &[("PORT", &port)]);
-    }
 
     for proxy in &cluster.proxies {
         let status = printed(&operate(proxy, &["status", "--wait", "20s"]), 0);

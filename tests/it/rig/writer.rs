@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Client, Reply, eventually};
 
@@ -27,6 +27,7 @@ pub struct WriteLog {
     /// The text of each error reply.
     pub errors: Vec<String>,
     pub disconnected: bool,
+    pub longest_wait: Duration,
 }
 
 impl Writer {
@@ -64,7 +65,10 @@ fn write(mut client: Client, progress: &Progress) -> WriteLog {
         ..WriteLog::default()
     };
     for number in (0..).take_while(|_| !progress.stop.load(SeqCst)) {
-        match client.try_call(&format!("RPUSH {} {number}", tally.key)) {
+        let sent_at = Instant::now();
+        let reply = client.try_call(&format!("RPUSH {} {number}", tally.key));
+        tally.longest_wait = tally.longest_wait.max(sent_at.elapsed());
+        match reply {
             Ok(Reply::Integer(_)) => tally.acknowledged.push(number),
             Ok(Reply::Error(error)) => tally.errors.push(error),
             Ok(other) => panic!("RPUSH was answered {other:?}"),

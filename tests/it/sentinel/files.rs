@@ -1,10 +1,12 @@
 //! A `sentinel.conf` as people and their tools write it means what it means to a real Sentinel.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::process::Command;
 
 use super::installation::Installation;
 use super::stock::{PASSWORD, connect, master_port, wait_until_acquainted};
+use crate::operations::pki::Authority;
 use crate::rig::{Client, Cluster, MASTER, Redis, eventually, free_address};
 use crate::voters::printed;
 
@@ -157,4 +159,113 @@ fn files_from_deployment_tools_give_a_real_sentinels_settings() {
     ] {
         Installation::with(lines).compare(settings);
     }
+}
+
+#[test]
+fn a_file_without_a_master_takes_one_at_run_time() {
+    let (installation, node) = (Installation::with(""), Redis::start(&[]));
+    installation.write(
+        "sentinel.conf",
+        &format!("bind 127.0.0.1\nport {}\n", installation.port.port()),
+    );
+    let running = installation.start_standfast();
+    let monitor = format!(
+        "SENTINEL MONITOR {MASTER} 127.0.0.1 {} 1",
+        node.address.port()
+    );
+    assert_eq!(Client::connect(installation.port).call(&monitor), "OK");
+    drop(running);
+    let _running = installation.start_standfast();
+    let status = installation
+        .command("status")
+        .args(["--wait", "20s"])
+        .output();
+    assert!(printed(&status.unwrap(), 0).contains(&node.address.to_string()));
+}
+
+#[test]
+fn every_bind_address_is_served_as_by_a_real_sentinel() {
+    let dead = format!(
+        "sentinel known-sentinel {MASTER} 127.0.0.1 0 {}",
+        "a".repeat(40)
+    );
+    let installation =
+        Installation::with(&format!("bind 127.0.0.1 127.0.0.2 -::1 -192.0.2.1\n{dead}"));
+    let seen = installation.compare(|port| {
+        let answers = |host: &str| {
+            Client::try_connect((host.parse::<IpAddr>().unwrap(), port.port()).into())
+                .is_ok()
+                .to_string()
+        };
+        ["127.0.0.1", "127.0.0.2", "127.0.0.3", "::1"]
+            .map(answers)
+            .into()
+    });
+    assert_eq!(seen[..3], ["true", "true", "false"]);
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn tls_works_in_either_direction_alone_and_with_an_encrypted_key() {
+    let pki = Authority::new().issue("own", "127.0.0.1");
+    let (certificate, ca, plain, key) = (
+        pki.path("own.crt"),
+        pki.path("ca.crt"),
+        pki.path("own.key"),
+        pki.path("locked.key"),
+    );
+    let files = format!("tls-cert-file {certificate}\ntls-ca-cert-file {ca}");
+    let (node_port, tls_port) = (free_address(), free_address());
+    let node = Redis::start(&[&format!(
+        "tls-port {}\n{files}\ntls-key-file {plain}",
+        node_port.port()
+    )]);
+    let files = |password| format!("{files}\ntls-key-file {key}\ntls-key-file-pass {password}");
+    let watches = |installation: &Installation| {
+        let status = installation
+            .command("status")
+            .arg("--json")
+            .output()
+            .unwrap();
+        String::from_utf8_lossy(&status.stdout).contains(&node.info("run_id").unwrap())
+    };
+    let incoming = format!("tls-port {}", tls_port.port());
+    for (cipher, master, direction) in [
+        ("-aes256", node.address, &*incoming),
+        ("-des3", node_port, "tls-replication yes"),
+    ] {
+        let mut openssl = Command::new("openssl");
+        openssl.args([
+            "pkey",
+            "-in",
+            &plain,
+            "-out",
+            &key,
+            cipher,
+            "-passout",
+            "pass:hunter2",
+        ]);
+        printed(&openssl.output().unwrap(), 0);
+        let installation =
+            Installation::watching(master, &format!("{direction}\n{}", files("hunter2")));
+        let _running = installation.start_standfast();
+        assert_eq!(Client::connect(installation.port).call("PING"), "PONG");
+        eventually("it watches the node", || watches(&installation));
+        if direction == incoming {
+            assert_eq!(pki.connect(tls_port, Some("own")).call("PING"), "PONG");
+        }
+    }
+    let wrong = Installation::with(&format!("tls-replication yes\n{}", files("hunter3")));
+    let refusal = printed(
+        &wrong
+            .command("check")
+            .args(["--offline", "--listen", "1"])
+            .output()
+            .unwrap(),
+        1,
+    );
+    assert!(
+        refusal.contains("is its password right") && !refusal.contains("hunter"),
+        "{refusal}"
+    );
 }

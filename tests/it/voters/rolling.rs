@@ -17,7 +17,11 @@ fn switchover_from_moves_the_master_only_if_it_is_there() {
     };
 
     assert!(from(0, &cluster.nodes[1].address.to_string()).contains("is a replica"));
-    assert!(from(3, "127.0.0.1:1").contains("is not one of its nodes"));
+    let misspelt = operate(
+        &cluster.proxies[3],
+        &["switchover", "--from", "127.0.0.1:1"],
+    );
+    assert!(printed(&misspelt, 1).contains("is none of the nodes"));
     assert_eq!(cluster.proxies[0].status()["config_epoch"], 0);
 
     // Two hooks at once, which name the node differently.

@@ -2,10 +2,10 @@
 
 use crate::cli::remote::table;
 use crate::config::{Address, Durability};
-use crate::findings::{Finding, Level};
+use crate::findings::{Finding, Level, units};
 use crate::status::{
-    Holding, LinkStatus, MasterStatus, NodeRole, NodeStatus, OutageStatus, PeerStatus, Status,
-    concerns,
+    Condition, Fleet, Holding, LinkStatus, MasterStatus, NodeRole, NodeStatus, OutageStatus,
+    PeerStatus, Status, concerns,
 };
 
 /// Enough of an id to tell voters apart, and to name one to `standfast forget`.
@@ -16,6 +16,7 @@ pub(super) fn describe(status: &Status, master: &MasterStatus, asked: &Address) 
         headline(master),
         nodes(master),
         voters(status, master, asked),
+        fleet(status, &master.fleet),
     ];
     let notes: Vec<String> = concerns(master).iter().map(note).collect();
     parts.extend((!notes.is_empty()).then(|| notes.join("\n")));
@@ -36,22 +37,64 @@ fn note(finding: &Finding) -> String {
 
 fn outage(outage: &OutageStatus) -> String {
     let row = |it: &Holding| [it.node.to_string(), it.holds.clone()];
-    let way_out = outage.way_out.as_ref().map_or_else(
-        || "No node answers: start one.".to_owned(),
-        |command| format!("To go on now, and lose what only other nodes hold:\n  {command}"),
+    let mut parts = vec![outage.headline()];
+    if !outage.remedy.is_empty() {
+        parts[0] += &format!("\n-> {}", outage.remedy);
+    }
+    parts.push(table(["NODE", "HOLDS"], outage.nodes.iter().map(row)));
+    let way_out = outage.way_out.as_ref();
+    parts.extend(way_out.map(|command| format!("{}:\n  {command}", OutageStatus::WARNING)));
+    parts.join("\n\n")
+}
+
+fn fleet(status: &Status, fleet: &Fleet) -> String {
+    let row = |name, role: &str, clients: u64, it: &Condition| {
+        let state = it.trouble().unwrap_or("serving".to_owned());
+        [
+            name,
+            role.to_owned(),
+            it.version.clone(),
+            it.serves.to_string(),
+            clients.to_string(),
+            state,
+        ]
+    };
+    let listed = (fleet.proxies.iter()).map(|it| {
+        row(
+            it.name(),
+            it.role(),
+            it.presence.clients,
+            &it.presence.condition,
+        )
+    });
+    let groups = (fleet.groups.iter()).map(|it| {
+        row(
+            format!("{} alike", it.count),
+            "observer",
+            it.clients,
+            &it.condition,
+        )
+    });
+    let table = table(
+        ["PROXY", "ROLE", "VERSION", "MASTER", "CLIENTS", "STATE"],
+        listed.chain(groups),
     );
-    let nodes = table(["NODE", "HOLDS"], outage.nodes.iter().map(row));
-    format!(
-        "There is no master: {}\n\n{nodes}\n\n{way_out}",
-        outage.reason
-    )
+    if status.observer {
+        format!("{table}\n The status of a voter lists the other proxies.")
+    } else if !fleet.groups.is_empty() {
+        format!(
+            "{table}\n `standfast status --all` lists each of the {} proxies.",
+            fleet.count()
+        )
+    } else {
+        table
+    }
 }
 
 fn headline(master: &MasterStatus) -> String {
     let durability = match master.settings.durability {
-        Durability::Async => "async".to_owned(),
-        Durability::InSync => "in_sync".to_owned(),
         Durability::Replicated => format!("replicated to {}", master.settings.min_acks),
+        other => other.name().to_owned(),
     };
     let failover = master.failover.as_ref();
     let failover = failover.map(|it| format!("\nfailover in epoch {}: {}", it.epoch, it.state));
@@ -90,8 +133,7 @@ fn node_row(node: &NodeStatus) -> [String; 7] {
         role.to_owned(),
         state.to_owned(),
         node.offset.to_string(),
-        node.lag_bytes
-            .map_or("-".to_owned(), |lag| format!("{lag} B")),
+        node.lag_bytes.map_or("-".to_owned(), units::bytes),
         node.priority.to_string(),
         note.map(|why| format!("not promotable: {why}"))
             .or(node.in_sync.then(|| "in sync".to_owned()))

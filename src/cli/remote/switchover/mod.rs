@@ -22,14 +22,14 @@ pub(in crate::cli) struct SwitchoverArgs {
     /// The replica to promote [default: the one that a failover would choose]
     #[arg(long, value_name = "NODE", value_parser = node_address)]
     to: Option<Address>,
-    /// Move the master only if it is this node, and otherwise succeed at once
+    /// Move the master only if it is this node, and succeed at once if that is a replica
     #[arg(long, value_name = "NODE", value_parser = node_address)]
     from: Option<Address>,
     /// The master's name, if there are several
     #[arg(long, value_name = "NAME")]
     master: Option<String>,
-    /// Go ahead even if the master does not answer, losing what it has not replicated. With --to,
-    /// name that node when there is no master, whatever it lacks
+    /// Go ahead even if the master does not answer, losing what it has not replicated, or if the
+    /// other nodes are too old for the new one. With --to, name that node when there is no master, whatever it lacks
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -49,6 +49,7 @@ impl SwitchoverArgs {
                 Err(CliError::Usage("--from and --to name the same node".into()))
             }
             (Some(from), masters) => {
+                require_node(masters, from).await?;
                 for master in masters {
                     self.vacate(&remote, &status, master, from).await?;
                 }
@@ -186,7 +187,22 @@ async fn voter(
     }
 }
 
-/// Says why there is nothing to do. A misspelt `--from` succeeds too, so the message must show it.
+/// A script goes on to stop the node that it meant, which may be the master. So a misspelt one must fail.
+async fn require_node(masters: &[MasterStatus], from: &Address) -> Result<(), CliError> {
+    let mut known = Vec::new();
+    for node in masters.iter().flat_map(MasterStatus::nodes) {
+        if net::is_same_node(from, &node.address).await {
+            return Ok(());
+        }
+        known.push(node.address.to_string());
+    }
+    Err(CliError::Failed(format!(
+        "{from} is none of the nodes, which are {}",
+        known.join(", ")
+    )))
+}
+
+/// Says why there is nothing to do.
 async fn elsewhere(master: &MasterStatus, from: &Address) -> String {
     let mut role = "is not one of its nodes";
     for replica in &master.replicas {

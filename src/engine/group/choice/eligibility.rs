@@ -53,3 +53,23 @@ fn is_outdated(now: Time, view: &View, node: &Node, info: &Info) -> bool {
     };
     settings.min_acks == 0 && is_long && history.position(info) < history.head_position()
 }
+
+/// Why other nodes might be unable to copy `node`, were it the master. The present master is left out
+/// if it `is_leaving`, since it is then about to be upgraded or retired.
+pub(in crate::engine::group) fn too_new(
+    view: &View,
+    node: &Node,
+    is_leaving: bool,
+) -> Option<String> {
+    let release = |node: &Node| node.observed.process()?.release;
+    let own = release(node)?;
+    let others = view.nodes().iter().skip(is_leaving.into());
+    let mut living = others.filter(|it| it.is_counted() && !it.is_down());
+    living.find_map(|other| {
+        let older = release(other).filter(|theirs| own.is_too_new_for(*theirs))?;
+        Some(format!(
+            "it runs {own}, so {} with {older} may be unable to take a full copy from it",
+            other.address()
+        ))
+    })
+}

@@ -6,7 +6,7 @@ mod evidence;
 mod explanation;
 mod promise;
 
-pub(super) use eligibility::flaw_of;
+pub(super) use eligibility::{flaw_of, too_new};
 
 use super::view::View;
 use crate::config::Address;
@@ -101,7 +101,12 @@ impl<'a> Survey<'a> {
         let followers: Vec<_> = (LAST_MASTER + 1..self.table.len())
             .filter(is_follower)
             .collect();
-        selection::choose_successor(&self.table, &followers).map(|row| self.node(row))
+        let mut suitable = followers.clone();
+        suitable.retain(|row| too_new(self.view, self.node(*row), true).is_none());
+        let choose = |rows| selection::choose_successor(&self.table, rows);
+        choose(&suitable)
+            .or_else(|| choose(&followers))
+            .map(|row| self.node(row))
     }
 
     /// Whether no replica has more of the old history than the restarted master.

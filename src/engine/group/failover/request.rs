@@ -4,7 +4,7 @@ use super::state::{Failover, Trigger};
 use crate::config::{Address, Durability};
 use crate::engine::context::Context;
 use crate::engine::event::Abort;
-use crate::engine::group::choice::flaw_of;
+use crate::engine::group::choice::{flaw_of, too_new};
 use crate::engine::group::quorum::Quorum;
 use crate::engine::group::view::View;
 use crate::engine::limits::{ELECTION_TIMEOUT, LEASE, PATIENCE};
@@ -164,9 +164,24 @@ impl FailoverRequest {
             let is_in_transit = is_reconfiguring && !node.is_down() && node.saved().priority > 0;
             flaw_of(now, view, node).filter(|_| !is_in_transit)
         };
+        let is_too_new = |node: &Node| {
+            let is_careful = self.mode == FailoverMode::Coordinated;
+            let reason = too_new(view, node, self.from.is_some()).filter(|_| is_careful)?;
+            Some(format!(
+                "{reason}. Upgrade the replicas first, and name the master in --from. Or add --force"
+            ))
+        };
+        let unfit =
+            |address, reason| Refusal::BadTarget(format!("{address} cannot take over: {reason}"));
         let Some(address) = &self.to else {
-            let is_any_fit = view.replicas().any(|node| flaw(node).is_none());
-            return is_any_fit.then_some(()).ok_or(Refusal::NoGoodReplica);
+            let mut refusal = Refusal::NoGoodReplica;
+            for node in view.replicas().filter(|node| flaw(node).is_none()) {
+                match is_too_new(node) {
+                    Some(reason) => refusal = unfit(node.address(), reason),
+                    None => return Ok(()),
+                }
+            }
+            return Err(refusal);
         };
         let reason = match view.nodes().at(address) {
             None => Some("it is not a known replica".to_owned()),
@@ -174,10 +189,9 @@ impl FailoverRequest {
             Some(node) if view.nodes().is_master(node.id()) => {
                 Some("it is the master already".to_owned())
             }
-            Some(node) => flaw(node),
+            Some(node) => flaw(node).or_else(|| is_too_new(node)),
         };
-        let refusal = |reason| Refusal::BadTarget(format!("{address} cannot take over: {reason}"));
-        reason.map(refusal).map_or(Ok(()), Err)
+        reason.map_or(Ok(()), |reason| Err(unfit(address, reason)))
     }
 
     /// Like Sentinel's, a plain failover needs no majority. It does where the voters promise to keep

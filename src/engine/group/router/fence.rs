@@ -36,7 +36,11 @@ pub(super) fn is_closed(context: &mut Context, view: &View) -> bool {
 /// How many of the other voters a failover could do without. `None` if it needs us too.
 fn count_spare_voters(context: &Context, view: &View) -> Option<usize> {
     let quorum = Quorum::of(view);
-    let least_quorum = view.voters().reports().map(|report| report.quorum).min();
+    let least_quorum = view
+        .voters()
+        .reports()
+        .map(|report| report.tuning.quorum)
+        .min();
     // A leader that already has its votes needs only half of the voters to serve its choice.
     let needed = match quorum.is_unresolved(context) {
         true => quorum.blocking_minority(context),

@@ -4,7 +4,6 @@ mod acknowledgers;
 mod admission;
 mod fence;
 mod replicas;
-mod wait_timer;
 
 use super::dispute;
 use super::view::View;
@@ -18,7 +17,6 @@ use crate::findings::Complaint;
 use crate::route::{self, HoldReason, Route, Target};
 use acknowledgers::Acknowledgers;
 pub(super) use admission::Admission;
-use wait_timer::WaitTimer;
 
 pub(super) struct Router {
     admission: Admission,
@@ -27,7 +25,6 @@ pub(super) struct Router {
     previous_answers: bool,
     /// Since when a rival has waited for an election.
     disputed_since: Option<Time>,
-    wait_timer: WaitTimer,
     /// As last published.
     route: Route,
 }
@@ -39,7 +36,6 @@ impl Router {
             acknowledgers: Acknowledgers::default(),
             previous_answers: false,
             disputed_since: None,
-            wait_timer: WaitTimer::default(),
             route: Route::new(Target::Hold(HoldReason::Unconfirmed)),
         }
     }
@@ -93,9 +89,6 @@ impl Router {
 
     /// Decides whether the replies that the present master still owes will count.
     pub fn handle_deposed(&mut self, context: &mut Context, view: &View) {
-        if self.hold().is_none() {
-            self.wait_timer.handle_deposed(context.now, view);
-        }
         let master = view.master();
         let was_served = matches!(self.hold(), None | Some(HoldReason::Unconfirmed));
         // A switchover makes a writable replica read-only at once. If its leader died first, the
@@ -107,7 +100,7 @@ impl Router {
     }
 
     /// Publishes the route, if it has changed.
-    pub fn advance(&mut self, context: &mut Context, view: &mut View, is_electing: bool) {
+    pub fn advance(&mut self, context: &mut Context, view: &mut View) {
         self.admission = self.admission.reviewed(context, view);
         if self.is_admitted() {
             view.settle();
@@ -123,8 +116,6 @@ impl Router {
             self.previous_answers = !view.master().info().is_some_and(Info::is_writable_replica);
         }
         self.previous_answers &= matches!(hold, None | Some(HoldReason::Unconfirmed));
-        let targets = [&self.route.target, &target];
-        let waited = (self.wait_timer).advance(context.now, view, targets, is_electing);
         let readers = match hold {
             None => replicas::readers(context.now, view),
             Some(_) => Vec::new(),
@@ -147,9 +138,6 @@ impl Router {
         }
         if hold != self.hold() {
             view.emit(context, hold.map_or(Event::HoldCleared, Event::Hold));
-        }
-        if let Some(waited) = waited {
-            view.emit(context, Event::Serving(waited));
         }
         self.route = route.clone();
         let master = view.nodes().name().clone();

@@ -94,8 +94,7 @@ fn disagreement(view: &View, peer: &Peer) -> Option<Finding> {
 
 fn describe((durability, min_acks): (Durability, usize)) -> String {
     match durability {
-        Durability::Async => "async".to_owned(),
-        Durability::InSync => "in_sync".to_owned(),
         Durability::Replicated => format!("replicated with min_acks = {min_acks}"),
+        other => other.name().to_owned(),
     }
 }

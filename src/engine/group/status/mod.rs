@@ -1,6 +1,7 @@
 //! What a group shows to operators and to other voters.
 
 mod durability_findings;
+mod isolation;
 mod node_findings;
 mod outage;
 mod voter_findings;
@@ -22,8 +23,10 @@ use crate::engine::peer::Peer;
 use crate::engine::report::Report;
 use crate::engine::report::{NodeRecord, VOTER_STATE_FIELD, VOTER_STATE_VERSION, VoterState};
 use crate::engine::time::{Time, milliseconds};
-use crate::findings::Finding;
-use crate::status::{LinkStatus, MasterStatus, NodeRole, NodeStatus, PeerStatus, SettingsStatus};
+use crate::findings::{Finding, Kind};
+use crate::status::{
+    Fleet, LinkStatus, MasterStatus, NodeRole, NodeStatus, PeerStatus, SettingsStatus,
+};
 
 /// A group's parts, to be read.
 pub(super) struct Overview<'a> {
@@ -53,6 +56,7 @@ impl Overview<'_> {
             replicas: replicas.map(|node| self.node_status(node)).collect(),
             acks_needed: self.router.acks_needed(),
             peers: peers.filter_map(|peer| self.peer_status(peer)).collect(),
+            fleet: Fleet::default(),
             settings: SettingsStatus {
                 quorum: settings.quorum,
                 down_after_ms: milliseconds(settings.down_after),
@@ -78,6 +82,13 @@ impl Overview<'_> {
         let is_settled = self.is_replication_settled();
         findings.extend(node_findings::list(context, view, is_settled));
         findings.extend(outage::finding(context, view));
+        if let Some(cut_off) = isolation::finding(context, view) {
+            // From here, everything that cannot be reached seems to have failed.
+            let mut echoes = vec![Kind::NoQuorum, Kind::VoterDown, Kind::NoMaster];
+            echoes.extend(isolation::reaches_no_node(view).then_some(Kind::NodeDown));
+            findings.retain(|it| !echoes.iter().any(|kind| it.is(*kind)));
+            findings.push(cut_off);
+        }
         findings
     }
 
@@ -106,7 +117,10 @@ impl Overview<'_> {
             run_id: master.run_id().cloned(),
             config_epoch: view.epoch(),
             voters: 1 + view.voters().iter().filter_map(Peer::id).count(),
-            quorum: view.settings().quorum,
+            tuning: crate::status::Tuning {
+                quorum: view.settings().quorum,
+                ..Default::default()
+            },
             activity: self.failover.map_or(Activity::Idle, Failover::activity),
             reaches_master: !self.view.is_sdown() && is_linked && is_prompt,
             voter_state: Some(self.voter_state()),
@@ -139,6 +153,8 @@ impl Overview<'_> {
             rivals: view.own_rivals().to_vec(),
             in_sync: Some(view.reported_in_sync(self.context)),
             waits_for_replicas: view.settings().durability != Durability::Async,
+            crash_after_ms: Some(milliseconds(view.settings().crash_after)),
+            retired: view.nodes().retired().to_vec(),
         }
     }
 
@@ -193,6 +209,7 @@ impl Overview<'_> {
             master_down: self.view.is_sdown() && peer.holds_master_down_since(fresh),
             confirms: peer.confirmed_at() >= Some(fresh),
             standfast: peer.report().map(|_| !peer.is_stock()),
+            tuning: peer.report().map(|report| report.tuning),
             vote: peer.vote().clone(),
         })
     }

@@ -24,8 +24,7 @@ pub(super) fn list(context: &Context, view: &View, is_replication_settled: bool)
     }
     if view.nodes().is_full() {
         let message = format!("{NODES_MAX} nodes are known, which is the limit");
-        let name = shell_word(view.nodes().name());
-        let remedy = format!("Send each voter `SENTINEL RESET {name}`, which forgets the dead.");
+        let remedy = "Remove the retired ones with `standfast forget`.";
         findings.push(Finding::new(Kind::LimitReached, message, remedy));
     }
     findings
@@ -35,13 +34,15 @@ fn health(view: &View, node: &Node) -> Option<Finding> {
     let is_only_listed = view.nodes().listing(node).is_some() && !node.is_enrolled();
     if let Some(complaint) = node.health().complaint() {
         Some(complaint.about_node(node.address()))
+    } else if node.observed.process().is_some_and(|it| it.is_clustered) {
+        Some(nodes::clustered(node.address()))
     } else if is_only_listed && node.is_down() {
         Some(nodes::unknown_replica(node.address()))
     } else if node.health().has_failing_disk() {
         Some(nodes::disk_fails(node.address()))
     } else {
         node.is_down()
-            .then(|| nodes::down(node.address(), view.nodes().name()))
+            .then(|| nodes::down(node.address(), node.health().is_refusing()))
     }
 }
 

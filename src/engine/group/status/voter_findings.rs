@@ -7,7 +7,7 @@ use crate::engine::group::quorum::Quorum;
 use crate::engine::group::view::View;
 use crate::engine::limits::{PEERS_MAX, SETTLING_TIME};
 use crate::engine::peer::Peer;
-use crate::findings::{Finding, Kind, shell_word};
+use crate::findings::{Finding, Kind, nodes};
 
 pub(super) fn list(context: &Context, view: &View) -> Vec<Finding> {
     let mut findings = Vec::new();
@@ -55,10 +55,7 @@ fn health(peer: &Peer) -> Option<Finding> {
         return Some(complaint.about_voter(address));
     }
     peer.health().is_down().then(|| {
-        let remedy = format!(
-            "Start it. If it is retired, run `standfast forget {}`.",
-            shell_word(address)
-        );
+        let remedy = nodes::revive(address, peer.health().is_refusing());
         Finding::new(
             Kind::VoterDown,
             format!("voter {address} does not answer"),

@@ -163,6 +163,15 @@ impl View {
         self.nodes.dismiss(context, replicas);
     }
 
+    pub fn retire_node(&mut self, context: &mut Context, replica: NodeId) {
+        self.emit_for(context, replica, Event::ReplicaForgotten);
+        self.nodes.retire(context, replica);
+    }
+
+    pub fn reinstate_node(&mut self, address: &Address) {
+        self.nodes.reinstate(address);
+    }
+
     pub fn remove_voters(&mut self, context: &mut Context, is_unwanted: impl Fn(&Peer) -> bool) {
         self.voters.remove(context, is_unwanted);
     }

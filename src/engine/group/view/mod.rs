@@ -67,7 +67,12 @@ impl View {
     pub fn new(context: &Context, definition: Definition, saved: Option<SavedMaster>) -> Self {
         let last_saved = LastSaved::new(saved.as_ref());
         let saved = saved.unwrap_or_else(|| SavedMaster::new(definition.nodes[0].clone()));
-        let nodes = Nodes::new(&definition.name, saved.master, saved.replicas);
+        let nodes = Nodes::new(
+            &definition.name,
+            saved.master,
+            saved.replicas,
+            saved.retired,
+        );
         Self {
             settings: Overridden::new(definition.settings, saved.overrides),
             configured_nodes: definition.nodes,
@@ -104,6 +109,7 @@ impl View {
             unheard_writes: self.unheard_writes.clone(),
             rivals: self.rivals.clone(),
             in_sync: Some(self.in_sync.record()),
+            retired: self.nodes.retired().to_vec(),
         }
     }
 

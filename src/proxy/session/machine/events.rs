@@ -3,7 +3,7 @@
 use bytes::{Bytes, BytesMut};
 
 use super::Session;
-use crate::apps::App;
+use crate::apps::Found;
 use crate::metrics::proxy::{Closure, Limit};
 use crate::proxy::command::{Kind, is_caught_mark};
 use crate::proxy::session::action::{Confirmation, LinkRequest, Ticket};
@@ -324,8 +324,8 @@ impl Session {
     }
 
     /// `is_killed` says that the client has named itself in a `CLIENT KILL`.
-    pub fn handle_apps(&mut self, apps: &[App], is_killed: bool, cx: &mut Context) {
-        if let Some(reply) = self.amendment.finish(apps).filter(|_| !self.is_closing()) {
+    pub fn handle_apps(&mut self, found: &Found, is_killed: bool, cx: &mut Context) {
+        if let Some(reply) = self.amendment.finish(found).filter(|_| !self.is_closing()) {
             self.answer_next(&reply, cx);
         }
         if is_killed {

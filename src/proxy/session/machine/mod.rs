@@ -584,7 +584,7 @@ impl Session {
             .extend(self.binding.observe_answer(kind, reply));
         cx.counters.note_answer(kind, request.timed, cx.metrics);
         if view::is_error(reply) {
-            cx.metrics.errors(kind.class()).inc();
+            cx.metrics.note_error(kind.class(), reply);
         }
         if kind == Kind::Blocking {
             self.blocking.end();

@@ -1,6 +1,7 @@
 //! Keeps replies in order while some are withheld until replicas have the write.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 
 use bytes::{Buf, Bytes, BytesMut};
 
@@ -186,6 +187,10 @@ impl Output {
 
     pub(super) fn oldest_awaited(&self) -> Option<Ticket> {
         self.withheld.iter().find_map(|it| it.fate.ticket())
+    }
+
+    pub fn awaited_tickets(&self) -> Option<RangeInclusive<u64>> {
+        Some(self.oldest_awaited()?.0..=self.issued.0)
     }
 
     pub(super) fn requests(&self) -> impl Iterator<Item = &Request> {

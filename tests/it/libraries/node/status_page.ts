@@ -1,5 +1,5 @@
 // Watches the status page at the first URL through faults, without ever reloading it. The proxy at
-// the second URL holds one election after another. STANDFAST_SCREENSHOTS names a folder for pictures.
+// the second URL has two masters, and holds one election after another for one. STANDFAST_SCREENSHOTS names a folder for pictures.
 
 import assert from "node:assert/strict";
 import { execSync } from "node:child_process";
@@ -32,8 +32,15 @@ async function checkOnAPhone(): Promise<void> {
   });
   await phone.goto(hopelessUrl);
   await shows(".head .name", LONG_HOST, phone);
-  await shows(".folded", /[2-9] elections|\d\d elections/, phone);
-  assert.equal(await phone.locator(".timeline li", { hasText: "-failover-abort" }).count(), 1);
+  await shows(".folded", /Failover given up.*\d+ times since/, phone);
+  assert.equal(await phone.locator('[data-event="-failover-abort-no-good-slave"]').count(), 1);
+  const overall = await phone.locator(".overall").boundingBox();
+  assert.ok(overall && overall.y < 200, "the verdict is on top");
+  await shows(".overall", /Holding\s*mymaster: /, phone);
+  await shows(".last-resort", /lose what only other nodes hold.*--force/, phone);
+  assert.match((await phone.locator(".remedy").first().textContent()) ?? "", /^Bring the master back/);
+  const heights = await phone.locator(".command span", { hasText: /^--/ }).evaluateAll((all) => all.map((it) => it.clientHeight));
+  assert.deepEqual([heights.length > 0, Math.max(...heights) < 25], [true, true], "no flag is broken");
   assert.match(await phone.title(), /^Holding · /);
   const cutOff = await phone.evaluate(() =>
     [...document.querySelectorAll("main *")]
@@ -62,26 +69,31 @@ console.log("saw a healthy master");
 
 await shows(".heading", /Degraded.*lags \d+ s/);
 assert.equal((await page.evaluate(() => getSelection()?.toString()))?.trim(), address);
-await page.locator("main").selectText();
+assert.doesNotMatch((await page.locator(".findings").textContent()) ?? "", /\d bytes/);
 console.log("saw a lag");
 
-await shows('[data-kind="no_quorum"] code', "systemctl start standfast");
+await shows('.bad[data-kind="no_quorum"] code', "systemctl start standfast");
+await shows(".verdict.bad", "No failover is possible");
+await shows('[data-kind="voter_down"]', "may be frozen");
 console.log("saw a remedy");
 
 await shows(".verdict", /Holding|Failing over/);
-await page.evaluate(() => getSelection()?.removeAllRanges());
-await shows(".topology .bad", "down");
-await shows(".timeline", "+sdown");
+await shows(".head .bad", "down");
+assert.equal((await page.evaluate(() => getSelection()?.toString()))?.trim(), address);
+await shows(".timeline", "Stopped answering");
+await shows(".last-resort", "--force");
+assert.match((await page.locator(".remedy").first().textContent()) ?? "", /^Start or reconnect the missing voters/);
 await photograph("held");
 console.log("saw held requests");
 
-await shows(".timeline", "+switch-master");
+await shows(".timeline", "The master has moved");
 await shows(".head .good", "up");
 await shows(".verdict", "Degraded");
 console.log(`saw a switch to ${await page.locator(".head .name").textContent()}`);
 const wait = await page.locator(".timeline p", { hasText: "apps waited" }).first().textContent();
 await photograph("after");
-console.log(`saw a wait of ${wait?.match(/\d+/)}`);
+console.log(`saw a wait of ${wait?.match(/up to (\d+)/)?.[1]}`);
+assert.doesNotMatch((await page.locator(".timeline").innerText()) ?? "", /[+-](new-epoch|sdown|slave|failover)/);
 
 await shows("#stale", /has not answered since \d{4}-\d\d-\d\d \d\d:\d\d:\d\d UTC/);
 await shows(".verdict", "Out of date");
