@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::ArcSwapOption;
 use listenfd::ListenFd;
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use socket2::{Domain, SockAddr, Socket, Type};
 
@@ -19,7 +20,7 @@ use super::acceptor::{AcceptOptions, Acceptor, PolledAcceptor};
 use super::poller::Poller;
 use super::stream::tune;
 use super::tls::ServerCertificates;
-use crate::config::{Listen, SocketMode};
+use crate::config::{Listen, PortSocket, SocketMode};
 
 /// The kernel lowers this to its own limit.
 const BACKLOG: i32 = 65_535;
@@ -45,9 +46,28 @@ impl Listener {
     /// `mode` applies to a Unix socket.
     pub fn bind(listen: &Listen, mode: SocketMode) -> io::Result<Self> {
         let socket = match listen {
-            Listen::Tcp(address) => bind_tcp(*address),
+            Listen::Tcp(address) => bind_either_family(*address),
             Listen::Unix(path) => bind_unix(path, mode),
         };
+        Self::bound(listen, socket)
+    }
+
+    /// Like `bind`, but `::` leaves IPv4 to another socket. `None` if it is optional, and this host lacks it.
+    pub fn bind_beside(wanted: PortSocket) -> io::Result<Option<Self>> {
+        const LACKING: [Errno; 3] = [
+            Errno::ADDRNOTAVAIL,
+            Errno::AFNOSUPPORT,
+            Errno::PROTONOSUPPORT,
+        ];
+        let is_lacking =
+            |error: &_| Errno::from_io_error(error).is_some_and(|it| LACKING.contains(&it));
+        match bind_tcp(wanted.address, wanted.address.is_ipv6()) {
+            Err(error) if wanted.is_optional && is_lacking(&error) => Ok(None),
+            socket => Self::bound(&Listen::Tcp(wanted.address), socket).map(Some),
+        }
+    }
+
+    fn bound(listen: &Listen, socket: io::Result<Socket>) -> io::Result<Self> {
         let explain = |error: io::Error| {
             io::Error::new(error.kind(), format!("cannot listen on {listen}: {error}"))
         };
@@ -165,8 +185,22 @@ impl Drop for Listener {
     }
 }
 
-fn bind_tcp(address: SocketAddr) -> io::Result<Socket> {
+/// `[::]` means every address that the host has, so that one configuration fits any network.
+fn bind_either_family(address: SocketAddr) -> io::Result<Socket> {
+    let lacks_v6 = |error: &_| Errno::from_io_error(error) == Some(Errno::AFNOSUPPORT);
+    match bind_tcp(address, false) {
+        Err(error) if address.ip().is_unspecified() && lacks_v6(&error) => {
+            bind_tcp((Ipv4Addr::UNSPECIFIED, address.port()).into(), false)
+        }
+        socket => socket,
+    }
+}
+
+fn bind_tcp(address: SocketAddr, is_only_v6: bool) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(is_only_v6)?;
+    }
     socket.set_reuse_address(true)?;
     tune(&socket)?;
     socket.bind(&address.into())?;

@@ -23,6 +23,7 @@ class InCluster(unittest.TestCase):
 
     release: ClassVar[Release]
     directory: ClassVar[Path]
+    is_ipv6: ClassVar[bool] = False
 
     @classmethod
     def setUpClass(cls) -> None:
@@ -32,7 +33,7 @@ class InCluster(unittest.TestCase):
             print(f"The logs stay in {cls.directory}")
         else:
             cls.directory = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-        cls.release = Release(cls.directory, cleanup)
+        cls.release = Release(cls.directory, cleanup, cls.is_ipv6)
 
     def setUp(self) -> None:
         self.release.wait_until_ready()
@@ -236,6 +237,22 @@ class WithRedis(InCluster):
         self.assertFalse([key for key in old if old[key] in logs or f"new {key}" in logs])
 
 
+class OnIpv6(InCluster):
+    is_ipv6 = True
+
+    @classmethod
+    def setUpClass(cls) -> None:
+        super().setUpClass()
+        cls.release.apply()
+        cls.release.add_app()
+
+    def test_a_rolling_update_goes_unnoticed(self) -> None:
+        self.release.standfast("check")
+        with self.unnoticed_by_the_app("rolling update, IPv6"), self.only_switchovers():
+            self.release.restart_nodes()
+        self.assert_every_node_has_the_data()
+
+
 class Scaling(InCluster):
     @classmethod
     def setUpClass(cls) -> None:
@@ -252,10 +269,9 @@ class Scaling(InCluster):
         self.release.move_master_to(0)
         with self.unnoticed_by_the_app("shrinking to three"):
             self.release.apply(replicas=3)
-        for ordinal in range(3):
-            with Client(26379, self.release.node(ordinal).host.namespace) as voter:
-                voter.call("AUTH", self.release.passwords()["internal-password"])
-                voter.call("SENTINEL", "RESET", "*")
+        for ordinal in [3, 4]:
+            node = f"{NAME}-{ordinal}.{NAME}-nodes.{NAMESPACE}.svc.cluster.local:6379"
+            self.release.standfast("forget", node)
         status = self.release.status()
         self.assertEqual((len(status["replicas"]), status["voters"]), (2, 3))
 

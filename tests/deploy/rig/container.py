@@ -93,9 +93,8 @@ class Container:
                     ).returncode
                     == 0
                 )
-            url = "http://{address}:{port}{path}".format(
-                address=self._host.address, **probe["httpGet"]
-            )
+            get = probe["httpGet"]
+            url = f"http://{self._host.socket_address(get['port'])}{get['path']}"
             urllib.request.urlopen(url, timeout=probe["timeoutSeconds"]).close()
             return True
         except (OSError, subprocess.TimeoutExpired):

@@ -111,7 +111,7 @@ class Pod:
         if subdomain := self._spec.get("subdomain"):
             name += f".{subdomain}.{self.namespace}.svc.cluster.local"
             self._kubelet.network.publish(name, self.host.address)
-        self._inputs.write_name_files(self.host.address, name)
+        self._inputs.write_name_files(self.host, name)
         for container in self.containers.values():
             self._start_container(container)
             while not container.passes("startupProbe") and not self.deleted.wait(TICK):

@@ -11,6 +11,7 @@ from pathlib import Path
 from .commands import run, stop
 
 GATEWAY = "10.77.0.1"
+GATEWAY_V6 = "fd77::1"
 # As behind a DNS cache, a name keeps its old answer for this many seconds.
 DNS_TTL = 3
 
@@ -19,6 +20,10 @@ DNS_TTL = 3
 class Host:
     name: str
     address: str
+    name_server: str
+
+    def socket_address(self, port: int) -> str:
+        return f"[{self.address}]:{port}" if ":" in self.address else f"{self.address}:{port}"
 
     @property
     def namespace(self) -> Path:
@@ -30,13 +35,17 @@ class Host:
 
 
 class Network:
-    def __init__(self, directory: Path, cleanup: ExitStack) -> None:
+    def __init__(self, directory: Path, cleanup: ExitStack, is_ipv6: bool = False) -> None:
+        """Pods have addresses of one family. Those with IPv4 do not even have `::1`."""
         assert not run("ip", "route"), (
             "this needs an empty network namespace: use scripts/test-packages"
         )
         run("ip", "link", "add", "pods", "address", "02:00:00:00:00:01", "up", "type", "bridge")
         cleanup.callback(run, "ip", "link", "delete", "pods")
         run("ip", "address", "add", f"{GATEWAY}/24", "dev", "pods")
+        run("ip", "address", "add", f"{GATEWAY_V6}/64", "dev", "pods", "nodad")
+        self._is_ipv6 = is_ipv6
+        self._gateway = GATEWAY_V6 if is_ipv6 else GATEWAY
         self._numbers = itertools.count(2)
         self._records: dict[str, str] = {}
         self._records_lock = threading.Lock()
@@ -45,7 +54,7 @@ class Network:
         self._dns = subprocess.Popen(
             ["dnsmasq", "--no-daemon", "--conf-file", "--no-resolv", "--no-hosts", "--local=/#/"]
             + [
-                f"--listen-address={GATEWAY}",
+                f"--listen-address={self._gateway}",
                 "--bind-interfaces",
                 f"--addn-hosts={self._hosts_file}",
             ],
@@ -56,7 +65,8 @@ class Network:
     def add_host(self) -> Host:
         """No address is given out twice."""
         number = next(self._numbers)
-        host = Host(f"pod{number}", f"10.77.0.{number}")
+        address = f"fd77::{number}" if self._is_ipv6 else f"10.77.0.{number}"
+        host = Host(f"pod{number}", address, self._gateway)
         run("ip", "netns", "add", host.name)
         run(
             "ip",
@@ -73,7 +83,11 @@ class Network:
             "netns",
             host.name,
         )
-        inside = f"link set lo up\nlink set eth0 up\naddress add {host.address}/24 dev eth0\n"
+        inside = "link set lo up\nlink set eth0 up\n" + (
+            f"address add {address}/64 dev eth0 nodad\n"
+            if self._is_ipv6
+            else f"address add {address}/24 dev eth0\naddress delete ::1/128 dev lo\n"
+        )
         run("ip", "-netns", host.name, "-batch", "-", stdin=inside)
         return host
 

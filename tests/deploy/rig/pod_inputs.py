@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .control_plane import ControlPlane
-from .network import GATEWAY
+from .network import Host
 
 
 class PodInputs:
@@ -47,13 +47,13 @@ class PodInputs:
             mounts[mount["mountPath"]] = source
         return mounts
 
-    def write_name_files(self, address: str, host_name: str) -> None:
+    def write_name_files(self, host: Host, host_name: str) -> None:
         (self._directory / "hosts").write_text(
-            f"127.0.0.1 localhost\n::1 localhost\n{address} {host_name}\n"
+            f"127.0.0.1 localhost\n::1 localhost\n{host.address} {host_name}\n"
         )
         search = f"{self._pod['metadata']['namespace']}.svc.cluster.local svc.cluster.local cluster.local"
         (self._directory / "resolv.conf").write_text(
-            f"nameserver {GATEWAY}\nsearch {search}\noptions ndots:5\n"
+            f"nameserver {host.name_server}\nsearch {search}\noptions ndots:5\n"
         )
 
     def _make_volume(self, volume: Any, claims: Path) -> Path:

@@ -49,7 +49,7 @@ def observer_patch() -> str:
 
 
 class Release:
-    def __init__(self, directory: Path, cleanup: ExitStack) -> None:
+    def __init__(self, directory: Path, cleanup: ExitStack, is_ipv6: bool) -> None:
         """Starts the cluster, with the restricted Pod Security level and nothing installed."""
         # The one that apps read, and the voters' own.
         self.secrets = (NAME, f"{NAME}-internal")
@@ -66,7 +66,7 @@ class Release:
         if PREVIOUS.exists():
             known["previous"] = images.around(PREVIOUS / "standfast", directory / "previous")
         self._directory = directory
-        network = Network(directory, cleanup)
+        network = Network(directory, cleanup, is_ipv6)
         self.api = ControlPlane(directory, cleanup)
         self.kubelet = Kubelet(self.api, network, known, directory, cleanup)
         kubectl("create", "namespace", NAMESPACE)

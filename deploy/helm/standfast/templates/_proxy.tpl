@@ -19,7 +19,7 @@ INTERNAL_PASSWORD is the proxy's own password, which for an observer is the obse
 state_dir = "/var/lib/standfast"
 
 [sentinel]
-listen = "0.0.0.0:26379"
+listen = "[::]:26379"
 {{- else -}}
 workers = {{ int $values.observer.workers }}
 
@@ -48,11 +48,11 @@ server_name = {{ include "standfast.serverName" $root | toJson }}
 {{- end }}
 
 [admin]
-listen = "0.0.0.0:9379"
+listen = "[::]:9379"
 
 [[master]]
 name = {{ include "standfast.masterName" $root | toRawJson }}
-listen = {{ ternary "0.0.0.0:6378" "127.0.0.1:6379" $voter | toJson }}
+listen = {{ ternary "[::]:6378" "127.0.0.1:6379" $voter | toJson }}
 nodes = {{ toJson $hosts }}
 username = {{ ternary "standfast" "observer" $voter | toJson }}
 password_env = "INTERNAL_PASSWORD"
