@@ -86,7 +86,8 @@ pub(super) fn review_restart(context: &mut Context, view: &mut View) -> bool {
 fn may_accept_restart(context: &Context, view: &View) -> bool {
     let has_no_leader = context.membership.observer && view.voters().iter().all(Peer::is_stock);
     // The other voters may know replicas that a learner does not, and would take its word later.
-    let has_no_replica = !view.replicas().any(Node::is_counted) && !view.is_learner(context);
+    // They may also know that a replica which looks foreign is ours.
+    let has_no_replica = !view.replicas().any(Node::is_enrolled) && !view.is_learner(context);
     // An observer waits for a later epoch to be committed, and knows from it that this one is over.
     let is_replaced = (view.voters().reports()).any(|it| it.config_epoch > view.epoch());
     let needs_election = match view.settings().durability {

@@ -1,6 +1,7 @@
 //! Nodes that come back from their own disks, and the ways out when the voters name no master.
 
 use super::{AOF, RDB, replicated, running, world};
+use crate::config::Durability;
 use crate::simulator::disk::{Exit, Persistence};
 use crate::simulator::fault::Fault;
 use crate::simulator::layout::{Layout, ms};
@@ -275,6 +276,32 @@ fn a_learner_that_knows_no_replica_does_not_make_the_others_accept_an_empty_mast
     world.heal(partition);
     world.run_for(ms(5000));
     assert_eq!(world.env.data.writes().missing_on(&world.nodes[0]), [0; 0]);
+}
+
+#[test]
+fn voters_that_take_the_only_replica_for_a_stranger_believe_one_that_knows_it() {
+    let mut layout = Layout::new(2, 3);
+    (layout.master.durability, layout.master.quorum) = (Durability::InSync, 3);
+    let mut world = running(layout).with(AOF);
+    let [first, second, third] = [0, 1, 2].map(|proxy| {
+        let loses_state = proxy == 1;
+        world.inject(Fault::KillProxy { proxy, loses_state })
+    });
+    // The replica copies a history that only the first voter sees.
+    let nodes = [0, 1].map(|node| world.stop_node(node, Exit::PowerCut, 0));
+    nodes.into_iter().for_each(|node| world.heal(node));
+    world.heal(first);
+    world.run_for(ms(2000));
+    let master = world.stop_node(0, Exit::DiskLost, 0);
+    world.set_role(1, RedisRole::Master);
+    world.heal(master);
+    let cut_off = world.inject(Fault::partition([world.proxy_host(0)]));
+    world.heal(third);
+    world.heal(second);
+    world.run_for(ms(100));
+    world.heal(cut_off);
+    world.run_for(ms(5000));
+    world.await_master_with_everything();
 }
 
 #[test]
