@@ -8,6 +8,7 @@ use super::id::{Id, parse_id};
 use super::in_sync::InSyncRecord;
 use super::limits::PATIENCE;
 use super::rival::{Rival, UnheardWrites};
+use super::saved::RetiredNode;
 use super::sighting::Sighting;
 use crate::config::{Address, Durability};
 use crate::status::Tuning;
@@ -78,7 +79,7 @@ pub(crate) struct VoterState {
     pub crash_after_ms: Option<u64>,
     /// The nodes that an operator has had it forget.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub retired: Vec<Address>,
+    pub retired: Vec<RetiredNode>,
 }
 
 impl VoterState {

@@ -45,7 +45,15 @@ pub(crate) struct SavedMaster {
     pub in_sync: Option<InSyncRecord>,
     /// The nodes that `standfast forget` has dropped.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub retired: Vec<Address>,
+    pub retired: Vec<RetiredNode>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RetiredNode {
+    pub address: Address,
+    /// The last process of ours there. A later one is a new node, which nobody has retired.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member: Option<Id>,
 }
 
 /// The latest `standfast pause` or `resume`.

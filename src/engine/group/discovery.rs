@@ -108,8 +108,7 @@ fn review_master(context: &mut Context, view: &mut View) {
     // Whatever has taken the master's address must not bring its own replicas along.
     let replicas = info.replicas.iter().filter(|_| !view.is_restarted());
     // The master goes on listing a replica whose host is gone, until `repl-timeout`.
-    let is_retired =
-        |it: &ListedReplica| !it.is_active() && view.nodes().retired().contains(&it.address);
+    let is_retired = |it: &ListedReplica| !it.is_active() && view.nodes().is_retired(&it.address);
     let unlisted = replicas.filter(|replica| !is_listed(&replica.address) && !is_retired(replica));
     let unlisted: Vec<_> = unlisted.map(|replica| replica.address.clone()).collect();
     let upstream = info.points_at().cloned();

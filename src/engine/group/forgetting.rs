@@ -11,6 +11,7 @@ use crate::engine::link::Link;
 use crate::engine::node::Node;
 use crate::engine::peer::Peer;
 use crate::engine::request::Refusal;
+use crate::engine::saved::RetiredNode;
 
 /// Sentinel forgets everyone and finds the living again, and is its own majority in between.
 /// Forgetting only those that would not be found again ends the same, without that danger.
@@ -74,7 +75,7 @@ pub(super) fn forget(context: &mut Context, view: &mut View, name: &str) {
 /// was away, and a node that `nodes` has brought back. While the master is down, a replica may hold the only
 /// copy of a write, so only a command gives it up.
 pub(super) fn review(context: &mut Context, view: &mut View) {
-    for address in view.nodes().retired().to_vec() {
+    for RetiredNode { address, .. } in view.nodes().retired().to_vec() {
         if (view.nodes().at(&address)).is_some_and(|node| !node.is_down() && node.info().is_some())
         {
             view.reinstate_node(&address);
@@ -85,7 +86,12 @@ pub(super) fn review(context: &mut Context, view: &mut View) {
         .flat_map(|it| &it.voter_state)
         .flat_map(|it| &it.retired);
     let retired = reported.chain(view.nodes().retired());
-    let mut gone = Vec::from_iter(retired.filter_map(|it| view.nodes().at(it)).map(Node::id));
+    let meant_by = |retired: &RetiredNode| {
+        let node = view.nodes().at(&retired.address)?;
+        let member = &node.saved().member;
+        (member.is_none() || *member == retired.member).then(|| node.id())
+    };
+    let mut gone = Vec::from_iter(retired.filter_map(meant_by));
     gone.retain(|id| view[*id].is_down() && !is_replicating(view, &view[*id]));
     if let Some(node) = gone
         .first()

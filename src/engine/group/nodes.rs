@@ -11,7 +11,7 @@ use crate::engine::id::Id;
 use crate::engine::info::ListedReplica;
 use crate::engine::limits::NODES_MAX;
 use crate::engine::node::{Node, NodeId};
-use crate::engine::saved::SavedNode;
+use crate::engine::saved::{RetiredNode, SavedNode};
 use crate::engine::settings::Settings;
 use crate::engine::time::Time;
 
@@ -24,10 +24,10 @@ pub(super) struct Nodes {
     /// The master first.
     nodes: Vec<Node>,
     ids_made: u64,
-    /// Nodes that `SENTINEL RESET` dropped, and until when other voters cannot bring them back.
+    /// Nodes that an operator has dropped, and until when other voters cannot bring them back.
     dismissed: Vec<(Address, Time)>,
     /// Those that `standfast forget` dropped, the oldest first. Each stays until a node is in use there again.
-    retired: Vec<Address>,
+    retired: Vec<RetiredNode>,
 }
 
 impl Nodes {
@@ -35,7 +35,7 @@ impl Nodes {
         name: &str,
         master: SavedNode,
         replicas: Vec<SavedNode>,
-        retired: Vec<Address>,
+        retired: Vec<RetiredNode>,
     ) -> Self {
         let mut nodes = Self {
             name: name.into(),
@@ -132,10 +132,13 @@ impl Nodes {
     pub fn is_dismissed(&self, now: Time, address: &Address) -> bool {
         let mut dismissed = self.dismissed.iter();
         dismissed.any(|(gone, until)| gone == address && now < *until)
-            || self.retired.contains(address)
     }
 
-    pub fn retired(&self) -> &[Address] {
+    pub fn is_retired(&self, address: &Address) -> bool {
+        self.retired.iter().any(|it| it.address == *address)
+    }
+
+    pub fn retired(&self) -> &[RetiredNode] {
         &self.retired
     }
 
@@ -209,15 +212,19 @@ impl Nodes {
     }
 
     pub fn retire(&mut self, context: &mut Context, replica: NodeId) {
-        let address = self.remove(context, replica).address().clone();
-        self.retired.retain(|it| *it != address);
-        self.retired.push(address);
+        // The master may list it by another address than ours.
+        for address in Vec::from_iter(self[replica].addresses().cloned()) {
+            self.reinstate(&address);
+            let member = self[replica].saved().member.clone();
+            self.retired.push(RetiredNode { address, member });
+        }
+        self.dismiss(context, &[replica]);
         self.retired
             .drain(..self.retired.len().saturating_sub(NODES_MAX));
     }
 
     pub fn reinstate(&mut self, address: &Address) {
-        self.retired.retain(|it| it != address);
+        self.retired.retain(|it| it.address != *address);
     }
 
     /// Takes another node for the master, and forgets how each stood towards the last.

@@ -88,6 +88,26 @@ fn a_forged_hello_changes_nothing() {
 }
 
 #[test]
+fn a_voter_that_was_away_does_not_retire_a_new_node_at_a_forgotten_address() {
+    let mut world = world(3, 3);
+    let old = world.inject(Fault::crash(2));
+    world.run_for(ms(2000));
+    let name = node_address(2).to_string();
+    for proxy in 0..3 {
+        let name = name.clone();
+        assert_eq!(world.ask(proxy, Request::Forget { name }), Ok(Answer::Done));
+    }
+    world.run_for(ms(500));
+    let away = world.inject(Fault::kill_proxy(2));
+    world.heal(old);
+    world.run_for(ms(3000));
+    world.inject(Fault::crash(2));
+    world.heal(away);
+    world.run_for(ms(3000));
+    assert_eq!(world.proxies[0].status().replicas.len(), 2);
+}
+
+#[test]
 fn only_a_dead_voter_is_forgotten() {
     let mut world = world(3, 4);
     let forget = Request::Forget {
