@@ -78,6 +78,8 @@ pub(crate) struct Query {
     /// The Redis process on which the proxy's own connections are wanted too.
     pub node: Option<u64>,
     pub skips_pinned: bool,
+    /// A replica has judged the asker's rights, and its word does not cover the master's apps.
+    pub only_readers: bool,
     /// The app that asks. It is never closed here, because it must first get its reply.
     pub asker: Option<u64>,
     pub skips_asker: bool,

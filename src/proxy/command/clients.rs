@@ -4,6 +4,7 @@
 
 use std::collections::HashSet;
 use std::fmt::Write;
+use std::mem::discriminant;
 
 use bytes::Bytes;
 
@@ -40,7 +41,7 @@ pub(crate) fn query(request: &[u8], reply: &[u8]) -> Option<Query> {
     Some(query)
 }
 
-/// `None` for a filter that a later server has added.
+/// `None` for a filter that the proxy cannot judge, so that no app is closed on a guess.
 fn apply_filters(query: &mut Query, mut words: &[&str]) -> Option<()> {
     while let [name, value, rest @ ..] = words {
         words = rest;
@@ -71,10 +72,15 @@ fn apply_filters(query: &mut Query, mut words: &[&str]) -> Option<()> {
             ("maxage", _) => Filter::AgeMin(value.parse().ok()?),
             ("idle", _) => Filter::IdleMin(value.parse().ok()?),
             ("type", kind @ ("normal" | "pubsub")) => Filter::Subscriber(kind == "pubsub"),
-            ("flags", _) if matches!(*value, "N" | "P") => Filter::Subscriber(*value == "P"),
-            ("type" | "flags" | "capa", _) => Filter::Nobody,
+            ("type", _) => Filter::Nobody,
+            ("flags", _) if *value == "P" || *value == "N" && !query.closes => {
+                Filter::Subscriber(*value == "P")
+            }
             _ => return None,
         };
+        // Of a repeated filter, Redis takes the last.
+        let is_same = |it: &Filter| discriminant(it) == discriminant(&filter);
+        (query.filters).retain(|(earlier, sense)| !(is_same(earlier) && *sense == must_pass));
         query.filters.push((filter, must_pass));
     }
     Some(())

@@ -168,6 +168,10 @@ impl Client {
         self.visit.id()
     }
 
+    pub fn is_reader(&self) -> bool {
+        self.assignment.port() == Tier::Reader
+    }
+
     pub fn describe(&mut self, resources: &Resources, listing: &Listing) -> App {
         let listen = match self.assignment.port() {
             Tier::Master => listing.listen,
@@ -473,6 +477,7 @@ impl Client {
             }
             Action::FindApps(mut query) => {
                 query.asker = Some(self.app_id());
+                query.only_readers = self.is_reader();
                 query.node = (!query.closes).then(|| self.assignment.view(nodes).process);
                 let client = self.id;
                 tasks.push_back(Task::FindApps { client, query });

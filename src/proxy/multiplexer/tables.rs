@@ -453,6 +453,7 @@ impl Multiplexer {
         let clients = self
             .clients
             .iter()
+            .filter(|(_, client)| client.is_reader() || !query.only_readers)
             .map(|(id, client)| (client.app_id(), id));
         let mut candidates: Vec<_> = clients.filter(|(app, _)| query.may_mean(*app)).collect();
         candidates.sort_unstable();

@@ -1,6 +1,7 @@
 //! The proxies that have made themselves known on this port. Each is listed for as long as its connection lasts.
 
 use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ const PERIOD: Duration = Duration::from_millis(500);
 const SILENCE_MAX: Duration = Duration::from_secs(5);
 const PRESENCE_BYTES_MAX: usize = 1024;
 
-/// `STANDFAST PRESENT`. It needs only the right to read, so it must never count for more than a line in a list.
+/// `STANDFAST PRESENT`. It needs only the right to read, so it is only ever shown, and decides nothing.
 pub(super) fn present(profile: &mut Profile, master: &str, text: &str) -> Response {
     if master.len() + text.len() > PRESENCE_BYTES_MAX {
         return Err(Error::new(format!(
@@ -64,8 +65,11 @@ pub(super) async fn keep(port: Arc<Port>) {
     }
 }
 
-/// By master and id. The newest connection speaks for a proxy that has reconnected.
-fn gather(port: &Port) -> HashMap<String, BTreeMap<String, ProxyStatus>> {
+/// An id is only a claim, so it cannot replace another host's proxy.
+type ProxyKey = (Option<IpAddr>, String);
+
+/// By master. The newest connection speaks for a proxy that has reconnected.
+fn gather(port: &Port) -> HashMap<String, BTreeMap<ProxyKey, ProxyStatus>> {
     let mut masters = HashMap::<_, BTreeMap<_, _>>::new();
     for client in port.clients.list(|client| client.presence.is_some()) {
         let Some((master, mut presence)) = client.presence.as_deref().cloned() else {
@@ -74,7 +78,7 @@ fn gather(port: &Port) -> HashMap<String, BTreeMap<String, ProxyStatus>> {
         presence.condition.is_silent = client.last_active.elapsed() > SILENCE_MAX;
         let ip = client.address.map(|address| address.ip().to_canonical());
         (masters.entry(master).or_default())
-            .insert(presence.id.clone(), ProxyStatus { ip, presence });
+            .insert((ip, presence.id.clone()), ProxyStatus { ip, presence });
     }
     masters
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::rig::free_address;
 use crate::voters::{operate, printed};
 
 fn site() -> Cluster {
@@ -240,12 +241,14 @@ fn an_app_is_listed_once_though_its_name_is_on_a_connection_that_it_has_borrowed
 
 #[test]
 fn every_filter_of_client_kill_closes_the_apps_that_it_matches() {
+    let readers = free_address();
     let cluster = Cluster::of(1, 1)
         .redis("user weak on >w ~* +get")
         .set("workers", 2)
-        .adjust(|_, config| {
+        .adjust(move |_, config| {
             let wildcard = format!("0.0.0.0:{}", config.app.port());
-            config.set("master.listen", wildcard)
+            (config.set("master.listen", wildcard))
+                .set("master.replica_listen", readers.to_string())
         })
         .start();
     let (mut operator, port) = (cluster.client(), cluster.proxies[0].config.app.port());
@@ -262,7 +265,7 @@ fn every_filter_of_client_kill_closes_the_apps_that_it_matches() {
 
     let by_address = format!("LADDR {other_address}");
     for (filter, app) in [
-        ("USER weak", &mut weak),
+        ("USER default USER weak", &mut weak),
         (&by_address, &mut elsewhere),
         ("TYPE pubsub", &mut listening),
     ] {
@@ -271,10 +274,18 @@ fn every_filter_of_client_kill_closes_the_apps_that_it_matches() {
         assert_eq!(plain.call("PING"), "PONG");
     }
     // Only newer servers know these.
-    for filter in ["MAXAGE 1000", "NOT-USER default", "DB 5", "TYPE replica"] {
+    for filter in [
+        "MAXAGE 1000",
+        "NOT-USER default",
+        "DB 5",
+        "TYPE replica",
+        "NOT-FLAGS N",
+    ] {
         operator.call(&format!("CLIENT KILL {filter}"));
         assert_eq!(plain.call("PING"), "PONG");
     }
+    Client::connect(readers).call("CLIENT KILL TYPE normal");
+    assert_eq!(plain.call("PING"), "PONG");
     operator.call("CLIENT KILL TYPE normal");
     assert!(plain.is_closed() && operator.call("PING") == "PONG");
 }
