@@ -185,7 +185,7 @@ class Deb(OnDebian):
         self.inside(f"echo nonsense >>{CONFIG}; ! systemctl start standfast")
         self.assertEqual((self.show("ActiveState"), self.show("NRestarts")), ("failed", "0"))
 
-    def test_an_upgrade_keeps_the_state_the_configuration_and_the_socket(self) -> None:
+    def test_an_upgrade_keeps_the_apps_the_state_the_configuration_and_the_socket(self) -> None:
         self.inside(f"echo '# edited' >>{CONFIG}")
         self.enable()
         self.inside(
@@ -198,6 +198,8 @@ class Deb(OnDebian):
             self.voter_id(),
             self.show("InvocationID", "standfast.socket"),
         )
+        app = self.enterContext(Client(6379))
+        app.call("CLIENT", "SETNAME", "kept")
         upgrade = threading.Thread(target=self.inside, args=["dpkg --install /opt/next.deb"])
         upgrade.start()
         connections = 0
@@ -210,7 +212,11 @@ class Deb(OnDebian):
         self.assertEqual(
             self.inside("dpkg-query --show --showformat '${Version}' standfast"), f"{VERSION}+next"
         )
-        self.assertNotEqual(self.show("MainPID"), process)
+        self.assertEqual(app.call("CLIENT", "GETNAME"), "kept")
+        self.assertEqual(self.show("MainPID"), process)
+        # The first process runs a binary that has been deleted.
+        programs = self.inside("readlink /proc/[0-9]*/exe || true").splitlines()
+        self.assertIn("/usr/bin/standfast", programs)
         self.assertEqual(
             (self.voter_id(), self.show("InvocationID", "standfast.socket")), (voter, listening)
         )
