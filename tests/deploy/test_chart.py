@@ -2,6 +2,8 @@
 
 import json
 import os
+import signal
+import socket
 import subprocess
 import tempfile
 import tomllib
@@ -133,6 +135,8 @@ class Rendering(unittest.TestCase):
                 "auth": {"existingSecret": "both", "existingInternalSecret": "both"}
             },
             "observerSecret": {"tls": {"existingSecret": "both", "observerSecret": "both"}},
+            "moveFrom": {"moveFrom": "old; reboot"},
+            "moveFrom does not": {"moveFrom": "old:6379", "tls": {"existingSecret": "nodes"}},
             "requirepass": {"redis": {"config": "hz 20\nrequirepass hunter2"}},
         }
         for name, values in cases.items():
@@ -217,6 +221,31 @@ class StartScript(unittest.TestCase):
                     self.assertRaisesRegex(Refused, "NOPERM", client.call, *command.split())
         for command in ["SET k v", "FLUSHALL", "CLIENT SETNAME app", "CLIENT LIST", "INFO"]:
             client.call(*command.split())
+
+    def test_an_old_master_without_a_password_is_neither_changed_nor_copied(self) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        old = subprocess.Popen(
+            ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--logfile", "old.log"],
+            cwd=self.directory,
+        )
+        self.addCleanup(stop, old)
+        client = self.enterContext(eventually("it listens", lambda: Client(port)))
+        (self.directory / "redis.conf").write_text("port 0\n")
+        variables = dict.fromkeys(["REDIS_PASSWORD", "OBSERVER_PASSWORD", "INTERNAL_PASSWORD"], "p")
+        variables |= {"PATH": os.environ["PATH"], "NODE": "first", "NODES": "first"}
+        with subprocess.Popen(
+            ["sh", self.directory / "start.sh"],
+            cwd=self.directory / "data",
+            env=variables | {"OLD_HOST": "127.0.0.1", "OLD_PORT": str(port)},
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        ) as start:
+            complaint = start.stderr.readline() if start.stderr else b""
+            os.killpg(start.pid, signal.SIGKILL)
+        self.assertIn(b"asks for no password", complaint)
+        self.assertEqual(client.call("ACL", "USERS"), ["default"])
+        self.assertFalse((self.directory / "data/redis.conf").exists())
 
     def test_an_empty_password_stops_the_start(self) -> None:
         variables = {

@@ -8,6 +8,9 @@ masterName: ""
 fullnameOverride: ""
 clusterDomain: cluster.local
 
+# HOST:PORT of a running master, which new pods copy instead of starting empty.
+moveFrom: ""
+
 image:
   # A placeholder: name the place that you pushed the image to.
   repository: standfast

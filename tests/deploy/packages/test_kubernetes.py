@@ -253,6 +253,64 @@ class OnIpv6(InCluster):
         self.assert_every_node_has_the_data()
 
 
+class MovingIn(InCluster):
+    """From what other charts run: a master, a replica and a Sentinel, with one password."""
+
+    OLD_MASTER = f"old-0.old.{NAMESPACE}.svc.cluster.local"
+
+    @classmethod
+    def setUpClass(cls) -> None:
+        super().setUpClass()
+        server = "exec redis-server --save '' --requirepass old --masterauth old"
+        follow = f"until getent hosts {cls.OLD_MASTER}; do sleep 0.2; done"
+        sentinel = (
+            "printf 'sentinel resolve-hostnames yes\\nsentinel monitor mymaster %s 6379 1\\n"
+            f"sentinel auth-pass mymaster old\\n' {cls.OLD_MASTER} >sentinel.conf;"
+            "exec redis-server sentinel.conf --sentinel"
+        )
+        start_pod("old-0", server)
+        start_pod("old-1", f"{follow}; {server} --replicaof {cls.OLD_MASTER} 6379")
+        start_pod("old-2", f"{follow}; {sentinel}")
+
+    def setUp(self) -> None:
+        """Nothing is installed yet."""
+
+    def old(self, ordinal: int, port: int) -> Client:
+        namespace = self.release.pod(f"old-{ordinal}").host.namespace
+        return self.enterContext(eventually("it listens", lambda: Client(port, namespace)))
+
+    def test_the_documented_steps_lose_no_write(self) -> None:
+        release, old_master, old_sentinel = self.release, self.old(0, 6379), self.old(2, 26379)
+        old_master.call("AUTH", "old")
+        old_master.call("SET", "written-before", self.id())
+        old_sentinel.call("SENTINEL", "SET", "mymaster", "quorum", "99")
+        release.secrets = ("for-apps", "for-voters")
+        for name in release.secrets:
+            kubectl("create", "secret", "generic", name)
+        release.set_passwords(
+            {"redis-password": "old", "observer-password": "new", "internal-password": "newer"}
+        )
+        release.apply(
+            auth={"existingSecret": "for-apps", "existingInternalSecret": "for-voters"},
+            moveFrom=f"{self.OLD_MASTER}:6379",
+        )
+        release.add_app()
+        old_master.call("SET", "by-an-app-that-has-not-moved", "1")
+
+        with self.unnoticed_by_the_app("moving in"):
+            release.standfast("switchover", "--from", f"{self.OLD_MASTER}:6379")
+            self.assertRaisesRegex(Refused, "READONLY", old_master.call, "SET", "late", "1")
+            kubectl("delete", "pods", "old-0", "old-1", "old-2")
+            status = json.loads(release.standfast("status", "--json", exits_with=1))["masters"][0]
+            for address in [it["address"] for it in status["replicas"]]:
+                if not address.startswith(NAME):
+                    release.standfast("forget", address)
+            release.apply(moveFrom="")
+        self.assert_every_node_has_the_data()
+        self.assertEqual(self.on_each_node("GET", "by-an-app-that-has-not-moved"), ["1"] * 3)
+        self.assertEqual(len(release.status()["replicas"]), 2)
+
+
 class Scaling(InCluster):
     @classmethod
     def setUpClass(cls) -> None:
@@ -341,6 +399,32 @@ class WithValkeyAndTls(InCluster):
 
     def test_an_apps_pod_has_only_an_observers_rights(self) -> None:
         self.assert_the_apps_pod_has_only_an_observers_rights()
+
+
+def start_pod(name: str, script: str) -> None:
+    """A pod of the Redis image, known as NAME.old."""
+    container = {
+        "name": "redis",
+        "image": "redis",
+        "command": ["sh", "-c", script],
+        "workingDir": "/data",
+        "volumeMounts": [{"name": "data", "mountPath": "/data"}],
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+    }
+    user = {"runAsNonRoot": True, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}}
+    spec = {
+        "subdomain": "old",
+        "automountServiceAccountToken": False,
+        "securityContext": user,
+        "containers": [container],
+        "volumes": [{"name": "data", "emptyDir": {}}],
+    }
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
+    eventually(
+        "the namespace has its service account",
+        lambda: kubectl("get", "serviceaccounts", "--output=name"),
+    )
+    kubectl("create", "--filename=-", stdin=json.dumps(pod))
 
 
 def define_monitoring_kind(kind: str) -> None:

@@ -118,10 +118,13 @@ class Release:
         eventually("every pod is ready", lambda: all(self.node(it).is_ready for it in ordinals))
 
     def node(self, ordinal: int) -> Pod:
-        return eventually(f"pod {ordinal} runs", lambda: self._newest(f"{NAME}-{ordinal}"))
+        return self.pod(f"{NAME}-{ordinal}")
+
+    def pod(self, prefix: str) -> Pod:
+        return eventually(f"{prefix} runs", lambda: self._newest(prefix))
 
     def app(self) -> Pod:
-        return eventually("the app runs", lambda: self._newest("app-"))
+        return self.pod("app-")
 
     def connect(self) -> Client:
         """As the app does: to its observer, with the Secret's password."""
@@ -134,10 +137,10 @@ class Release:
         client.call("AUTH", "standfast-admin", self.passwords()["internal-password"])
         return client
 
-    def standfast(self, *arguments: str, pod: Pod | None = None) -> str:
+    def standfast(self, *arguments: str, pod: Pod | None = None, exits_with: int = 0) -> str:
         """Runs a command in a pod's proxy, by default the first voter."""
         done = (pod or self.node(0)).containers["standfast"].execute("standfast", *arguments)
-        assert done.returncode == 0, done.stdout + done.stderr
+        assert done.returncode == exits_with, done.stdout + done.stderr
         return done.stdout
 
     def status(self) -> Any:

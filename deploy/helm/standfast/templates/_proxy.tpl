@@ -15,6 +15,9 @@ INTERNAL_PASSWORD is the proxy's own password, which for an observer is the obse
 {{- if ge (int $master.min_acks) (int $values.replicas) -}}
   {{- fail "standfast.master.min_acks must be less than replicas, since one pod is the master" -}}
 {{- end -}}
+{{- if and $values.moveFrom $values.tls.existingSecret -}}
+  {{- fail "moveFrom does not work with TLS" -}}
+{{- end -}}
 {{- if $voter -}}
 state_dir = "/var/lib/standfast"
 
@@ -53,7 +56,7 @@ listen = "[::]:9379"
 [[master]]
 name = {{ include "standfast.masterName" $root | toRawJson }}
 listen = {{ ternary "[::]:6378" "127.0.0.1:6379" $voter | toJson }}
-nodes = {{ toJson $hosts }}
+nodes = {{ prepend $hosts $values.moveFrom | compact | toJson }}
 username = {{ ternary "standfast" "observer" $voter | toJson }}
 password_env = "INTERNAL_PASSWORD"
 {{- range $key, $value := $master }}

@@ -81,6 +81,10 @@ spec:
               valueFrom: { fieldRef: { fieldPath: metadata.name } }
             - { name: NODE, value: {{ quote $host }} }
             - { name: NODES, value: {{ include "standfast.hosts" . | quote }} }
+            {{- with .Values.moveFrom }}
+            - { name: OLD_HOST, value: {{ regexReplaceAll `^\[|\]?:[0-9]+$` . "" | quote }} }
+            - { name: OLD_PORT, value: {{ splitList ":" . | last | quote }} }
+            {{- end }}
             {{- if .Values.tls.existingSecret }}
             - { name: TLS_DIR, value: /etc/standfast/tls }
             {{- end }}

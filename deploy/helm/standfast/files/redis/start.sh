@@ -9,8 +9,26 @@ here=$(dirname "$0")
 config=$PWD/redis.conf
 first=${NODES%% *}
 
-# Prints the node that a new volume should copy, or nothing if this is a new deployment's first
-# master. Fails while that cannot be told.
+# Gives the master that is being moved in the users that voters, observers and replicas log in as.
+# It gets only hashes of their passwords. Fails until it is ready to be copied.
+prepare_old_master() {
+    set -- "$flavour-cli" -h "$OLD_HOST" -p "${OLD_PORT:?}"
+    if [ "$(timeout 2 "$@" PING)" = PONG ]; then
+        echo "$OLD_HOST asks for no password, so its apps would be refused after the move." >&2
+        return 1
+    fi
+    {
+        logins | sed -nE 's/^user (observer|standfast|replication) /ACL SETUSER \1 reset /p'
+        echo "CONFIG SET masteruser old-master"
+        printf 'CONFIG SET masterauth "%s"\n' "$(escape "$REDIS_PASSWORD")"
+    } | REDISCLI_AUTH=$REDIS_PASSWORD VALKEYCLI_AUTH=$REDIS_PASSWORD timeout 5 "$@" >&2
+    [ "$(field role "$(info "$OLD_HOST" "$OLD_PORT")")" = master ] && return
+    echo "Waiting for $OLD_HOST to be a master that takes the apps' password." >&2
+    return 1
+}
+
+# Prints the host and port that a new volume should copy, or nothing if this is a new deployment's
+# first master. Fails while that cannot be told.
 find_source() {
     holder='' silent=''
     for other in $NODES; do
@@ -19,16 +37,18 @@ find_source() {
         if [ -z "$answer" ]; then
             silent="$silent $other"
         elif [ "$(field role "$answer")" = master ]; then
-            echo "$other"
+            echo "$other 6379"
             return
         elif printf '%s\n' "$answer" | grep -qE '^(db[0-9]+:|loading:1|master_repl_offset:[1-9])'; then
             holder=$other
         fi
     done
     if [ -n "$holder" ]; then
-        echo "$holder"
+        echo "$holder 6379"
+    elif [ -n "${OLD_HOST:-}" ]; then
+        prepare_old_master && echo "$OLD_HOST $OLD_PORT"
     elif [ "$NODE" != "$first" ]; then
-        echo "$first"
+        echo "$first 6379"
     elif [ -n "$silent" ]; then
         # As an empty master, this node would wipe them.
         echo "This volume is new. Waiting for nodes that may have the data:$silent" >&2
@@ -42,7 +62,7 @@ role() {
         return
     fi
     until source=$(find_source); do sleep 1; done
-    [ -z "$source" ] || echo "replicaof $source 6379"
+    [ -z "$source" ] || echo "replicaof $source"
 }
 
 # Prints an ACL rule for each password that is set. Apps that read a Secret as a file usually drop
@@ -76,6 +96,8 @@ user replication on$internal +ping +replconf +psync +sync
 masteruser replication
 masterauth "$(escape "$INTERNAL_PASSWORD")"
 EOF
+    # Apps can read the old master's settings, so it follows its successor with their own password.
+    [ -z "${OLD_HOST:-}" ] || echo "user old-master on$apps +ping +replconf +psync +sync"
 }
 
 # Process 1 ignores a signal that it has no handler for, and handles none while it waits for a
