@@ -149,8 +149,11 @@ fn a_node_is_replaced() {
     follow(title, 1, &mut cluster.proxies[0], &mut old, &[]);
 
     for proxy in &cluster.proxies {
-        let status = printed(&operate(proxy, &["status", "--wait", "20s"]), 0);
-        assert!(!status.contains(&old.address.to_string()), "{status}");
+        // Each proxy tells the others whom it serves only with its next question.
+        eventually("no status names the old node", || {
+            let status = printed(&operate(proxy, &["status", "--wait", "20s"]), 0);
+            !status.contains(&old.address.to_string())
+        });
     }
     assert_apps_saw_nothing(writers, cluster.master());
 }
