@@ -14,8 +14,7 @@ use crate::engine::time::Time;
 /// Adds the replicas that other voters have listed in reports asked for since `since`.
 pub(super) fn add_nodes_known_to_voters(context: &mut Context, view: &mut View, since: Time) {
     admit_strangers_known_to_voters(view, since);
-    let reports = view.voters().reports_since(since);
-    let replicas = reports.flat_map(|report| report.voter_state.iter().flat_map(|it| &it.replicas));
+    let replicas = view.voters().replicas_reported_since(since);
     let unenrolled = replicas.filter_map(|(address, run_id)| {
         let address = match view.nodes().meant_by(address, run_id.as_ref()) {
             Some(known) => (!known.is_enrolled()).then(|| known.address())?,
@@ -34,8 +33,7 @@ pub(super) fn add_nodes_known_to_voters(context: &mut Context, view: &mut View, 
 
 /// A replica that restarted out of our sight can look foreign, while another voter saw it join.
 fn admit_strangers_known_to_voters(view: &mut View, since: Time) {
-    let reports = view.voters().reports_since(since);
-    let replicas = reports.flat_map(|report| report.voter_state.iter().flat_map(|it| &it.replicas));
+    let replicas = view.voters().replicas_reported_since(since);
     let members = replicas.filter_map(|(_, run_id)| view.nodes().running(run_id.as_ref()?));
     let misjudged = members.filter(|node| node.is_foreign() && !view.nodes().is_master(node.id()));
     for id in misjudged.map(Node::id).collect::<Vec<_>>() {

@@ -110,9 +110,9 @@ impl Election {
         }
     }
 
-    /// A node that has just started must be detached before it copies another, so an election is
-    /// worth holding even if it can name no master.
-    pub fn handle_node_restart(&mut self) {
+    /// A node has restarted, or has loaded its data and so takes orders again. It must be detached before it
+    /// copies another or is copied, so an election is worth holding even if it can name no master.
+    pub fn handle_node_start(&mut self) {
         self.refused_at = None;
     }
 

@@ -67,8 +67,8 @@ impl Leadership {
         self.election = Election::default();
     }
 
-    pub fn handle_node_restart(&mut self) {
-        self.election.handle_node_restart();
+    pub fn handle_node_start(&mut self) {
+        self.election.handle_node_start();
     }
 
     pub fn handle_repointed(&mut self, node: NodeId) {

@@ -188,11 +188,12 @@ impl Group {
 
     pub fn handle_input(&mut self, context: &mut Context, link: LinkId, input: Input) {
         self.touch();
+        let loading = self.view.nodes().count_loading();
         match self.view.handle_input(context, link, input) {
             Some(Heard::Info(node, info, asked_at)) => {
                 let view = &mut self.view;
                 if discovery::handle_info(context, view, node, *info, asked_at) {
-                    self.leadership.handle_node_restart();
+                    self.leadership.handle_node_start();
                 }
             }
             Some(Heard::Report(report, asked_at)) => {
@@ -203,6 +204,9 @@ impl Group {
                 }
                 sightings::merge(&mut self.view, &report);
                 self.view.file_report(context, link, *report, asked_at);
+            }
+            None if self.view.nodes().count_loading() < loading => {
+                self.leadership.handle_node_start();
             }
             None => {}
         }

@@ -62,6 +62,10 @@ impl Nodes {
         &mut self.nodes[0]
     }
 
+    pub fn count_loading(&self) -> usize {
+        self.iter().filter(|it| it.observed.is_loading()).count()
+    }
+
     pub fn is_master(&self, id: NodeId) -> bool {
         self.master().id() == id
     }

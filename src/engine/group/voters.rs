@@ -83,6 +83,17 @@ impl Voters {
         self.reports_since(Time::ZERO)
     }
 
+    /// Each with its run id, if the voter knows that.
+    pub fn replicas_reported_since(
+        &self,
+        moment: Time,
+    ) -> impl Iterator<Item = &(Address, Option<Id>)> {
+        let states = self
+            .reports_since(moment)
+            .flat_map(|report| &report.voter_state);
+        states.flat_map(|state| &state.replicas)
+    }
+
     pub fn reports_since(&self, moment: Time) -> impl Iterator<Item = &Report> {
         self.iter()
             .filter_map(move |peer| peer.report_since(moment))

@@ -470,3 +470,18 @@ fn a_voter_that_was_cut_off_does_not_take_a_loading_node_for_gone() {
         }
     }
 }
+
+#[test]
+fn a_master_with_an_old_snapshot_is_detached_before_a_replica_that_still_loads_can_copy_it() {
+    let mut world = world(3, 3).with(RDB);
+    world.run_for(ms(1000));
+    world.nodes[1].save();
+    world.run_for(ms(3000));
+    let loading = [1000, 1500, 1500].map(|it| (Exit::PowerCut, it));
+    for node in world.stop_site(loading) {
+        world.heal(node);
+    }
+    world.run_for(ms(1400));
+    assert_eq!(world.nodes[0].role(), RedisRole::Detached);
+    assert_eq!(world.replace(0).0, 1);
+}
