@@ -12,6 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::config::DEFAULT_USER;
 use crate::experience::Experience;
 use crate::threads::lock;
+use crate::top::{Report, Viewer};
 
 /// Above any id that Redis will give out, and still exact as a double.
 const ID_MIN: u64 = 1 << 52;
@@ -162,8 +163,12 @@ impl Query {
     }
 }
 
-/// A query, and where a worker's share of the answer goes.
-pub(crate) type WorkerQuery = (Arc<Query>, oneshot::Sender<Found>);
+/// A question, and where a worker's share of the answer goes.
+pub(crate) enum WorkerQuery {
+    Apps(Arc<Query>, oneshot::Sender<Found>),
+    /// For one master. The answer is `None` if too many are looking.
+    Top(String, Viewer, oneshot::Sender<Option<Report>>),
+}
 
 pub(crate) struct Apps {
     workers: Mutex<Vec<mpsc::Sender<WorkerQuery>>>,
@@ -206,16 +211,39 @@ impl Apps {
 
     /// Oldest first.
     pub async fn find(&self, query: Query) -> Found {
-        let workers = lock(&self.workers).clone();
         let (query, mut found) = (Arc::new(query), Found::default());
-        for worker in workers {
-            let (responder, answer) = oneshot::channel();
-            // A worker that has stopped has no apps.
-            worker.send((Arc::clone(&query), responder)).await.ok();
-            found.extend(answer.await.ok());
-        }
+        found.extend(
+            self.ask(|it| WorkerQuery::Apps(Arc::clone(&query), it))
+                .await,
+        );
         found.apps.sort_unstable_by_key(|app| app.id);
         found.apps.truncate(query.limit.unwrap_or(usize::MAX));
         found
+    }
+
+    /// The master's requests since `viewer` last looked. `None` if too many are looking.
+    pub async fn top(&self, master: &str, viewer: Viewer) -> Option<Report> {
+        let mut report = Report::default();
+        for share in self
+            .ask(|it| WorkerQuery::Top(master.to_owned(), viewer, it))
+            .await
+        {
+            report.merge(&share?);
+        }
+        Some(report)
+    }
+
+    /// A worker that has stopped has no share.
+    async fn ask<Share>(
+        &self,
+        question: impl Fn(oneshot::Sender<Share>) -> WorkerQuery,
+    ) -> Vec<Share> {
+        let (workers, mut shares) = (lock(&self.workers).clone(), Vec::new());
+        for worker in workers {
+            let (responder, share) = oneshot::channel();
+            worker.send(question(responder)).await.ok();
+            shares.extend(share.await.ok());
+        }
+        shares
     }
 }

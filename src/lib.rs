@@ -23,5 +23,6 @@ mod sentinel;
 mod simulator;
 mod status;
 mod threads;
+mod top;
 
 pub use cli::main;

@@ -3,8 +3,10 @@
 //! `scripts/bench` installs the peers and calls this. `docs/performance.md` explains the method.
 
 mod apps;
+mod cache;
 mod chart;
 mod costs;
+mod distance;
 mod failover;
 mod load;
 mod peers;
@@ -34,6 +36,7 @@ enum Part {
     Costs,
     Failover,
     Subscribers,
+    Cache,
 }
 
 #[derive(Parser)]
@@ -72,6 +75,9 @@ fn main() -> std::io::Result<()> {
     }
     if runs(Part::Subscribers) {
         subscribers::measure(rounds);
+    }
+    if runs(Part::Cache) {
+        cache::compare(rounds);
     }
     Ok(())
 }

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use prometheus::Registry;
 use prometheus::proto::Metric;
 
+use crate::metrics::proxy::Stage;
 use crate::threads::lock;
 
 pub(super) const SECONDS_KEPT: usize = 120;
-const STAGES: [&str; 3] = ["proxy", "redis", "replicas"];
 
 #[derive(Default)]
 pub(super) struct Traffic {
@@ -45,8 +45,12 @@ pub(super) struct Totals {
     pub in_doubt: f64,
     pub expired: f64,
     pub errors: f64,
-    /// The seconds and the number of samples for each of `STAGES`.
-    pub stages: [(f64, f64); STAGES.len()],
+    /// The seconds and the number of samples for each `Stage`.
+    pub stages: [(f64, f64); Stage::VALUES.len()],
+    pub cache_hits: f64,
+    pub cache_misses: f64,
+    pub cache_invalidations: f64,
+    pub cache_bytes: f64,
 }
 
 impl Traffic {
@@ -109,8 +113,12 @@ fn add(totals: &mut Totals, family: &str, metric: &Metric) {
         "standfast_requests_resent_total" => &mut totals.resent,
         "standfast_requests_in_doubt_total" => &mut totals.in_doubt,
         "standfast_requests_expired_total" => &mut totals.expired,
+        "standfast_cache_hits_total" => &mut totals.cache_hits,
+        "standfast_cache_misses_total" => &mut totals.cache_misses,
+        "standfast_cache_invalidations_total" => &mut totals.cache_invalidations,
+        "standfast_cache_bytes" => &mut totals.cache_bytes,
         "standfast_request_stage_seconds" => {
-            let stage = STAGES
+            let stage = Stage::VALUES
                 .iter()
                 .position(|it| Some(*it) == label(metric, "stage"));
             if let Some(stage) = stage {

@@ -48,6 +48,8 @@ enum CliCommand {
     Switchover(remote::switchover::SwitchoverArgs),
     /// List the apps that are connected to this proxy, or close one
     Clients(remote::clients::ClientsArgs),
+    /// Show the commands, keys and apps that load a master
+    Top(remote::top::TopArgs),
     /// Stop automatic failovers and repairs on every voter, for a while
     Pause(remote::pause::PauseArgs),
     /// End a pause early
@@ -75,6 +77,7 @@ pub fn main() -> ExitCode {
         CliCommand::Events(args) => ask(args.run()),
         CliCommand::Switchover(args) => ask(args.run()),
         CliCommand::Clients(args) => ask(args.run()),
+        CliCommand::Top(args) => ask(args.run()),
         CliCommand::Pause(args) => ask(args.run()),
         CliCommand::Resume(args) => ask(args.run()),
         CliCommand::Reload(args) => ask(args.run()),

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::address::{Address, Listen};
+use super::cache::CacheTable;
 use super::error::{Error, Invalid};
 use super::model::{
     AdminConfig, Config, Connections, Durability, InDoubt, Intended, MasterConfig, ReplicaChoice,
@@ -169,6 +170,7 @@ pub(super) struct MasterTable {
     pub intended: Vec<Intended>,
     pub notification_script: Option<PathBuf>,
     pub reconfig_script: Option<PathBuf>,
+    pub cache: CacheTable,
     pub tls: Option<ClientTable>,
     pub listen_tls: Option<ServerTable>,
 }
@@ -188,6 +190,7 @@ impl MasterTable {
             replica_listen: self.replica_listen.map(|listen| listen.0.within(directory)),
             socket_mode: or(self.socket_mode, defaults.socket_mode),
             replica_choice: self.replica_choice.unwrap_or(defaults.replica_choice),
+            has_default_quorum: self.quorum.is_none(),
             quorum: or(self.quorum, defaults.quorum),
             failover_on_stop: or(self.failover_on_stop, defaults.failover_on_stop),
             crash_after: or(self.crash_after, defaults.crash_after),
@@ -205,6 +208,7 @@ impl MasterTable {
             parallel_syncs: or(self.parallel_syncs, defaults.parallel_syncs),
             credentials: one_login(password.with_username(self.username, directory)?, &urls)?,
             renamed_commands: renamed_commands(self.rename_commands)?,
+            cache: self.cache.resolve(),
             intended: self.intended,
             notification_script: self.notification_script.map(|path| directory.join(path)),
             reconfig_script: self.reconfig_script.map(|path| directory.join(path)),

@@ -8,6 +8,7 @@ use clap::Args;
 use super::address::{Address, Listen};
 use super::error::Invalid;
 use super::file::{Document, MasterTable, SentinelTable, load};
+use super::members::Members;
 use super::model::{Config, Durability, InDoubt, Intended, Role};
 use super::scalar::{FromText, Scalar};
 use super::socket_mode::SocketMode;
@@ -41,6 +42,9 @@ pub(crate) struct Flags {
     /// Where peers reach the Sentinel port
     #[arg(long, env = "STANDFAST_ANNOUNCE", value_name = "ADDRESS", value_parser = Address::from_text, help_heading = OVERRIDES)]
     announce: Option<Address>,
+    /// A file with a line for each voter's host, which is followed as it changes. It stands for `peers` and `nodes`
+    #[arg(long, env = "STANDFAST_MEMBERS", value_name = "FILE", help_heading = OVERRIDES)]
+    pub members: Option<PathBuf>,
     /// The HTTP port for metrics, health and the status page [default: 127.0.0.1:9379]
     #[arg(long, env = "STANDFAST_ADMIN_LISTEN", value_name = "ADDRESS", help_heading = OVERRIDES)]
     admin_listen: Option<Listen>,
@@ -120,6 +124,9 @@ impl Flags {
         };
         self.override_listeners(&mut config)?;
         self.override_process(&mut config)?;
+        if let Some(path) = &self.members {
+            Members::read(path)?.apply_to(&mut config)?;
+        }
         config.validate()?;
         Ok((config, warnings))
     }

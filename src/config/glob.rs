@@ -1,12 +1,14 @@
 //! Redis's glob patterns: `*`, `?`, `[a-z]`, `[^a]` and `\` to escape.
 
 /// Takes at most `pattern.len() * text.len()` steps, however many stars there are.
-pub(crate) fn matches(pattern: &str, text: &str) -> bool {
-    let (mut pattern, mut text) = (pattern.as_bytes(), text.as_bytes());
+pub(crate) fn matches(pattern: &str, text: impl AsRef<[u8]>) -> bool {
+    let (mut pattern, mut text) = (pattern.as_bytes(), text.as_ref());
     // Only the latest star ever needs to swallow more.
     let mut after_star = None;
     while let [byte, text_rest @ ..] = text {
-        if let [b'*', pattern_rest @ ..] = pattern {
+        if pattern == b"*" {
+            return true;
+        } else if let [b'*', pattern_rest @ ..] = pattern {
             pattern = pattern_rest;
             after_star = Some((pattern, text_rest));
         } else if let Some(pattern_rest) = match_byte(pattern, *byte) {
@@ -67,6 +69,6 @@ mod tests {
 
     #[test]
     fn many_stars_do_not_explode() {
-        assert!(!matches(&("a*".repeat(200) + "b"), &"a".repeat(400)));
+        assert!(!matches(&("a*".repeat(200) + "b"), "a".repeat(400)));
     }
 }

@@ -2,11 +2,13 @@
 
 mod acl;
 mod address;
+mod cache;
 mod error;
 mod file;
 mod flags;
 pub(crate) mod glob;
 mod inherited;
+mod members;
 mod model;
 mod node_url;
 mod renamed_commands;
@@ -23,9 +25,11 @@ mod validate;
 
 pub(crate) use acl::{Denial, User, Users, served_commands};
 pub(crate) use address::{Address, Listen, REDIS_PORT, SENTINEL_PORT};
+pub(crate) use cache::CacheConfig;
 pub(crate) use file::load;
 pub(crate) use flags::{DEFAULT_FILE, Flags, LoadError, SENTINEL_PASSWORD};
 pub(crate) use inherited::Inherited;
+pub(crate) use members::Members;
 pub(crate) use model::{
     Config, Connections, Durability, InDoubt, Intended, MasterConfig, PortSocket, ReplicaChoice,
     Role, SentinelConfig,

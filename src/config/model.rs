@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::acl::Users;
 use super::address::{ADMIN_PORT, Address, Listen, REDIS_PORT, SENTINEL_PORT};
+use super::cache::CacheConfig;
 use super::inherited::Inherited;
 use super::renamed_commands::RenamedCommands;
 use super::secret::Credentials;
@@ -168,7 +169,11 @@ pub(crate) struct MasterConfig {
     pub replica_choice: ReplicaChoice,
     /// Any known nodes. The rest are discovered.
     pub nodes: Vec<Address>,
+    /// `--members` has listed them, so any other that is down has left for good.
+    pub lists_all_nodes: bool,
     pub quorum: usize,
+    /// Nobody has chosen it, so it may follow the number of members.
+    pub has_default_quorum: bool,
     pub down_after: Duration,
     /// How long a master may refuse connections before it counts as down.
     pub crash_after: Duration,
@@ -183,6 +188,7 @@ pub(crate) struct MasterConfig {
     pub handshake_cache: Duration,
     /// Whether `CLIENT LIST` and `CLIENT KILL` through the proxy cover its apps.
     pub list_apps: bool,
+    pub cache: CacheConfig,
     pub durability: Durability,
     pub min_acks: usize,
     pub ack_timeout: Duration,
@@ -215,7 +221,9 @@ impl MasterConfig {
             socket_mode: SocketMode::OWNER_AND_GROUP,
             replica_choice: ReplicaChoice::InTurn,
             nodes,
+            lists_all_nodes: false,
             quorum: 2,
+            has_default_quorum: false,
             down_after,
             crash_after: down_after,
             failover_on_stop: true,
@@ -226,6 +234,7 @@ impl MasterConfig {
             subscriptions: Connections::Dedicated,
             handshake_cache: Duration::from_millis(100),
             list_apps: true,
+            cache: CacheConfig::default(),
             durability: Durability::InSync,
             min_acks: 1,
             ack_timeout: down_after,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer, de};
 
 use super::address::{Address, Listen, SENTINEL_PORT};
@@ -62,6 +63,19 @@ impl FromText for bool {
     fn from_text(text: &str) -> Result<Self, String> {
         text.parse()
             .map_err(|_| format!("expected true or false, not {text:?}"))
+    }
+}
+
+impl FromText for String {
+    fn from_text(text: &str) -> Result<Self, String> {
+        Ok(text.to_owned())
+    }
+}
+
+impl FromText for ByteSize {
+    fn from_text(text: &str) -> Result<Self, String> {
+        text.parse()
+            .map_err(|_| format!("expected a size such as \"64MiB\", not {text:?}"))
     }
 }
 

@@ -5,9 +5,11 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use humantime::format_duration;
 
 use super::address::Listen;
+use super::cache::CacheConfig;
 use super::error::Invalid;
 use super::model::{Config, MasterConfig, SentinelConfig};
 use super::scalar::DURATION_MAX;
@@ -17,6 +19,8 @@ const CLIENTS_MAX: usize = 10_000_000;
 /// For counts of voters and of replicas.
 const MEMBERS_MAX: usize = 1000;
 const NAME_BYTES_MAX: usize = 256;
+/// Every key of every request is compared with each.
+const PATTERNS_MAX: usize = 256;
 
 impl Config {
     pub fn validate(&self) -> Result<(), Invalid> {
@@ -85,6 +89,7 @@ impl MasterConfig {
         duration("handshake_cache", self.handshake_cache, 0)?;
         duration("hold_timeout", self.hold_timeout, 1)?;
         duration("ack_timeout", self.ack_timeout, 1)?;
+        (self.cache.validate()).map_err(|invalid| invalid.in_table("cache"))?;
         let cause = "cannot be longer than down_after";
         require(self.crash_after <= self.down_after, "crash_after", cause)
     }
@@ -114,6 +119,25 @@ impl MasterConfig {
             |ip: IpAddr| ip == listen.ip() || (listen.ip().is_unspecified() && ip.is_loopback());
         let mut nodes = self.nodes.iter();
         nodes.any(|node| node.port() == listen.port() && node.ip().is_some_and(is_here))
+    }
+}
+
+impl CacheConfig {
+    fn validate(&self) -> Result<(), Invalid> {
+        let is_sound = |pattern: &String| (1..=NAME_BYTES_MAX).contains(&pattern.len());
+        let are_sound = self.keys.len() <= PATTERNS_MAX && self.keys.iter().all(is_sound);
+        require(
+            are_sound,
+            "keys",
+            "takes up to 256 patterns of 1 to 256 bytes",
+        )?;
+        let fits = (ByteSize::mib(1)..=ByteSize::gib(64)).contains(&self.memory);
+        require(
+            fits,
+            "memory",
+            format!("must be from 1MiB to 64GiB, not {}", self.memory),
+        )?;
+        duration("max_age", self.max_age, 1)
     }
 }
 

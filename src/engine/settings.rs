@@ -30,6 +30,8 @@ pub(crate) struct Settings {
     pub failover_timeout: Duration,
     pub parallel_syncs: usize,
     pub fence: bool,
+    /// A node that the configuration does not name has left for good, once it is down.
+    pub lists_all_nodes: bool,
     pub replica_choice: ReplicaChoice,
     pub durability: Durability,
     /// With fewer replicas in sync, writes are refused. 0 unless durability is replicated.
@@ -55,6 +57,7 @@ impl From<&MasterConfig> for Definition {
                 failover_timeout: config.failover_timeout,
                 parallel_syncs: config.parallel_syncs,
                 fence: config.fence,
+                lists_all_nodes: config.lists_all_nodes,
                 replica_choice: config.replica_choice,
                 durability: config.durability,
                 min_acks: match config.durability {

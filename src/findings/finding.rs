@@ -85,6 +85,7 @@ kinds! {
     MarksForbidden = "marks_forbidden", Warning;
     RollCallForbidden = "roll_call_forbidden", Warning;
     WritesWaitLong = "writes_wait_long", Warning;
+    CacheUnused = "cache_unused", Warning;
 }
 
 impl Finding {

@@ -2,6 +2,7 @@
 //! take their words from here, so that they agree.
 
 pub(crate) mod apps;
+pub(crate) mod cache;
 mod certificates;
 mod complaint;
 mod finding;

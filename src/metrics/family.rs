@@ -16,7 +16,7 @@ macro_rules! label {
         pub(crate) enum $name { $($variant,)+ }
 
         impl $name {
-            const VALUES: [&str; [$($value),+].len()] = [$($value),+];
+            pub const VALUES: [&str; [$($value),+].len()] = [$($value),+];
         }
     };
 }

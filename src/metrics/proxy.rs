@@ -1,12 +1,14 @@
 //! The data plane's series. Handles are resolved once for each master, never for a request.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec,
     Registry,
 };
 
+use super::commands::{CommandFamilies, CommandMetrics};
 use super::family::{Family, by_name, label, opts, register};
 
 const LATENCY_BUCKETS: [f64; 16] = [
@@ -39,6 +41,9 @@ const COUNTERS: &[Family] = &[
     ("requests_expired_total", &[], "Held requests answered MASTERDOWN."),
     ("message_gaps_total", &["cause"], "Times that subscribers may have missed messages."),
     ("limits_reached_total", &["limit"], "Times that a bound was reached."),
+    ("cache_hits_total", &[], "Reads that the near cache answered from memory."),
+    ("cache_misses_total", &[], "Reads of the near cache's keys that it could not answer from memory."),
+    ("cache_invalidations_total", &[], "Times that Redis told the near cache of a changed key or a flush."),
 ];
 
 #[rustfmt::skip]
@@ -46,6 +51,7 @@ const GAUGES: &[Family] = &[
     ("clients", &[], "Connected clients."),
     ("backend_connections", &["use"], "Open connections that carry clients' requests."),
     ("held_requests", &[], "Requests that wait for a master now."),
+    ("cache_bytes", &[], "Memory that the near cache's entries take."),
 ];
 
 label! {
@@ -129,6 +135,7 @@ pub(crate) struct ProxyFamilies {
     gauges: HashMap<&'static str, IntGaugeVec>,
     latency: HistogramVec,
     stages: HistogramVec,
+    commands: CommandFamilies,
 }
 
 impl ProxyFamilies {
@@ -141,6 +148,7 @@ impl ProxyFamilies {
             HistogramOpts::from(opts("request_stage_seconds", help)).buckets(STAGE_BUCKETS.into());
         Ok(Self {
             stages: register(registry, HistogramVec::new(stages, &["master", "stage"])?)?,
+            commands: CommandFamilies::register(registry)?,
             counters: by_name(COUNTERS, |opts, labels| {
                 register(registry, IntCounterVec::new(opts, labels)?)
             })?,
@@ -174,6 +182,13 @@ impl ProxyFamilies {
             in_doubt: counter("requests_in_doubt_total", &[name]),
             marks_refused: counter("marks_refused_total", &[name]),
             expired: counter("requests_expired_total", &[name]),
+            commands: Arc::new(CommandMetrics::new(&self.commands, name)),
+            cache: CacheMetrics {
+                hits: counter("cache_hits_total", &[name]),
+                misses: counter("cache_misses_total", &[name]),
+                invalidations: counter("cache_invalidations_total", &[name]),
+                bytes: gauge("cache_bytes", &[name]),
+            },
         }
     }
 }
@@ -200,6 +215,16 @@ pub(crate) struct ProxyMetrics {
     pub resent: IntCounter,
     pub in_doubt: IntCounter,
     pub expired: IntCounter,
+    pub commands: Arc<CommandMetrics>,
+    pub cache: CacheMetrics,
+}
+
+#[derive(Clone)]
+pub(crate) struct CacheMetrics {
+    pub hits: IntCounter,
+    pub misses: IntCounter,
+    pub invalidations: IntCounter,
+    pub bytes: IntGauge,
 }
 
 impl ProxyMetrics {

@@ -1,7 +1,8 @@
 //! Counts one client's requests locally, and adds them to the shared series once a turn.
 
-use super::command::Kind;
 use super::sample::Sample;
+use super::trace::{Answered, Trace};
+use crate::metrics::commands::CommandId;
 use crate::metrics::proxy::{Class, ProxyMetrics};
 
 /// One read in this many has a request timed, starting with a client's first.
@@ -9,10 +10,11 @@ const SAMPLE_INTERVAL: u8 = 16;
 
 #[derive(Default)]
 pub(crate) struct Counters {
-    /// Answered since the last turn. A pipeline is mostly one class.
-    run: Option<(Class, u64)>,
+    /// Answered since the last turn. A pipeline is mostly one command.
+    run: Option<(Class, CommandId, u64)>,
     reads: u8,
     pub sample: Sample,
+    pub trace: Option<Box<Trace>>,
     /// This client's share of the gauge of held requests.
     held: usize,
 }
@@ -32,17 +34,22 @@ impl Counters {
     }
 
     #[inline]
-    pub fn note_answer(&mut self, kind: Kind, timed: bool, metrics: &ProxyMetrics) {
-        let class = kind.class();
+    pub fn note_answer(&mut self, it: Answered, metrics: &ProxyMetrics) {
+        let class = it.kind.class();
         match &mut self.run {
-            Some((current, count)) if *current == class => *count += 1,
+            Some((current, command, count)) if (*current, *command) == (class, it.command) => {
+                *count += 1
+            }
             _ => {
                 self.publish_run(metrics);
-                self.run = Some((class, 1));
+                self.run = Some((class, it.command, 1));
             }
         }
-        if timed {
-            self.sample.note_answer(class);
+        if it.is_timed {
+            self.sample.note_answer(class, it.command);
+        }
+        if let Some(trace) = &mut self.trace {
+            trace.note_answer(it);
         }
     }
 
@@ -59,7 +66,8 @@ impl Counters {
 
     #[inline]
     fn publish_run(&mut self, metrics: &ProxyMetrics) {
-        if let Some((class, count)) = self.run.take() {
+        if let Some((class, command, count)) = self.run.take() {
+            metrics.commands.of(command).requests.inc_by(count);
             metrics.requests(class).inc_by(count);
         }
     }

@@ -62,6 +62,15 @@ pub(super) const HANDSHAKE_REPEATS_MIN: u8 = 16;
 pub(super) const CACHED_HANDSHAKES_MAX: usize = 1024;
 pub(super) const CACHED_HANDSHAKE_BYTES_MAX: usize = KIB;
 
+pub(super) const CACHED_REQUEST_BYTES_MAX: usize = 16 * KIB;
+pub(super) const CACHED_REPLY_BYTES_MAX: usize = 256 * KIB;
+/// Each has a connection of its own for the near cache, on each worker.
+pub(super) const CACHE_IDENTITIES_MAX: usize = 64;
+/// Past this many fetches under way on one connection, misses go to Redis the ordinary way.
+pub(super) const CACHE_QUESTIONS_MAX: usize = 1024;
+/// The cache answers only while Redis has answered a question that is younger than this.
+pub(crate) const CACHE_LEASE: Duration = Duration::from_millis(500);
+
 pub(super) const LOADED_SCRIPTS_MAX: usize = 10_000;
 /// Redis 7.4 keeps as many of the scripts that came through EVAL.
 pub(super) const EVALUATED_SCRIPTS_MAX: usize = 500;

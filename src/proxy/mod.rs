@@ -6,12 +6,14 @@
 //! - `upgrade` has the workers pass their clients to another process, in step;
 //! - `driver` has the threads, sockets and timers;
 //! - `multiplexer` has the table of clients, and joins their sessions to the backend;
+//! - `cache` answers pure reads from memory, and `top` samples requests for `standfast top`;
 //! - `durability` finds out whether replicas hold a write, and whether a master lacks it;
 //! - `roll_call` keeps publishers waiting until every proxy's subscribers are on a new master;
 //! - `exchanges` has the connections on which those two ask in the proxy's own name;
 //! - `backend` has the tables of nodes, pools and links;
 //! - `opening` has the dialogues that verify a new connection and log it in;
 //! - `session` has the rules for one client;
+//! - `versions` counts the changes to cached keys, for all workers;
 //! - `receipts` names the marks around writes, and keeps those that were heard;
 //! - `command` knows Redis's commands.
 //!
@@ -19,6 +21,7 @@
 
 mod backend;
 mod buffer;
+mod cache;
 mod command;
 mod counters;
 mod driver;
@@ -36,7 +39,10 @@ mod session;
 mod shared;
 #[cfg(test)]
 pub(crate) mod simulated;
+mod top;
+mod trace;
 mod upgrade;
+mod versions;
 
 use std::collections::HashMap;
 use std::io;
@@ -161,8 +167,12 @@ impl Proxy {
         let with_shared = |service: Service| {
             let name = &service.config.name;
             let shared = self.masters.entry(name.clone());
-            let shared =
-                shared.or_insert_with(|| Arc::new(SharedState::new(self.families.master(name))));
+            let shared = shared.or_insert_with(|| {
+                Arc::new(SharedState::new(
+                    self.families.master(name),
+                    self.workers.len(),
+                ))
+            });
             (self.commons.apps).add_experience(name, Arc::clone(&shared.experience));
             (service, Arc::clone(shared))
         };

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use crate::metrics::commands::CommandId;
 use crate::metrics::proxy::{Class, ProxyMetrics, Stage};
 
 /// Every time is counted from any moment that the driver likes.
@@ -27,6 +28,7 @@ pub(crate) enum Sample {
         read_at: Duration,
         redis: Duration,
         class: Class,
+        command: CommandId,
         /// Since when its reply has been withheld, and the last ticket that it can be waiting for.
         withheld: Option<(Duration, u64)>,
     },
@@ -64,7 +66,7 @@ impl Sample {
     }
 
     #[cold]
-    pub fn note_answer(&mut self, class: Class) {
+    pub fn note_answer(&mut self, class: Class, command: CommandId) {
         let (read_at, redis) = match *self {
             Self::None | Self::Answered { .. } => return,
             Self::Read { at: read_at } | Self::Queued { read_at } => (read_at, Duration::ZERO),
@@ -74,6 +76,7 @@ impl Sample {
             read_at,
             redis,
             class,
+            command,
             withheld: None,
         };
     }
@@ -90,6 +93,7 @@ impl Sample {
             read_at,
             redis,
             class,
+            command,
             withheld,
         } = self
         else {
@@ -107,6 +111,11 @@ impl Sample {
         let now = now();
         let (total, replicas) = (now - *read_at, withheld.map(|(since, _)| now - since));
         metrics.latency(*class).observe(total.as_secs_f64());
+        metrics
+            .commands
+            .of(*command)
+            .latency
+            .observe(total.as_secs_f64());
         // Redis is meant to keep a blocking command, and what never reached a link has no stages.
         if *class != Class::Blocking && !redis.is_zero() {
             let own = total.saturating_sub(*redis + replicas.unwrap_or_default());

@@ -11,6 +11,7 @@ use super::command::CommandTable;
 use super::identity::Identity;
 use super::scripts::Scripts;
 use super::session::SideEffect;
+use super::versions::Versions;
 use crate::experience::Experience;
 use crate::metrics::proxy::{Limit, ProxyMetrics};
 use crate::threads::lock;
@@ -19,6 +20,9 @@ pub(crate) struct SharedState {
     pub metrics: ProxyMetrics,
     pub experience: Arc<Experience>,
     pub commands: ArcSwap<CommandTable>,
+    pub versions: Arc<Versions>,
+    /// How many share this.
+    pub workers: usize,
     /// When false, the next new connection asks for the server's commands.
     commands_known: AtomicBool,
     commands_stale: AtomicBool,
@@ -43,11 +47,13 @@ pub(crate) struct Lessons {
 }
 
 impl SharedState {
-    pub fn new(metrics: ProxyMetrics) -> Self {
+    pub fn new(metrics: ProxyMetrics, workers: usize) -> Self {
         Self {
+            commands: ArcSwap::from_pointee(CommandTable::default().numbered(&metrics.commands)),
+            versions: Arc::default(),
+            workers,
             experience: Arc::new(Experience::new(metrics.clone())),
             metrics,
-            commands: ArcSwap::default(),
             commands_known: AtomicBool::new(false),
             commands_stale: AtomicBool::new(false),
             commands_of: Mutex::default(),
@@ -70,7 +76,7 @@ impl SharedState {
     /// The commands serve only until the first connection has read them again, since this release may
     /// sort them otherwise.
     pub fn take_in(&self, lessons: Lessons) {
-        self.commands.store(Arc::new(lessons.commands));
+        self.store_commands(lessons.commands);
         *lock(&self.keyspace_events) = lessons.keyspace_events;
         *lock(&self.scripts) = lessons.scripts;
         *lock(&self.carried_to) = lessons.carried_to;
@@ -83,9 +89,14 @@ impl SharedState {
     /// `None` if the server will not list them, in which case it is not asked again.
     pub fn learn_commands(&self, commands: Option<CommandTable>) {
         if let Some(commands) = commands {
-            self.commands.store(Arc::new(commands));
+            self.store_commands(commands);
         }
         self.commands_known.store(true, Ordering::Relaxed);
+    }
+
+    fn store_commands(&self, commands: CommandTable) {
+        self.commands
+            .store(Arc::new(commands.numbered(&self.metrics.commands)));
     }
 
     pub fn forget_commands(&self) {

@@ -5,7 +5,7 @@ pub(crate) use super::buffer::{Inbox, Outbox};
 pub(crate) use super::command::CommandTable;
 pub(crate) use super::exchanges::{Dial, ExchangeId};
 pub(crate) use super::identity::{Credentials, Identity, Locality};
-pub(crate) use super::limits::SHUTDOWN_GRACE;
+pub(crate) use super::limits::{CACHE_LEASE, SHUTDOWN_GRACE};
 pub(crate) use super::multiplexer::{
     ClientIo, HandshakeOrder, Multiplexer, Next, Parcel, Read, ReplyReader, SocketOf, Task,
     UnreadReplies, Wake,

@@ -18,6 +18,7 @@ use super::inspector::{Inspector, NodeKey};
 use super::link::{self, Endpoint, Outgoing};
 use super::presence::Presences;
 use super::probe::{LoginOutcome, probe};
+use super::shares::Shares;
 use super::state::StateFile;
 use super::telemetry::Telemetry;
 use crate::apps::Apps;
@@ -54,6 +55,7 @@ pub(super) struct Driver {
     bridge: Bridge,
     telemetry: Telemetry,
     inspector: Inspector,
+    apps: Arc<Apps>,
     impact: Impact,
     presences: Presences,
     client_name: String,
@@ -112,7 +114,8 @@ impl Driver {
             bridge: Bridge::default(),
             telemetry,
             inspector: Inspector::default(),
-            impact: Impact::new(apps),
+            impact: Impact::new(Arc::clone(&apps)),
+            apps,
             presences: Presences::new(),
             client_name,
             started_at: Instant::now(),
@@ -328,7 +331,8 @@ impl Driver {
         let endpoint = self.endpoint(master, address.clone(), remote);
         let (commands, queue) = mpsc::channel(COMMANDS_MAX);
         let (name, inputs) = (self.client_name.clone(), self.input_sender.clone());
-        let run = link::run(link, endpoint, name, queue, inputs);
+        let shares = (remote != FarEnd::Node).then(|| Shares::new(Arc::clone(&self.apps), master));
+        let run = link::run(link, endpoint, name, queue, inputs, shares);
         let task = tokio::spawn(run).abort_handle();
         self.links.insert(
             link,

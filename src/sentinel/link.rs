@@ -9,6 +9,7 @@ use rustix::io::Errno;
 use tokio::sync::mpsc;
 
 use super::proof;
+use super::shares::Shares;
 use super::wire;
 use crate::config::{Address, Credentials, Secret};
 use crate::engine::{Command, Input, LinkId, Loss};
@@ -61,13 +62,14 @@ fn explain_refusal(error: &str, password: &Secret) -> Option<String> {
     }
 }
 
-/// Reports what happens on the link, and last of all its loss.
+/// Reports what happens on the link, and last of all its loss. Only a link to a voter has `shares`.
 pub(super) async fn run(
     link: LinkId,
     endpoint: Endpoint,
     name: String,
     commands: mpsc::Receiver<Outgoing>,
     inputs: mpsc::Sender<(LinkId, Input)>,
+    shares: Option<Shares>,
 ) {
     let report = async |input| drop(inputs.send((link, input)).await);
     let open = async {
@@ -84,7 +86,9 @@ pub(super) async fn run(
             if let (Some(local), Some(remote)) = (stream.local_addr(), stream.peer_addr()) {
                 let (local, remote) = (local.into(), remote.into());
                 report(Input::Opened { local, remote }).await;
-                converse(exchange, commands, link, &inputs).await.ok();
+                converse(exchange, commands, link, &inputs, shares)
+                    .await
+                    .ok();
             }
             Loss::Broken
         }
@@ -112,6 +116,7 @@ async fn converse(
     mut commands: mpsc::Receiver<Outgoing>,
     link: LinkId,
     inputs: &mpsc::Sender<(LinkId, Input)>,
+    mut shares: Option<Shares>,
 ) -> io::Result<()> {
     let mut awaited = VecDeque::new();
     let (mut batch, mut frames, mut output) = (Vec::new(), Vec::new(), Vec::new());
@@ -125,8 +130,15 @@ async fn converse(
                 exchange.send(&output).await?;
                 output.clear();
             }
+            Some(share) = async { shares.as_mut()?.next().await } => {
+                awaited.push_back((1, None));
+                exchange.send(&[share]).await?;
+            }
             frame = exchange.frame() => {
-                if let Some(input) = interpret(frame?, &mut frames, &mut awaited)? {
+                let frame = frame?;
+                if !shares.as_mut().is_some_and(|it| it.handle_frame(&frame))
+                    && let Some(input) = interpret(frame, &mut frames, &mut awaited)?
+                {
                     inputs.send((link, input)).await.map_err(|_| ErrorKind::BrokenPipe)?;
                 }
             }

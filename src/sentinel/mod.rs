@@ -13,6 +13,7 @@ mod probe;
 mod process;
 mod proof;
 mod scripts;
+mod shares;
 mod state;
 mod telemetry;
 mod wire;

@@ -9,15 +9,22 @@ use crate::resp::Arguments;
 /// A request's number in the ledger. It travels as the command's key.
 pub type Tag = usize;
 
+/// One of the few keys that the near cache keeps.
+pub type Key = usize;
+pub const CACHED_KEYS: usize = 2;
+/// Each of them gets one in so many of the writes.
+const WRITE_RARITY: usize = 12;
+
 /// A set of channels, one bit each.
 pub type ChannelSet = u8;
 
 const UNUSED_CHANNEL: ChannelSet = 1 << (ChannelSet::BITS - 1);
 
 /// The reply to `COMMAND`, cut down to the commands that the proxy does not know by itself.
-pub const COMMAND_REPLY: &[u8] = b"*3\r\n\
+pub const COMMAND_REPLY: &[u8] = b"*4\r\n\
+    *6\r\n+zscore\r\n:3\r\n*2\r\n+readonly\r\n+fast\r\n:1\r\n:1\r\n:1\r\n\
     *3\r\n+get\r\n:2\r\n*2\r\n+readonly\r\n+fast\r\n\
-    *3\r\n+incr\r\n:2\r\n*2\r\n+write\r\n+fast\r\n\
+    *6\r\n+incrby\r\n:3\r\n*2\r\n+write\r\n+fast\r\n:1\r\n:1\r\n:1\r\n\
     *3\r\n+client|no-evict\r\n:3\r\n*0\r\n";
 
 /// The user whose password no node accepts.
@@ -47,6 +54,10 @@ pub struct PublishedMark {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DataCommand {
     Get(Tag),
+    /// A read that the near cache can answer. Its reply is a score, which the protocols write differently.
+    Score(Key),
+    /// `PTTL`, which only the cache sends.
+    Lifetime(Key),
     /// A `PING` that the proxy itself sends has no tag.
     Ping(Option<Tag>),
     Incr(Tag),
@@ -154,6 +165,14 @@ impl DataCommand {
         )
     }
 
+    /// The cached key that it changes. A script does not declare that.
+    pub fn written_key(self) -> Option<Key> {
+        let tag = self
+            .tag()
+            .filter(|_| self.writes() && !matches!(self, Self::Pop(..)))?;
+        Some(tag % WRITE_RARITY).filter(|key| *key < CACHED_KEYS)
+    }
+
     pub fn has_effect(self) -> bool {
         self.writes()
             || matches!(
@@ -178,7 +197,9 @@ impl DataCommand {
         let line = match self {
             Self::Get(tag) => format!("GET {tag}"),
             Self::Ping(Some(tag)) => format!("PING {tag}"),
-            Self::Incr(tag) => format!("INCR {tag}"),
+            Self::Score(key) => format!("ZSCORE k{key} member"),
+            Self::Incr(tag) if let Some(key) = self.written_key() => format!("INCRBY k{key} {tag}"),
+            Self::Incr(tag) => format!("INCRBY other {tag}"),
             Self::Publish(tag, channel) => format!("PUBLISH {channel} {tag}"),
             Self::Eval(tag) => format!("EVAL write 1 {tag}"),
             Self::EvalFailing(tag) => format!("EVAL fail 1 {tag}"),
@@ -220,7 +241,9 @@ impl DataCommand {
             ["GET", tag] => Self::Get(number(tag)),
             ["PING"] => Self::Ping(None),
             ["PING", tag] => Self::Ping(Some(number(tag))),
-            ["INCR", tag] => Self::Incr(number(tag)),
+            ["ZSCORE", key, "member"] => Self::Score(number(&key[1..])),
+            ["PTTL", key] => Self::Lifetime(number(&key[1..])),
+            ["INCRBY", _, tag] => Self::Incr(number(tag)),
             ["PUBLISH", _, ""] => Self::Noop,
             ["PUBLISH", name, text] if let Some(channel) = worker(name) => {
                 let [source, number] =

@@ -5,7 +5,7 @@ use std::fmt::Arguments;
 use super::checks::{DataChecks, ElectionChecks, Ledger, Scene};
 use super::clock::{Clock, Happening, TrafficEvent};
 use super::fingerprint::RunDigest;
-use super::layout::{Layout, Party};
+use super::layout::{Layout, Party, ms};
 use super::network::{Direction, Network};
 use super::node::Redis;
 use super::process::ProxyProcess;
@@ -161,8 +161,18 @@ impl Env {
         self.push_chunk(wire, direction, Chunk::End);
     }
 
+    /// Holds up what a node sends next on the wire, sometimes for longer than a cache's lease.
+    pub fn stall_wire(&mut self, wire: usize) {
+        let delay = ms(self.clock.random.u64(..800));
+        self.push_chunk_after(delay, wire, Direction::ToClient, Chunk::Bytes(Vec::new()));
+    }
+
     fn push_chunk(&mut self, wire: usize, direction: Direction, chunk: Chunk) {
         let delay = self.transit_time();
+        self.push_chunk_after(delay, wire, direction, chunk);
+    }
+
+    fn push_chunk_after(&mut self, delay: Time, wire: usize, direction: Direction, chunk: Chunk) {
         if self.wires[wire].push(direction, self.clock.now() + delay, chunk) {
             (self.clock).plan(delay, TrafficEvent::Deliver { wire, direction });
         }

@@ -1,5 +1,6 @@
 //! Tests of the real binary against real Redis processes, in one executable to link only once.
 
+mod cache;
 mod chaos;
 mod clients;
 mod connections;

@@ -7,7 +7,8 @@ use maud::{Markup, html};
 use super::health::Tone;
 use super::units;
 use crate::admin::traffic::{SECONDS_KEPT, Samples, Totals};
-use crate::findings::units::duration;
+use crate::findings::units::{bytes, duration};
+use crate::metrics::proxy::Stage;
 
 /// A total is coloured only if it has grown within so many seconds.
 const RECENT_SECONDS: usize = 10;
@@ -34,9 +35,9 @@ pub(super) fn render(history: &Samples) -> Markup {
             has_grown.then_some(tone),
         )
     };
-    let stage = |label, index: usize| {
+    let stage = |label, stage: Stage| {
         let ((seconds, count), (earlier_seconds, earlier_count)) =
-            (totals.stages[index], before.stages[index]);
+            (totals.stages[stage as usize], before.stages[stage as usize]);
         let mean =
             Duration::try_from_secs_f64((seconds - earlier_seconds) / (count - earlier_count));
         figure(
@@ -44,6 +45,15 @@ pub(super) fn render(history: &Samples) -> Markup {
             mean.map_or("–".into(), duration),
             "a request, on average",
             None,
+        )
+    };
+    let seconds = history.rates.len().clamp(1, RECENT_SECONDS) as f64;
+    let recent = |label, field: fn(&Totals) -> f64, unit| {
+        present(
+            label,
+            ((field(totals) - field(&before)) / seconds).ceil(),
+            unit,
+            Tone::Plain,
         )
     };
     let rate = history.rates.back().copied().unwrap_or_default();
@@ -58,9 +68,17 @@ pub(super) fn render(history: &Samples) -> Markup {
                 (total("Expired", |it| it.expired, Tone::Bad))
             }
             dl {
-                (stage("In the proxy", 0))
-                (stage("At Redis", 1))
-                (stage("Awaiting a replica", 2))
+                (stage("In the proxy", Stage::Proxy))
+                (stage("At Redis", Stage::Redis))
+                (stage("Awaiting a replica", Stage::Replicas))
+            }
+            @if totals.cache_hits + totals.cache_misses > 0.0 {
+                dl {
+                    (recent("Cache hits", |it| it.cache_hits, "reads a second"))
+                    (recent("Cache misses", |it| it.cache_misses, "reads a second"))
+                    (recent("Invalidations", |it| it.cache_invalidations, "keys a second"))
+                    (figure("Cached", bytes(totals.cache_bytes as u64), "of memory", None))
+                }
             }
             (chart(history))
         }

@@ -8,6 +8,7 @@ pub(super) mod reload;
 pub(super) mod status;
 pub(super) mod switchover;
 mod target;
+pub(super) mod top;
 pub(super) mod upgrade;
 
 use std::fmt::Display;

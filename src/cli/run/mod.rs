@@ -3,6 +3,7 @@
 mod hand_over;
 mod lifeline;
 mod listeners;
+mod members;
 mod protocol;
 mod server;
 mod signals;
@@ -28,6 +29,7 @@ use crate::sentinel::{ProcessRequest, Upgraded};
 use crate::threads::runtime;
 use hand_over::{UpgradeError, hand_over};
 use lifeline::Lifeline;
+use members::MembersWatch;
 use server::{Retirement, Server};
 pub(super) use signals::StopSignals;
 use signals::{Signals, Wish};
@@ -73,6 +75,7 @@ impl RunArgs {
         held: &mut Option<Lifeline>,
     ) -> Result<ExitCode, CliError> {
         let mut signals = Signals::install()?;
+        let members = MembersWatch::new(self.flags.members.as_deref());
         let (server, lifeline, keeper) = if self.take_over {
             let (server, lifeline) = take_over(self.load(), version).await?;
             (server, Lifeline::taken_over(lifeline)?, None)
@@ -83,7 +86,7 @@ impl RunArgs {
         };
         notify(&[NotifyState::Ready]);
         let lifeline = held.insert(lifeline);
-        let Some(replaced) = self.serve(server, &mut signals, lifeline).await? else {
+        let Some(replaced) = self.serve(server, members, &mut signals, lifeline).await? else {
             return Ok(ExitCode::SUCCESS);
         };
         *held = None;
@@ -108,6 +111,7 @@ impl RunArgs {
     async fn serve(
         &self,
         mut server: Server,
+        mut members: MembersWatch<'_>,
         signals: &mut Signals,
         lifeline: &mut Lifeline,
     ) -> io::Result<Option<Server>> {
@@ -123,6 +127,7 @@ impl RunArgs {
                     Wish::Stop => break,
                     Wish::StopAtOnce => return Err(stopped_at_once()),
                 },
+                () = members.changed() => drop(self.reload(&mut server)),
                 Some(request) = server.requests.recv() => match request {
                     ProcessRequest::Reload(asker) => drop(asker.send(self.reload(&mut server))),
                     ProcessRequest::Upgrade(asker) => {

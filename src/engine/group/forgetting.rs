@@ -71,8 +71,8 @@ pub(super) fn forget(context: &mut Context, view: &mut View, name: &str) {
     }
 }
 
-/// Drops the nodes that an operator has retired, here or on a voter. That reaches the observers, a voter that
-/// was away, and a node that `nodes` has brought back. While the master is down, a replica may hold the only
+/// Drops the nodes that an operator has retired, here or on a voter, or has taken out of `--members`. That reaches the
+/// observers, a voter that was away, and a node that `nodes` has brought back. While the master is down, a replica may hold the only
 /// copy of a write, so only a command gives it up.
 pub(super) fn review(context: &mut Context, view: &mut View) {
     for RetiredNode { address, .. } in view.nodes().retired().to_vec() {
@@ -92,6 +92,11 @@ pub(super) fn review(context: &mut Context, view: &mut View) {
         (member.is_none() || *member == retired.member).then(|| node.id())
     };
     let mut gone = Vec::from_iter(retired.filter_map(meant_by));
+    if view.settings().lists_all_nodes && !context.membership.observer {
+        let has_left =
+            |node: &&Node| !view.is_configured(node) && view.in_sync().member(node).is_none();
+        gone.extend(view.replicas().filter(has_left).map(Node::id));
+    }
     gone.retain(|id| view[*id].is_down() && !is_replicating(view, &view[*id]));
     if let Some(node) = gone
         .first()

@@ -46,6 +46,8 @@ pub(super) enum Usage {
     Relayed(ClientId),
     /// Many clients listen on it, and its `Feed` knows who gets what.
     Feed,
+    /// The near cache fetches on it, and is told of changes.
+    Tracker,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -189,10 +191,15 @@ impl Link {
         self.usage == Usage::Feed
     }
 
+    #[inline]
+    pub fn is_tracker(&self) -> bool {
+        self.usage == Usage::Tracker
+    }
+
     pub fn owner(&self) -> Option<ClientId> {
         match self.usage {
             Usage::Exclusive(owner) | Usage::Relayed(owner) => Some(owner),
-            Usage::Idle | Usage::Shared(..) | Usage::Feed => None,
+            Usage::Idle | Usage::Shared(..) | Usage::Feed | Usage::Tracker => None,
         }
     }
 
@@ -416,7 +423,7 @@ impl Link {
             return Some(Recipient::Replies { client, count });
         }
         match self.usage {
-            Usage::Idle | Usage::Shared(..) | Usage::Feed => None,
+            Usage::Idle | Usage::Shared(..) | Usage::Feed | Usage::Tracker => None,
             Usage::Exclusive(client) => Some(Recipient::Replies {
                 client,
                 count: usize::MAX,
@@ -478,7 +485,7 @@ impl Link {
     pub(super) fn counted_as(&self) -> Option<Use> {
         self.is_connected().then_some(match self.usage {
             Usage::Idle => Use::Idle,
-            Usage::Shared(..) | Usage::Feed => Use::Shared,
+            Usage::Shared(..) | Usage::Feed | Usage::Tracker => Use::Shared,
             Usage::Exclusive(_) | Usage::Relayed(_) => Use::Exclusive,
         })
     }

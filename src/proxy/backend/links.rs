@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use slotmap::SlotMap;
 
 use super::ids::{BackendId, ClientId, PoolId};
@@ -28,6 +29,7 @@ pub(crate) enum LinkUsers {
     Owner(ClientId),
     Pool(PoolId),
     Feed,
+    Tracker,
 }
 
 pub(crate) enum LinkEvent {
@@ -164,6 +166,23 @@ impl Links {
         }
     }
 
+    pub fn open_tracker(&mut self, backend: BackendId, identity: Identity) -> LinkId {
+        let id = self.open(backend, identity, None);
+        self.put_to(id, Usage::Tracker);
+        id
+    }
+
+    /// For a link whose replies no client claims. Does nothing if it is closed.
+    pub fn send(&mut self, id: LinkId, commands: &[Bytes]) {
+        if let Some(outbox) = self.get_mut(id).map(Link::outbox) {
+            let was_empty = outbox.len() == 0;
+            commands.iter().for_each(|command| outbox.push(command));
+            if was_empty {
+                self.wake(id);
+            }
+        }
+    }
+
     pub(super) fn open_feed(&mut self, backend: BackendId, identity: Identity) -> LinkId {
         let id = self.open(backend, identity, None);
         self.put_to(id, Usage::Feed);
@@ -228,6 +247,7 @@ fn users(link: &Link) -> LinkUsers {
     match link.usage() {
         Usage::Idle => LinkUsers::None,
         Usage::Feed => LinkUsers::Feed,
+        Usage::Tracker => LinkUsers::Tracker,
         Usage::Shared(pool, _) => LinkUsers::Pool(pool),
         Usage::Exclusive(owner) | Usage::Relayed(owner) => LinkUsers::Owner(owner),
     }

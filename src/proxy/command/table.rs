@@ -5,8 +5,11 @@ use serde::{Deserialize, Serialize};
 
 use super::blocking::BlockingCall;
 use super::cost;
+use super::keys::KeySpecs;
 use super::kind::{Channels, Kind};
 use super::modules;
+use super::pure_reads::PureRead;
+use crate::metrics::commands::{CommandId, CommandMetrics};
 use crate::resp::{Arguments, view};
 
 /// A longer name is treated as unlisted.
@@ -77,17 +80,44 @@ const OVERRIDES: &[(Kind, &str)] = &[
     (Kind::Raw, "sync psync replconf script|debug"),
 ];
 
+/// A command or a subcommand.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct CommandEntry {
+pub(crate) struct Command {
     kind: Kind,
-    /// The server flags the command itself `fast`.
+    #[serde(skip)]
+    id: CommandId,
+    /// The server flags it `fast`.
     is_fast: bool,
-    subcommands: FxHashMap<Box<[u8]>, Kind>,
+    is_from_module: bool,
+    pub keys: KeySpecs,
+    pub pure_read: Option<PureRead>,
+    subcommands: Commands,
+}
+
+type Commands = FxHashMap<Box<[u8]>, Command>;
+
+impl Command {
+    fn unlisted() -> Self {
+        Self {
+            kind: Kind::Unknown,
+            id: CommandId::default(),
+            is_fast: false,
+            is_from_module: false,
+            keys: KeySpecs::default(),
+            pure_read: None,
+            subcommands: Commands::default(),
+        }
+    }
+
+    /// Whether it touches no other keys than `keys` finds. A module may touch any.
+    pub fn names_its_keys(&self) -> bool {
+        self.keys.is_complete() && !self.is_from_module
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct CommandTable {
-    commands: FxHashMap<Box<[u8]>, CommandEntry>,
+    commands: Commands,
 }
 
 impl Default for CommandTable {
@@ -110,26 +140,52 @@ impl CommandTable {
         for (kind, names) in OVERRIDES {
             names
                 .split_whitespace()
-                .for_each(|name| table.insert(name.as_bytes(), *kind));
+                .for_each(|name| table.entry(name.as_bytes()).kind = *kind);
         }
         table
     }
 
-    #[inline]
-    pub fn classify(&self, request: &[u8]) -> Kind {
-        let mut words = Arguments::new(request);
-        let Some(entry) = look_up(&self.commands, words.next()) else {
-            return Kind::Unknown;
-        };
-        match entry.kind {
-            _ if !entry.subcommands.is_empty() => {
-                *look_up(&entry.subcommands, words.next()).unwrap_or(&entry.kind)
+    /// Gives each command the id under which it is counted.
+    pub fn numbered(mut self, metrics: &CommandMetrics) -> Self {
+        for (name, command) in &mut self.commands {
+            let name = name.escape_ascii();
+            command.id = metrics.id_of(&name.to_string());
+            for (word, subcommand) in &mut command.subcommands {
+                subcommand.id = metrics.id_of(&format!("{name}|{}", word.escape_ascii()));
             }
+        }
+        self
+    }
+
+    #[inline]
+    pub fn find(&self, request: &[u8]) -> Option<&Command> {
+        let mut words = Arguments::new(request);
+        let command = look_up(&self.commands, words.next())?;
+        Some(match command.subcommands.is_empty() {
+            true => command,
+            false => look_up(&command.subcommands, words.next()).unwrap_or(command),
+        })
+    }
+
+    #[inline]
+    pub fn classify(&self, request: &[u8]) -> (Kind, CommandId) {
+        let Some(command) = self.find(request) else {
+            return (Kind::Unknown, CommandId::default());
+        };
+        let kind = match command.kind {
             Kind::OpaqueBlocking => classify_blocking(request),
             // Only an error can come of these, so nothing may count on their effect.
-            Kind::Multi | Kind::Discard | Kind::Reset if words.next().is_some() => Kind::Read,
+            Kind::Multi | Kind::Discard | Kind::Reset if Arguments::new(request).count() > 1 => {
+                Kind::Read
+            }
             kind => kind,
-        }
+        };
+        (kind, command.id)
+    }
+
+    /// Whether a hash's fields can expire on this server.
+    pub fn has_field_expiry(&self) -> bool {
+        self.commands.contains_key(&b"hpttl"[..])
     }
 
     /// Whether the request cannot be what keeps a server from answering.
@@ -172,32 +228,28 @@ impl CommandTable {
             _ if is_from_module => Kind::UnflaggedWrite,
             _ => Kind::Maintenance,
         };
-        self.insert(&name, kind);
-        if let Some(entry) = self.commands.get_mut(&name[..]) {
-            entry.is_fast = flagged(b"fast");
-        }
+        let command = self.entry(&name);
+        (command.kind, command.is_fast) = (kind, flagged(b"fast"));
+        command.is_from_module = is_from_module;
+        command.keys = KeySpecs::of(description, flagged(b"movablekeys"));
+        command.pure_read = PureRead::named(&name).filter(|_| command.names_its_keys());
     }
 
-    fn insert(&mut self, name: &[u8], kind: Kind) {
+    fn entry(&mut self, name: &[u8]) -> &mut Command {
         let mut parts = name.splitn(2, |byte| *byte == b'|');
-        let command = parts.next().unwrap_or_default();
-        let entry = self
-            .commands
-            .entry(command.into())
-            .or_insert_with(|| CommandEntry {
-                kind: Kind::Unknown,
-                is_fast: false,
-                subcommands: FxHashMap::default(),
-            });
+        let command = self.commands.entry(parts.next().unwrap_or_default().into());
+        let command = command.or_insert_with(Command::unlisted);
         match parts.next() {
-            Some(subcommand) => drop(entry.subcommands.insert(subcommand.into(), kind)),
-            None => entry.kind = kind,
+            Some(word) => {
+                (command.subcommands.entry(word.into())).or_insert_with(Command::unlisted)
+            }
+            None => command,
         }
     }
 }
 
 #[inline]
-fn look_up<'a, T>(names: &'a FxHashMap<Box<[u8]>, T>, name: Option<&[u8]>) -> Option<&'a T> {
+fn look_up<'a>(names: &'a Commands, name: Option<&[u8]>) -> Option<&'a Command> {
     let name = name?;
     let mut buffer = [0; NAME_BYTES_MAX];
     let lowercase = buffer.get_mut(..name.len())?;
@@ -266,7 +318,7 @@ mod tests {
             ("nonesuch", Kind::Unknown),
         ] {
             let request = codec::command(&line.split(' ').collect::<Vec<_>>());
-            assert_eq!(table.classify(&request), kind, "{line}");
+            assert_eq!(table.classify(&request).0, kind, "{line}");
         }
     }
 }

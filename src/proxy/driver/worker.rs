@@ -13,8 +13,9 @@ use super::admission;
 use super::event_loop::EventLoop;
 use super::handle::{Commons, Handle};
 use super::handover::{self, Arriving, Leaving};
+use super::timer;
 use super::upstream::Upstream;
-use crate::apps::Found;
+use crate::apps::{Found, WorkerQuery};
 use crate::config::MasterConfig;
 use crate::net::{Connector, Listener};
 use crate::proxy::limits::SWEEP_INTERVAL;
@@ -81,12 +82,7 @@ impl Worker {
             tokio::select! {
                 _ = route_changes.changed() => self.all().for_each(|upstream| upstream.follow_route()),
                 now = sweeps.tick() => self.all().for_each(|upstream| upstream.sweep(now)),
-                Some((query, responder)) = questions.recv() => {
-                    let mut found = Found::default();
-                    found.extend(self.all().map(|upstream| upstream.handle().find_apps(&query)));
-                    // The asker may have hung up.
-                    responder.send(found).ok();
-                }
+                Some(question) = questions.recv() => self.answer(question),
                 Some(errand) = errands.recv() => {
                     if !self.run_errand(errand).await {
                         return;
@@ -106,6 +102,27 @@ impl Worker {
                 }
             }
             self.closing.retain(|upstream| upstream.has_clients());
+        }
+    }
+
+    /// The asker may have hung up.
+    fn answer(&self, question: WorkerQuery) {
+        match question {
+            WorkerQuery::Apps(query, responder) => {
+                let mut found = Found::default();
+                found.extend(
+                    self.all()
+                        .map(|upstream| upstream.handle().find_apps(&query)),
+                );
+                responder.send(found).ok();
+            }
+            WorkerQuery::Top(master, viewer, responder) => {
+                if let Some(upstream) = self.upstreams.get(&master) {
+                    responder
+                        .send(upstream.handle().with(|it| it.top(viewer, timer::now())))
+                        .ok();
+                }
+            }
         }
     }
 

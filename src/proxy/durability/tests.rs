@@ -65,7 +65,7 @@ impl Rig {
         let mut rig = Self {
             confirmer: Confirmer::new(&MasterConfig::new("m", Vec::new(), Time::from_secs(3)), 0),
             nodes: Nodes::default(),
-            links: Links::new(Arc::new(SharedState::new(metrics.master("m")))),
+            links: Links::new(Arc::new(SharedState::new(metrics.master("m"), 1))),
             exchanges: Vec::new(),
             listeners: Vec::new(),
             published: Vec::new(),

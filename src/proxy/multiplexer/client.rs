@@ -24,6 +24,8 @@ use crate::proxy::session::{
     Action, Confirmation, Context, Failure, HandshakeRequest, Intake, LinkId, LinkLoss, LinkPhase,
     LinkRequest, Pressure, Session, Ticket, Tier, Time,
 };
+use crate::proxy::top::Setting;
+use crate::proxy::trace::{ReadAt, Trace};
 
 /// Boxed, because the table never shrinks.
 pub(super) type Clients = SlotMap<ClientId, Box<Client>>;
@@ -191,7 +193,7 @@ impl Client {
     /// The rolls on which this client puts its worker, on a node that it is not using.
     pub fn rolls(&self) -> impl Iterator<Item = Roll> + use<> {
         let it = self.session.overview();
-        let is_listed = self.assignment.port() == Tier::Master && it.is_subscriber();
+        let is_listed = !self.is_reader() && it.is_subscriber();
         (is_listed
             .then(|| subscriber_rolls(it.hears_keyspace()))
             .into_iter())
@@ -201,8 +203,7 @@ impl Client {
     /// The rolls on which it still keeps its worker on `master`, around a change of master.
     pub fn unmoved_rolls(&self, master: Option<BackendId>) -> impl Iterator<Item = Roll> + use<> {
         let (it, has_moved) = (self.session.overview(), self.assignment.backend() == master);
-        let uses_old =
-            !has_moved && self.assignment.port() == Tier::Master && it.has_pubsub_in_flight();
+        let uses_old = !has_moved && !self.is_reader() && it.has_pubsub_in_flight();
         let is_awaited = !has_moved || it.is_resubscribing();
         (self.rolls().filter(move |_| is_awaited))
             .chain(uses_old.then_some(Roll::Clients))
@@ -227,6 +228,11 @@ impl Client {
 
     #[inline]
     pub fn turn(&mut self, io: &mut impl ClientIo, resources: &mut Resources) -> Turn {
+        let is_traced = resources.sampler.is_on();
+        match is_traced {
+            true => self.report_trace(Some(ReadAt::new(io.now())), resources),
+            false => self.counters.trace = None,
+        }
         // Reading comes first, so that a held request is not sent for a client that has left.
         let is_stalled = !self.session.is_closing() && !self.read(io, resources);
         let mut handshake = None;
@@ -262,6 +268,9 @@ impl Client {
         }
         if self.counters.is_sampling() {
             self.advance_sample(&|| io.now(), resources);
+        }
+        if is_traced {
+            self.report_trace(None, resources);
         }
         self.publish(&mut resources.environment);
 
@@ -329,17 +338,17 @@ impl Client {
             return true;
         }
         let node = self.assignment.view(&resources.nodes);
-        let cx = resources
+        let mut cx = resources
             .environment
             .context(node, &mut self.outbox, &mut self.counters);
-        session.handle_requests(&mut inbox.bytes, &cx);
+        session.handle_requests(&mut inbox.bytes, &mut cx);
         if !session.overview().has_room(&cx) {
             return false;
         }
         let read = io.read(inbox, session.overview().awaited_bytes());
         match read {
             Read::Bytes => {
-                session.handle_requests(&mut inbox.bytes, &cx);
+                session.handle_requests(&mut inbox.bytes, &mut cx);
                 if session.overview().unsent_bytes() > 0 && cx.counters.note_read() {
                     session.time_newest_request();
                     cx.counters.sample = Sample::Read { at: io.now() };
@@ -391,6 +400,7 @@ impl Client {
             feeds,
             confirmer,
             roll_call,
+            cache,
             tasks,
             ..
         } = resources;
@@ -449,7 +459,7 @@ impl Client {
                 feeds.with(id, links, |feed, outbox| feed.leave(self.id, outbox));
             }
             Action::NoteSubscriber { hears_keyspace } => {
-                if self.assignment.port() == Tier::Master {
+                if !self.is_reader() {
                     subscriber_rolls(hears_keyspace).for_each(|it| roll_call.note_client(it));
                 }
             }
@@ -474,6 +484,12 @@ impl Client {
             }
             Action::Judge(question, attempts) => {
                 confirmer.judge(self.assignment.node(), self.waiter(question), attempts);
+            }
+            Action::LookUp => {
+                let reads = self.session.overview().reads();
+                let (ticket, cached) = (reads.ticket, cache.look_up(self.id, reads, links, now));
+                let (session, mut cx) = self.enter(environment, nodes);
+                session.handle_cached(ticket, cached, &mut cx);
             }
             Action::FindApps(mut query) => {
                 query.asker = Some(self.app_id());
@@ -591,6 +607,25 @@ impl Client {
         }
         let metrics = &resources.environment.shared.metrics;
         sample.note_turn(it.awaited_tickets(), it.has_requests(), now, metrics);
+    }
+
+    /// Passes the answered requests to `standfast top`. At the start of a turn, also tells the time.
+    #[inline(never)]
+    fn report_trace(&mut self, now: Option<ReadAt>, resources: &mut Resources) {
+        if let Some(now) = now {
+            (self
+                .counters
+                .trace
+                .get_or_insert_with(|| Box::new(Trace::new(now))))
+            .begin_turn(now);
+        }
+        let setting = Setting {
+            shared: &resources.environment.shared,
+            cache: resources.cache.config(),
+            app: &|| self.visit.app_name(&self.session),
+        };
+        (self.counters.trace.iter_mut())
+            .for_each(|trace| resources.sampler.take_in(trace, &setting));
     }
 
     #[inline]

@@ -15,6 +15,7 @@ mod fanout;
 mod handshakes;
 mod parcel;
 mod resources;
+mod search;
 mod suspension;
 mod tables;
 mod turn;

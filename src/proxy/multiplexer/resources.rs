@@ -7,12 +7,14 @@ use super::handshakes::Handshakes;
 use crate::apps::Query;
 use crate::proxy::backend::{ClientId, Connect, Feeds, Links, Nodes, Pools};
 use crate::proxy::buffer::Outbox;
+use crate::proxy::cache::NearCache;
 use crate::proxy::counters::Counters;
 use crate::proxy::durability::Confirmer;
 use crate::proxy::exchanges::Dial;
 use crate::proxy::roll_call::RollCall;
 use crate::proxy::session::{Context, NodeView, Settings};
 use crate::proxy::shared::SharedState;
+use crate::proxy::top::Sampler;
 
 /// Work for the driver that outlasts a turn.
 pub(crate) enum Task {
@@ -67,5 +69,7 @@ pub(super) struct Resources {
     pub handshakes: Handshakes,
     pub confirmer: Confirmer,
     pub roll_call: RollCall,
+    pub cache: NearCache,
+    pub sampler: Sampler,
     pub tasks: VecDeque<Task>,
 }

@@ -13,6 +13,7 @@ use super::fanout::Fanout;
 use super::handshakes::Handshakes;
 use super::parcel::{Parcel, SocketOf, UnreadReplies};
 use super::resources::{Environment, Resources, Task};
+use super::search;
 use super::suspension::{self, Obstacle};
 use super::turn::{ClientIo, Turn};
 use super::visit::{Arrival, Listing};
@@ -24,15 +25,18 @@ use crate::proxy::backend::{
     Backend, BackendId, ClientId, Feeds, Link, LinkEvent, LinkUsers, Links, Nodes, Pools, Recipient,
 };
 use crate::proxy::buffer::Outbox;
+use crate::proxy::cache::{NearCache, Reader};
 use crate::proxy::durability::{Confirmer, Ruling};
 use crate::proxy::exchanges::{ExchangeId, ExchangeOwner, Exchanges};
 use crate::proxy::identity::Locality;
 use crate::proxy::roll_call::{Roll, RollCall, Rolls};
 use crate::proxy::session::{
-    Failure, LinkId, LinkLoss, NodeStatus, Pressure, Session, Settings, Tier, Time,
+    Cached, Failure, LinkId, LinkLoss, NodeStatus, Pressure, Session, Settings, Tier, Time,
 };
 use crate::proxy::shared::SharedState;
+use crate::proxy::top::Sampler;
 use crate::route::{Route, Target};
+use crate::top::{Report, Viewer};
 
 /// Whose turn is due.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -61,8 +65,10 @@ impl Multiplexer {
             clients: Clients::with_key(),
             resources: Resources {
                 links: Links::new(Arc::clone(&shared)),
+                cache: NearCache::new(&config.cache, Arc::clone(&shared)),
+                sampler: Sampler::new(seed),
                 environment: Environment {
-                    settings: Settings::new(config),
+                    settings: Settings::new(config, &shared.versions),
                     shared,
                     waiting_bytes: 0,
                     unread_bytes: 0,
@@ -80,7 +86,14 @@ impl Multiplexer {
     }
 
     pub fn configure(&mut self, config: &MasterConfig) {
-        self.resources.environment.settings = Settings::new(config);
+        let Resources {
+            environment,
+            cache,
+            links,
+            ..
+        } = &mut self.resources;
+        environment.settings = Settings::new(config, &environment.shared.versions);
+        cache.configure(&config.cache, links);
         (self.resources.confirmer).configure(config, &self.resources.nodes);
     }
 
@@ -88,7 +101,13 @@ impl Multiplexer {
     pub fn findings(&self) -> Vec<Finding> {
         let mut findings = self.resources.confirmer.findings();
         findings.extend(self.resources.roll_call.finding());
+        findings.extend(self.resources.cache.findings());
         findings
+    }
+
+    /// What has happened since `viewer` last looked. `None` if too many are looking.
+    pub fn top(&mut self, viewer: Viewer, now: Time) -> Option<Report> {
+        self.resources.sampler.look(viewer, now)
     }
 
     pub fn nodes(&self) -> &Nodes {
@@ -110,6 +129,12 @@ impl Multiplexer {
                 LinkEvent::Connected(link, users) => self.notify(link, users, None),
                 LinkEvent::Lost(loss, LinkUsers::Feed) => {
                     self.fanout(loss.link).handle_loss(&loss.failure)
+                }
+                LinkEvent::Lost(loss, LinkUsers::Tracker) => {
+                    self.resources
+                        .cache
+                        .handle_loss(loss.link, &mut self.resources.links);
+                    self.deliver_cached();
                 }
                 LinkEvent::Lost(loss, users) => self.notify(loss.link, users, Some(&loss)),
             }
@@ -192,6 +217,7 @@ impl Multiplexer {
             pools,
             confirmer,
             roll_call,
+            cache,
             ..
         } = &mut self.resources;
         let previous = nodes.master();
@@ -208,6 +234,7 @@ impl Multiplexer {
         if let Some(master) = nodes.master() {
             (pools.users_of(master)).for_each(|user| confirmer.expect_writes(master, user, nodes));
         }
+        cache.handle_route(nodes, links);
         if concerns_clients {
             self.wake_clients();
         }
@@ -242,6 +269,8 @@ impl Multiplexer {
             handshakes,
             confirmer,
             roll_call,
+            cache,
+            sampler,
             ..
         } = &mut self.resources;
         let (mut backends_in_use, mut pools_in_use) = (HashSet::new(), HashSet::new());
@@ -276,7 +305,10 @@ impl Multiplexer {
         }
         feeds.sweep(links);
         handshakes.sweep(now, environment.settings.handshake_cache);
+        cache.sweep(links, now);
+        sampler.sweep(now);
         links.trim();
+        self.deliver_cached();
         for pool in pools_in_use.into_iter().collect::<BTreeSet<_>>() {
             self.bypass().handle_stuck(pool);
         }
@@ -340,6 +372,24 @@ impl Multiplexer {
         }
     }
 
+    /// Closing a tracker's link comes back as an event, which also leads here.
+    #[inline(never)]
+    fn deliver_cached(&mut self) {
+        while let Some((Reader { client: id, ticket }, reply)) = self.resources.cache.poll_answer()
+        {
+            if let Some(client) = self.clients.get_mut(id) {
+                let (session, mut cx) =
+                    client.enter(&self.resources.environment, &self.resources.nodes);
+                session.handle_cached(
+                    ticket,
+                    reply.map_or(Cached::Declined, Cached::Reply),
+                    &mut cx,
+                );
+                self.woken.push_back(id);
+            }
+        }
+    }
+
     fn wake_clients(&mut self) {
         self.woken.extend(self.clients.keys());
     }
@@ -384,7 +434,7 @@ impl Multiplexer {
             }
         };
         match users {
-            LinkUsers::None | LinkUsers::Feed => {}
+            LinkUsers::None | LinkUsers::Feed | LinkUsers::Tracker => {}
             LinkUsers::Owner(id) => self
                 .clients
                 .get_mut(id)
@@ -450,46 +500,13 @@ impl Multiplexer {
 
     /// The oldest of the apps that `query` means. It closes them if it says so.
     pub fn find_apps(&mut self, query: &Query, listing: &Listing) -> Found {
-        let clients = self
-            .clients
-            .iter()
-            .filter(|(_, client)| client.is_reader() || !query.only_readers)
-            .map(|(id, client)| (client.app_id(), id));
-        let mut candidates: Vec<_> = clients.filter(|(app, _)| query.may_mean(*app)).collect();
-        candidates.sort_unstable();
-        let mut apps = Vec::new();
-        for (_, id) in candidates {
-            let app = self.clients[id].describe(&self.resources, listing);
-            if query.limit == Some(apps.len()) {
-                break;
-            } else if !query.means(&app) {
-                continue;
-            } else if query.closes && query.asker != Some(app.id) {
-                let (session, mut cx) =
-                    self.clients[id].enter(&self.resources.environment, &self.resources.nodes);
-                session.handle_kill(&mut cx);
-                self.woken.push_back(id);
-            }
-            apps.push(app);
-        }
-        let is_pooled = |link: &&Link| {
-            let owner = link.owner().and_then(|owner| self.clients.get(owner));
-            let node = self
-                .resources
-                .nodes
-                .view(Some(link.backend()), Tier::Master);
-            query.node == Some(node.process) && !owner.is_some_and(|it| it.is_known_to_redis())
-        };
-        let links = self
-            .resources
-            .links
-            .iter()
-            .filter(|it| self.resources.nodes.get(it.backend()).is_some());
-        let pooled = links
-            .filter(is_pooled)
-            .filter_map(Link::connection_id)
-            .collect();
-        Found { apps, pooled }
+        search::find_apps(
+            query,
+            listing,
+            &mut self.clients,
+            &self.resources,
+            &mut self.woken,
+        )
     }
 
     /// Answers a `Task::FindApps`. `closes` says that the query has also closed these apps.
@@ -692,11 +709,16 @@ impl Multiplexer {
             links,
             pools,
             confirmer,
+            cache,
             ..
         } = &mut self.resources;
         let link = links.get_mut(id).ok_or(Broken)?;
         if link.is_feed() {
             return self.fanout(id).handle_input(reader, input);
+        } else if link.is_tracker() {
+            cache.handle_input(id, input, links, *now);
+            self.deliver_cached();
+            return Ok(());
         }
         link.set_stuck(false);
         while !input.is_empty() {

@@ -52,6 +52,20 @@ impl Visit {
         self.arrival.id
     }
 
+    /// What `standfast top` calls the app: its name, or else its user and its host.
+    pub fn app_name(&self, session: &Session) -> Vec<u8> {
+        match &session.overview().labels().name[..] {
+            [] => {
+                let host = self
+                    .arrival
+                    .from
+                    .map_or("unix".to_owned(), |it| it.ip().to_canonical().to_string());
+                [session.identity().credentials.user(), b"@", host.as_bytes()].concat()
+            }
+            name => name[..name.len().min(LABEL_BYTES_MAX)].to_vec(),
+        }
+    }
+
     pub fn sweep(&mut self, requests: u64, now: Time) {
         if std::mem::replace(&mut self.requests_seen, requests) != requests {
             self.active_at = now;

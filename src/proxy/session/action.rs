@@ -70,6 +70,9 @@ pub(crate) enum Action {
     /// Call `handle_verdict` with whether the client's node is certain to lack all these batches.
     Judge(Ticket, Vec<Receipt>),
 
+    /// Put `Overview::reads` to the near cache, and call `handle_cached` with whatever it says.
+    LookUp,
+
     /// Call `handle_apps` with the apps of this master that the query means.
     FindApps(Box<Query>),
 
@@ -169,6 +172,6 @@ pub(crate) enum Confirmation {
     Undone(Receipt),
 }
 
-/// Names the withheld replies that one confirmation decides, or the question that a verdict answers.
+/// Names the withheld replies that one confirmation decides, or a question whose answer comes later.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ticket(pub(super) u64);

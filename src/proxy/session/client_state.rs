@@ -347,7 +347,7 @@ mod tests {
 
     fn observe(state: &mut ClientState, line: &str, reply: &str) -> Vec<Effect> {
         let (request, mut effects) = (command(line), Vec::new());
-        let kind = CommandTable::default().classify(&request);
+        let kind = CommandTable::default().classify(&request).0;
         state.observe(kind, Some(&request), reply.as_bytes(), &mut |effect| {
             effects.push(effect)
         });

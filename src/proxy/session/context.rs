@@ -1,5 +1,6 @@
 //! What a session is told of the world, and the buffers that it is lent.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -14,6 +15,7 @@ use crate::proxy::counters::Counters;
 use crate::proxy::identity::Labels;
 use crate::proxy::limits::QUEUED_BYTES_MAX;
 use crate::proxy::receipts::Batch;
+use crate::proxy::versions::{OwnWrites, Versions};
 use crate::route::HoldReason;
 
 /// Counted from any moment that the driver likes.
@@ -79,6 +81,8 @@ pub(crate) struct Settings {
     pub resends_in_doubt: bool,
     pub gives_receipts: bool,
     pub hold_timeout: Duration,
+    /// Present while the near cache is on.
+    pub own_writes: Option<OwnWrites>,
     /// Each client is closed as soon as it has nothing under way.
     pub shutting_down: bool,
     /// No client is read, so that what is under way ends and the sessions can be suspended.
@@ -86,7 +90,7 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    pub fn new(config: &MasterConfig) -> Self {
+    pub fn new(config: &MasterConfig, versions: &Arc<Versions>) -> Self {
         Self {
             dedicated: config.connections == Connections::Dedicated,
             shares_subscriptions: config.subscriptions == Connections::Shared,
@@ -97,6 +101,7 @@ impl Settings {
             resends_in_doubt: config.in_doubt == InDoubt::Resend,
             gives_receipts: config.in_doubt == InDoubt::Resolve,
             hold_timeout: config.hold_timeout,
+            own_writes: OwnWrites::new(&config.cache, versions),
             shutting_down: false,
             pauses_intake: false,
         }

@@ -4,6 +4,7 @@ use bytes::{Bytes, BytesMut};
 use serde::{Deserialize, Serialize};
 
 use super::request::{Form, Request};
+use crate::metrics::commands::CommandId;
 use crate::proxy::command::{CommandTable, Kind};
 use crate::proxy::limits::{
     STATEFUL_REQUEST_BYTES_MAX, UNAUTHENTICATED_BYTES_MAX, WHOLE_REQUEST_BYTES_MAX,
@@ -40,6 +41,8 @@ pub(super) struct Input {
     scanner: RequestScanner,
     /// The kind of the large request whose pieces are being read.
     streaming: Option<Kind>,
+    #[serde(skip)]
+    streaming_command: CommandId,
     phase: InputPhase,
     received: u64,
     #[serde(skip)]
@@ -134,10 +137,12 @@ impl Input {
             return self.next_piece(input, commands, limits);
         };
         Ok(Some(match self.streaming.take() {
-            Some(kind) => Request::new(bytes, kind, Form::LastPiece),
+            Some(kind) => {
+                Request::classified(bytes, (kind, self.streaming_command), Form::LastPiece)
+            }
             None => {
-                let kind = commands.classify(&bytes);
-                Request::new(bytes, kind, Form::Whole)
+                let class = commands.classify(&bytes);
+                Request::classified(bytes, class, Form::Whole)
             }
         }))
     }
@@ -155,9 +160,9 @@ impl Input {
         }
         let announced = self.scanner.scanned() + self.scanner.awaited();
         if self.streaming.is_none() && announced > WHOLE_REQUEST_BYTES_MAX {
-            let kind = commands.classify(input);
+            let (kind, command) = commands.classify(input);
             if kind.is_shareable() || kind == Kind::Unknown {
-                self.streaming = Some(kind);
+                (self.streaming, self.streaming_command) = (Some(kind), command);
             } else if announced > STATEFUL_REQUEST_BYTES_MAX {
                 return Err(ProtocolError::ArgumentLength);
             }

@@ -29,6 +29,7 @@ mod handshake;
 mod hold;
 mod input;
 mod listening;
+mod lookup;
 mod outcomes;
 mod pipeline;
 mod refusal;
@@ -36,6 +37,7 @@ mod timer;
 mod transaction;
 
 // Decisions that read several parts and change none.
+mod aftermath;
 mod overview;
 mod plan;
 mod replies;
@@ -55,4 +57,5 @@ pub(crate) use context::{
     NodeView, PoolView, Pressure, Settings, Tier, Time,
 };
 pub(crate) use departure::Intake;
+pub(crate) use lookup::{Cached, Reads};
 pub(crate) use machine::Session;

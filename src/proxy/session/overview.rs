@@ -6,16 +6,17 @@ use super::amendment::Amendment;
 use super::binding::{Binding, Restoration};
 use super::blocking::Blocking;
 use super::client_state::{ClientState, ReplyMode};
-use super::context::{Context, LinkId, LinkPhase, LinkView, Pressure};
+use super::context::{Context, LinkId, LinkPhase, LinkView, Pressure, Tier};
 use super::departure::Departure;
 use super::handshake::Handshake;
 use super::hold::Hold;
 use super::input::Input;
 use super::listening::Listening;
+use super::lookup::{Lookup, Reads};
 use super::outcomes::Outcomes;
 use super::pipeline::{Mode, Pipeline, Upload};
 use super::refusal::Refusal;
-use super::request::{Form, Purpose, Request};
+use super::request::{CacheUse, Form, Purpose, Request};
 use super::timer::Timer;
 use super::unit::Unit;
 use crate::apps::{ConnectionKind, WaitingFor};
@@ -37,6 +38,7 @@ pub(crate) struct Overview<'a> {
     pub(super) blocking: &'a Blocking,
     pub(super) handshake: &'a Handshake,
     pub(super) amendment: &'a Amendment,
+    pub(super) lookup: &'a Lookup,
     pub(super) hold: &'a Hold,
     pub(super) departure: &'a Departure,
     pub(super) timer: &'a Timer,
@@ -277,6 +279,38 @@ impl Overview<'_> {
     }
 }
 
+/// What the near cache is asked.
+impl<'a> Overview<'a> {
+    /// Whether the next request is a read that the cache should see first. Nothing of the client's may be
+    /// under way, and its connection may have no state that a read would touch.
+    pub(super) fn may_look_up(&self, next: &Request, cx: &Context) -> bool {
+        (next.kind, next.form) == (Kind::Read, Form::Whole)
+            && next.cache_use != CacheUse::Declined
+            && !next.is_doubted
+            && self.is_idle()
+            && self.outcomes.is_settled()
+            && self.state.is_plain()
+            && !self.state.needs_own_connection()
+            && !self.pipeline.needs_own_connection()
+            && !self.listening.is_subscribed()
+            && !self.is_congested(cx)
+            && cx.node.role == Tier::Master
+            && !cx.node.is_demoted
+    }
+
+    pub fn reads(&self) -> Reads<'a, impl ExactSizeIterator<Item = Option<&'a [u8]>> + use<'a>> {
+        let mut unsent = self.pipeline.unsent();
+        let first = unsent.next().expect("it has asked about a request");
+        Reads {
+            identity: self.state.identity(),
+            ticket: self.lookup.ticket(),
+            first: &first.bytes,
+            is_repeated: first.cache_use == CacheUse::Seen,
+            later: unsent.map(|it| it.whole().filter(|_| it.kind == Kind::Read)),
+        }
+    }
+}
+
 /// What the other proxies must wait for around a change of master.
 impl Overview<'_> {
     pub fn is_subscriber(&self) -> bool {
@@ -410,7 +444,7 @@ impl Overview<'_> {
             ),
             (self.pipeline.is_blocked(), WaitingFor::BlockingCommand),
             (
-                !self.is_idle() || self.amendment.is_pending(),
+                !self.is_idle() || self.amendment.is_pending() || self.lookup.is_awaited(),
                 WaitingFor::Reply,
             ),
             (self.has_requests(), WaitingFor::Connection),

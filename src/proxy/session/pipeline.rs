@@ -6,7 +6,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::context::{LinkView, Time};
-use super::request::{Form, Purpose, Request};
+use super::request::{CacheUse, Form, Purpose, Request};
+use crate::metrics::commands::CommandId;
 use crate::proxy::command::Kind;
 use crate::proxy::receipts::BatchNumber;
 
@@ -108,6 +109,17 @@ impl Pipeline {
         Some(request)
     }
 
+    /// Takes all the unsent requests to `stage`, unless the next is there already. Those behind such a
+    /// one may have come since the cache looked.
+    pub fn note_cache_use(&mut self, stage: CacheUse) {
+        if self
+            .next_unsent()
+            .is_some_and(|next| next.cache_use < stage)
+        {
+            (self.requests.range_mut(self.sent..)).for_each(|it| it.cache_use = stage);
+        }
+    }
+
     pub fn note_cursor_sought(&mut self) {
         self.requests[self.sent].has_sought_cursor = true;
     }
@@ -146,14 +158,14 @@ impl Pipeline {
     /// A first request is framed before any connection has fetched the server's commands. Left
     /// as unlisted, a `CLIENT NO-EVICT` would be answered on a handshake connection and then lost.
     #[inline]
-    pub fn reclassify_next(&mut self, classify: impl FnOnce(&[u8]) -> Kind) {
+    pub fn reclassify_next(&mut self, classify: impl FnOnce(&[u8]) -> (Kind, CommandId)) {
         if let Some(request) = self.requests.get_mut(self.sent)
             && matches!(
                 (request.kind, request.form),
                 (Kind::Unknown | Kind::UnknownClient, Form::Whole)
             )
         {
-            request.kind = classify(&request.bytes);
+            (request.kind, request.command) = classify(&request.bytes);
         }
     }
 

@@ -4,8 +4,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::context::Time;
+use crate::metrics::commands::CommandId;
 use crate::proxy::command::{Kind, Noop, is_pop};
 use crate::proxy::receipts::BatchNumber;
+use crate::proxy::trace::{Answered, ReadAt};
 use crate::resp::{Arguments, ProtocolError};
 
 /// The reply to a request that may have reached Redis, and so must not be sent again.
@@ -52,10 +54,27 @@ pub(super) enum Break {
     AfterSilence,
 }
 
+/// How a request stands with the near cache. It only moves on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum CacheUse {
+    #[default]
+    Unseen,
+    /// The cache has begun to fetch what it lacks for it.
+    Seen,
+    Declined,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Request {
     pub bytes: Bytes,
     pub kind: Kind,
+    #[serde(skip)]
+    pub command: CommandId,
+    #[serde(skip)]
+    pub cache_use: CacheUse,
+    /// Known only while someone runs `standfast top`.
+    #[serde(skip)]
+    pub read_at: Option<ReadAt>,
     pub form: Form,
     pub attempts: u8,
     /// How many masters have fallen silent or died with it unanswered.
@@ -83,6 +102,9 @@ impl Request {
         Self {
             bytes,
             kind,
+            command: CommandId::default(),
+            cache_use: CacheUse::Unseen,
+            read_at: None,
             form,
             attempts: 0,
             stalls: 0,
@@ -93,6 +115,33 @@ impl Request {
             has_sought_cursor: false,
             end: 0,
             held_since: None,
+        }
+    }
+
+    #[inline]
+    pub fn classified(bytes: Bytes, (kind, command): (Kind, CommandId), form: Form) -> Self {
+        Self {
+            command,
+            ..Self::new(bytes, kind, form)
+        }
+    }
+
+    /// `None` if it has streamed through, or was never a request.
+    #[inline]
+    pub fn whole(&self) -> Option<&[u8]> {
+        (self.form == Form::Whole).then_some(&self.bytes)
+    }
+
+    #[inline]
+    pub fn answered(&self, reply_bytes: usize) -> Answered<'_> {
+        Answered {
+            request: &self.bytes,
+            is_whole: self.form == Form::Whole,
+            kind: self.kind,
+            command: self.command,
+            is_timed: self.timed,
+            read_at: self.read_at,
+            reply_bytes,
         }
     }
 

@@ -142,7 +142,7 @@ mod tests {
             let bytes = codec::command(&line.split(' ').collect::<Vec<_>>());
             pipeline.push(Request::new(
                 bytes.clone(),
-                commands.classify(&bytes),
+                commands.classify(&bytes).0,
                 Form::Whole,
             ));
         }

@@ -55,13 +55,14 @@ fn check_rights(user: &User, command: &str, arguments: &[&str]) -> Result<(), De
     let read_topology = || READ_TOPOLOGY.iter().try_for_each(|it| user.check(it, &[]));
     match command {
         "standfast|status" | "standfast|events" | "standfast|probe" | "standfast|present"
-        | "standfast|proxies" => read_topology(),
+        | "standfast|proxies" | "standfast|share" => read_topology(),
         "standfast|clients" => user.check("client|list", &[]),
         "standfast|kill" => user.check("client|kill", &[]),
         "standfast|pause" | "standfast|resume" | "standfast|reload" => {
             user.check("sentinel|set", &[])
         }
-        "standfast|upgrade" => user
+        // Key names are apps' data, so seeing them takes as much as replacing the process.
+        "standfast|upgrade" | "standfast|top" => user
             .check("sentinel|set", &[])
             .and(user.check("shutdown", &[])),
         "standfast|forget" => user.check("sentinel|reset", &[]),

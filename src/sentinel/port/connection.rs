@@ -14,6 +14,7 @@ use super::dispatch;
 use super::limits;
 use super::reply::{Error, Reply};
 use super::shared::Port;
+use super::top::Calls;
 use crate::metrics::port::PortLimit;
 use crate::net::{Incoming, Stream};
 use crate::resp::{RequestLimits, RequestScanner, codec};
@@ -66,6 +67,7 @@ pub(super) async fn converse(client: PortClient, stream: impl AsyncRead + AsyncW
         scanner: RequestScanner::default(),
         input: BytesMut::new(),
         output: Vec::new(),
+        calls: Calls::default(),
         authentication_deadline: Instant::now() + limits::AUTHENTICATION_TIMEOUT,
     };
     if let Err(End::Refused(limit, error)) = connection.run().await {
@@ -95,6 +97,7 @@ struct Connection<S> {
     scanner: RequestScanner,
     input: BytesMut,
     output: Vec<u8>,
+    calls: Calls,
     authentication_deadline: Instant,
     /// True once the engine has stopped for an upgrade. The next process takes the client's next connection.
     suspension: watch::Receiver<bool>,
@@ -144,6 +147,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             messages = self.client.subscriptions.next_messages() => {
                 self.push(&messages.ok_or(End::Refused(PortLimit::Output, None))?);
             }
+            call = self.calls.next(&self.client.port.canvass, &self.client.slot.profile) => self.push(&call),
             _ = self.suspension.changed() => {}
             () = sleep_until(self.authentication_deadline), if stranger => {
                 return Err(End::Refused(PortLimit::Authentication, None));

@@ -58,7 +58,7 @@ fn get(port: &Port, patterns: &[&str]) -> Reply {
         ),
     ];
     let patterns: Vec<_> = patterns.iter().map(|it| it.to_ascii_lowercase()).collect();
-    let is_wanted = |name| patterns.iter().any(|pattern| glob::matches(pattern, name));
+    let is_wanted = |name: &str| patterns.iter().any(|pattern| glob::matches(pattern, name));
     let wanted = settings.into_iter().filter(|(name, _)| is_wanted(name));
     Reply::Map(
         wanted

@@ -25,6 +25,7 @@ mod reply;
 mod roster;
 mod shared;
 mod standfast;
+mod top;
 mod words;
 
 use std::sync::Arc;

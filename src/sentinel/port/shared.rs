@@ -7,6 +7,7 @@ use tokio::sync::watch;
 
 use super::clients::PortClients;
 use super::crash::CrashPoints;
+use super::top::Canvass;
 use crate::config::Config;
 use crate::metrics::port::PortMetrics;
 use crate::net::OpenFiles;
@@ -24,6 +25,7 @@ pub(in crate::sentinel) struct Port {
     pub(super) clients: Arc<PortClients>,
     pub(super) metrics: PortMetrics,
     pub(super) crash_points: CrashPoints,
+    pub(super) canvass: Canvass,
     pub(super) started: Instant,
 }
 
@@ -46,6 +48,7 @@ impl Port {
             clients: Arc::new(PortClients::new(clients_max, metrics.clients.clone())),
             metrics,
             crash_points: CrashPoints::default(),
+            canvass: Canvass::default(),
             started: Instant::now(),
         }
     }

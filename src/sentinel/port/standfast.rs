@@ -7,11 +7,15 @@ use serde::Serialize;
 use super::changes::order;
 use super::reply::{Error, Reply, Response};
 use super::shared::Port;
-use super::words::integer;
+use super::words::{integer, is};
 use crate::apps::{APPS_PER_REPLY, Filter, Query};
 use crate::config::DURATION_MAX;
 use crate::engine::{Refusal, Request};
 use crate::sentinel::process::ProcessRequest;
+use crate::top::{Survey, Viewer};
+
+/// Of each ranking, by each measure. More than is shown, so that reports over time add up well.
+const LEADERS_REPORTED: usize = 100;
 
 pub(super) async fn run(port: &Port, subcommand: &str, arguments: &[&str]) -> Response {
     match (subcommand, arguments) {
@@ -41,7 +45,13 @@ pub(super) async fn run(port: &Port, subcommand: &str, arguments: &[&str]) -> Re
         ("proxies", [master]) => json(&port.board.proxies(master).ok_or(Refusal::NoSuchMaster)?),
         ("reload", _) => reload(port).await,
         ("resume", [master]) => pause(port, master, 0).await,
+        ("share", [viewer, report]) => {
+            (port.canvass.note_share(integer(viewer)?, report)).map(|()| Reply::ok())
+        }
         ("status", _) => json(&port.board.status()),
+        ("top", [master, viewer, scope]) if is(scope, "own") || is(scope, "fleet") => {
+            top(port, master, integer(viewer)?, is(scope, "fleet")).await
+        }
         ("upgrade", _) => json(
             &port
                 .process
@@ -59,6 +69,31 @@ async fn pause(port: &Port, master: &str, milliseconds: u64) -> Response {
         return Err(Error::new("A pause can last at most 24 hours"));
     }
     order(port, Request::Pause { master, length }).await
+}
+
+async fn top(port: &Port, master: &str, viewer: Viewer, is_for_fleet: bool) -> Response {
+    let proxies = port.board.proxies(master).ok_or(Refusal::NoSuchMaster)?;
+    let crowded = || Error::new("Too many are running top on this proxy");
+    let report = port
+        .process
+        .apps
+        .top(master, viewer)
+        .await
+        .ok_or_else(crowded)?;
+    let mut survey = match is_for_fleet {
+        true => {
+            port.canvass
+                .survey(master, viewer, report, proxies.len() - 1)
+                .await
+        }
+        false => Survey {
+            report,
+            asked: 1,
+            answered: 1,
+        },
+    };
+    survey.report = survey.report.abridged(LEADERS_REPORTED);
+    json(&survey)
 }
 
 async fn reload(port: &Port) -> Response {

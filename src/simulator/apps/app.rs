@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use crate::engine::Time;
 use crate::proxy::simulated::{ClientIo, Inbox, Outbox, Read};
 use crate::resp::{ReplyScanner, view};
-use crate::simulator::checks::Ledger;
+use crate::simulator::checks::{Asked, Ledger};
 use crate::simulator::command::{CallerState, ChannelSet, DataCommand, Tag, each_channel};
 use crate::simulator::layout::ms;
 
@@ -55,6 +55,7 @@ impl ClientIo for AppSocket {
 
 #[derive(Default)]
 pub(super) struct ModelApp {
+    proxy: usize,
     socket: AppSocket,
     /// Each with when its pipeline was sent.
     unanswered: VecDeque<(DataCommand, Time)>,
@@ -79,8 +80,9 @@ pub(super) struct ModelApp {
 }
 
 impl ModelApp {
-    pub fn new(is_reader: bool) -> Self {
+    pub fn new(proxy: usize, is_reader: bool) -> Self {
         Self {
+            proxy,
             is_reader,
             ..Self::default()
         }
@@ -232,6 +234,22 @@ impl ModelApp {
                 element(reply, 0) == b"role" && is_resp3 == Some(reply[0] == b'%')
             }
             DataCommand::GetName => view::text(reply).and_then(number) == Some(self.state.name),
+            DataCommand::Score(key) => {
+                let score = match self.state.is_resp3 {
+                    true => reply.strip_prefix(b",").map(<[u8]>::trim_ascii_end),
+                    false => view::text(reply).filter(|_| reply[0] == b'$'),
+                };
+                let asked = Asked {
+                    key,
+                    state: self.state,
+                    proxy: self.proxy,
+                    at: sent_at,
+                };
+                score
+                    .and_then(number)
+                    .map(|it| ledger.freshness.check(&asked, it))
+                    .is_some()
+            }
             DataCommand::Reset => reply == b"+RESET\r\n",
             _ if command.tag().is_some() => self.check_run(command, reply, ledger, writes),
             _ => reply == b"+OK\r\n",
@@ -261,7 +279,8 @@ impl ModelApp {
             if self.has_wrong_identity {
                 self.note_abandoned_pipeline(command, sent_at, ledger);
             }
-            return !error.starts_with(b"-INDOUBT ");
+            // Like a GET, a score is in doubt along with a pipeline that may have stalled its master.
+            return matches!(command, DataCommand::Score(_)) || !error.starts_with(b"-INDOUBT ");
         };
         // Redis's refusal of a pop says nothing of an earlier attempt, whose reply was lost.
         let is_repeated = matches!(command, DataCommand::Pop(..)) && self.transaction.is_none();
@@ -313,7 +332,7 @@ impl ModelApp {
         &mut self,
         command: DataCommand,
         reply: &[u8],
-        ledger: &Ledger,
+        ledger: &mut Ledger,
         writes: &mut Vec<usize>,
     ) -> bool {
         let text = match reply[0] {
@@ -330,6 +349,11 @@ impl ModelApp {
             "{command:?} runs ahead of an earlier request"
         );
         let run = ledger.run(number);
+        if let Some(key) = command.written_key() {
+            ledger
+                .freshness
+                .note_acknowledged(key, number, self.proxy, self.socket.now);
+        }
         self.published
             .extend(matches!(command, DataCommand::Publish(..)).then_some(number));
         // A pop that replicas do not confirm is delivered all the same, and its item may come again.

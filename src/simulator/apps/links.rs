@@ -1,7 +1,6 @@
 //! Opens a worker's links, and moves their bytes.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -95,6 +94,7 @@ impl LinkEnds {
             if backend.is_some_and(|it| it.status() == NodeStatus::Gone) && wire.is_intact() {
                 env.ledger.note_given_up(index, wires);
             }
+            env.ledger.freshness.note_closed(index, env.clock.now());
             end.close(env, nodes, plane, must_spare_pops);
             return drop(self.0.remove(&link));
         } else if end.identity.is_some() || plane.multiplexer().is_link_held(link) {
@@ -102,14 +102,16 @@ impl LinkEnds {
         }
         if wire.take_news() {
             let arrived = wire.inbox.clone();
-            let read = plane.with(|it| {
-                it.handle_link_input(link, &mut end.reader, &mut wire.inbox, Duration::default)
-            });
+            let now = env.clock.now();
+            let read = plane
+                .with(|it| it.handle_link_input(link, &mut end.reader, &mut wire.inbox, || now));
             assert!(
                 read.is_ok(),
                 "wire {index} brings a reply that nobody awaits"
             );
-            (env.ledger).note_read(index, &arrived[..arrived.len() - wire.inbox.len()]);
+            let taken = &arrived[..arrived.len() - wire.inbox.len()];
+            env.ledger.note_read(index, taken);
+            env.ledger.freshness.note_read(index, taken, now);
             if wire.is_broken() {
                 plane.wake(Wake::Link(link));
             }
@@ -176,8 +178,9 @@ impl LinkEnd {
 /// Now and then the socket takes only a part, or the link is judged to be stuck. Returns whether
 /// the link has written the last that it ever will.
 fn write(env: &mut Env, plane: &mut Plane, id: LinkId, wire: usize) -> bool {
+    let now = env.now();
     // This adds what ends the batch, so that the socket can also stop in the middle of that.
-    plane.with(|multiplexer| multiplexer.write_link(id, Duration::default, |_| ()));
+    plane.with(|multiplexer| multiplexer.write_link(id, || now, |_| ()));
     let Some(link) = plane.multiplexer().link(id) else {
         return false;
     };
@@ -194,12 +197,16 @@ fn write(env: &mut Env, plane: &mut Plane, id: LinkId, wire: usize) -> bool {
             if is_stuck {
                 multiplexer.handle_link_stuck(id);
             }
-            multiplexer.write_link(id, Duration::default, |outbox| {
-                let bytes = outbox.pieces().flatten().take(taken).copied().collect();
-                outbox.consume(taken);
-                outbox.note_flushed();
-                bytes
-            })
+            multiplexer.write_link(
+                id,
+                || now,
+                |outbox| {
+                    let bytes = outbox.pieces().flatten().take(taken).copied().collect();
+                    outbox.consume(taken);
+                    outbox.note_flushed();
+                    bytes
+                },
+            )
         });
         env.transmit(wire, Direction::ToServer, bytes.expect("just seen"));
     }

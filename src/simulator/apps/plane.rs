@@ -44,7 +44,7 @@ pub(super) struct Plane {
 
 impl Plane {
     pub fn new(proxy: usize, config: &MasterConfig, seed: u64) -> Self {
-        let shared = Arc::new(SharedState::new(FAMILIES.with(|all| all.master(NAME))));
+        let shared = Arc::new(SharedState::new(FAMILIES.with(|all| all.master(NAME)), 1));
         Self {
             proxy,
             multiplexer: Multiplexer::new(config, Arc::clone(&shared), seed),

@@ -35,7 +35,7 @@ impl AppSeat {
         };
         Self {
             number,
-            app: ModelApp::new(port == Tier::Reader),
+            app: ModelApp::new(plane.proxy, port == Tier::Reader),
             workload: Workload::new(habit),
             client: Some(plane.multiplexer().add_client(port, Default::default())),
             timeout: None,

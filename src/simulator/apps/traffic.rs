@@ -5,6 +5,7 @@ use super::workload::Habit;
 use crate::config::{Connections, InDoubt, MasterConfig};
 use crate::engine::Time;
 use crate::route::Route;
+use crate::simulator::checks::MAX_AGE;
 use crate::simulator::clock::{Happening, TrafficEvent, WorkerEvent};
 use crate::simulator::env::Env;
 use crate::simulator::layout::{Party, ms};
@@ -268,6 +269,7 @@ impl AppTraffic {
     fn config(&self, env: &Env) -> MasterConfig {
         let mut config = env.layout.master.clone();
         if let Some(settings) = self.settings {
+            (config.cache.keys, config.cache.max_age) = (vec!["k*".to_owned()], MAX_AGE);
             config.hold_timeout = settings.hold_timeout;
             config.subscriptions = settings.subscriptions;
             // These few apps repeat a handshake too seldom for the default to cache any.

@@ -81,7 +81,14 @@ impl ModelWorker {
 
     /// It is called in the middle of the engine's turn, so the worker's own turns are only planned.
     pub fn follow_route(&mut self, env: &mut Env, route: &Route) {
+        let served = |it: &Multiplexer| it.nodes().master().filter(|id| it.nodes().is_serving(*id));
+        let before = served(self.plane.multiplexer());
         self.plane.with(|it| it.handle_route(route, env.now()));
+        if before.is_some() && before != served(self.plane.multiplexer()) {
+            env.ledger
+                .freshness
+                .note_master_lost(self.plane.proxy, env.clock.now());
+        }
         self.plan(env, Time::ZERO, WorkerEvent::Timeout);
     }
 

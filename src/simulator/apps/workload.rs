@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use crate::simulator::checks::Ledger;
-use crate::simulator::command::{ChannelSet, DataCommand, Tag, UNKNOWN_USER};
+use crate::simulator::command::{CACHED_KEYS, ChannelSet, DataCommand, Tag, UNKNOWN_USER};
 use crate::simulator::layout::ms;
 
 const CHANNELS: u32 = 3;
@@ -65,6 +65,18 @@ impl Workload {
             (false, _) | (_, Habit::Plain | Habit::Announcer) => Vec::new(),
             (true, _) => (0..random.u8(..4)).map(|_| setting(random)).collect(),
         };
+        // The cache answers only what comes first in a pipeline.
+        if matches!(self.habit, Habit::Plain | Habit::Mixed)
+            && self.transaction.is_none()
+            && random.bool()
+        {
+            batch.extend(
+                (0..random.u8(1..3)).map(|_| DataCommand::Score(random.usize(..CACHED_KEYS))),
+            );
+            if random.u8(..3) == 0 {
+                return batch;
+            }
+        }
         let longest = if self.habit == Habit::Plain { 2 } else { 5 };
         for _ in 0..random.u8(1..=longest) {
             match self.habit {
@@ -78,6 +90,7 @@ impl Workload {
                 Habit::Mixed if random.u8(..5) == 0 => {
                     if random.u8(..4) == 0 {
                         batch.push(DataCommand::Watch(ledger.new_tag(false)));
+                        batch.push(DataCommand::Score(random.usize(..CACHED_KEYS)));
                     }
                     batch.push(DataCommand::Multi);
                     self.transaction = Some(Vec::new());

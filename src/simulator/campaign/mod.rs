@@ -64,3 +64,10 @@ fn a_seed_always_tells_the_same_story() {
         assert_eq!(story(), story());
     }
 }
+
+#[test]
+fn the_apps_read_from_their_near_caches() {
+    for seed in [3, 4] {
+        assert!(Campaign::new(seed).run().env.ledger.freshness.hits() > 0);
+    }
+}

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::freshness::Freshness;
 use crate::config::{Connections, InDoubt};
 use crate::simulator::command::{CallerState, DataCommand, Tag};
 
@@ -51,6 +52,7 @@ struct Testimony {
 
 #[derive(Default)]
 pub struct Ledger {
+    pub freshness: Freshness,
     requests: Vec<LedgerEntry>,
     runs: Vec<Run>,
     /// `None` for the default.
@@ -124,6 +126,10 @@ impl Ledger {
         if let Some(&first) = transaction.first() {
             self.requests[first].transaction = transaction;
         }
+    }
+
+    pub fn count_runs(&self) -> usize {
+        self.runs.len()
     }
 
     pub fn run(&self, number: usize) -> Run {

@@ -3,6 +3,7 @@
 mod copies;
 mod data;
 mod elections;
+mod freshness;
 mod knowledge;
 mod ledger;
 mod scene;
@@ -10,5 +11,6 @@ mod writes;
 
 pub use data::DataChecks;
 pub use elections::ElectionChecks;
+pub use freshness::{Asked, MAX_AGE, Reading, expiry};
 pub use ledger::{Ledger, Run};
 pub use scene::Scene;

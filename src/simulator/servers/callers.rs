@@ -8,7 +8,9 @@ use bytes::BytesMut;
 use crate::engine::Time;
 use crate::proxy::simulated::Roll;
 use crate::resp::{RequestLimits, RequestScanner, codec};
-use crate::simulator::command::{CallerState, ChannelSet, DataCommand, PublishedMark};
+use crate::simulator::command::{
+    CACHED_KEYS, CallerState, ChannelSet, DataCommand, Key, PublishedMark,
+};
 use crate::simulator::env::Env;
 use crate::simulator::network::Direction;
 use crate::simulator::wires::Wire;
@@ -55,6 +57,8 @@ pub struct Caller {
     /// The worker whose marks it has subscribed to.
     pub(super) hears_marks: Option<u64>,
     pub(super) rolls: [bool; Roll::ALL.len()],
+    /// The keys that it has read with tracking on, and has not been told of since.
+    pub(super) tracked: [bool; CACHED_KEYS],
     /// Its latest mark was an opening one, and was refused.
     pub(super) is_unopened: bool,
     /// A worker that was stopping has closed it while nothing was wrong with it.
@@ -101,6 +105,10 @@ impl Caller {
 
     pub(super) fn push_type(&self) -> char {
         if self.state.is_resp3 { '>' } else { '*' }
+    }
+
+    fn is_tracking_keys(&self) -> bool {
+        self.state.is_tracking && self.state.is_resp3 && self.tracked.contains(&true)
     }
 
     fn is_popping(&self) -> bool {
@@ -263,9 +271,23 @@ impl Callers {
         }
     }
 
+    /// Tells those who track the key, once. Now and then that takes long to arrive, like any packet that is lost.
+    pub(super) fn announce_change(&mut self, env: &mut Env, node: usize, key: Key) {
+        for wire in self.of(node, |it| it.is_tracking_keys() && it.tracked[key]) {
+            self[wire].tracked[key] = false;
+            if env.clock.random.u8(..4) == 0 {
+                env.stall_wire(wire);
+            }
+            let push = format!(">2\r\n$10\r\ninvalidate\r\n*1\r\n+k{key}\r\n");
+            env.transmit(wire, Direction::ToClient, push.into());
+        }
+    }
+
     /// A full copy flushes the node, and Redis tells the connections that track keys.
     pub(super) fn announce_flush(&self, env: &mut Env, node: usize) {
-        for wire in self.of(node, |it| it.hears_marks.is_some() && it.state.is_tracking) {
+        for wire in self.of(node, |it| {
+            it.hears_marks.is_some() && it.state.is_tracking || it.is_tracking_keys()
+        }) {
             let push = ">2\r\n$10\r\ninvalidate\r\n_\r\n";
             env.transmit(wire, Direction::ToClient, push.into());
         }

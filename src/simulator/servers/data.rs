@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::callers::{Blocked, Caller, QueuedCommands};
 use super::replication::Servers;
 use crate::engine::Time;
-use crate::simulator::checks::Run;
+use crate::simulator::checks::{Reading, Run, expiry};
 use crate::simulator::clock::{Happening, TrafficEvent, WorkerEvent};
 use crate::simulator::command::{ChannelSet, DataCommand, UNKNOWN_USER, each_channel};
 use crate::simulator::env::Env;
@@ -279,6 +279,30 @@ impl Serving<'_> {
                 let write = self.store_write();
                 (self.nodes.callers).publish_mark(self.env, self.node, write, mark);
             }
+            DataCommand::Score(key) => {
+                caller.tracked[key] = caller.state.is_tracking;
+                let reading = Reading {
+                    key,
+                    state: caller.state,
+                    node: self.node,
+                    at: env.now(),
+                    runs_before: env.ledger.count_runs(),
+                };
+                let number = env.ledger.freshness.note_reading(reading);
+                env.trace(format_args!(
+                    "node {} reads key {key} for wire {} as {number}",
+                    self.node, caller.id
+                ));
+                match caller.state.is_resp3 {
+                    true => write!(out, ",{number}\r\n").unwrap(),
+                    false => text(number.to_string()),
+                }
+            }
+            DataCommand::Lifetime(key) => {
+                let left =
+                    expiry(key, env.now()).map_or(-1, |at| (at - env.now()).as_millis() as i64);
+                write!(out, ":{left}\r\n").unwrap();
+            }
             DataCommand::GetName => write!(out, "+{}\r\n", caller.state.name).unwrap(),
             DataCommand::Reset => *out += "+RESET\r\n",
             _ if command.tag().is_some() => self.run(command, false),
@@ -291,7 +315,8 @@ impl Serving<'_> {
         let (node, state) = (&self.nodes[self.node], self.caller.state);
         let is_for_subscribers = matches!(command, Subscribe(_) | Unsubscribe(_) | Ping(_) | Reset);
         let is_queued = self.caller.transaction.is_some() && command.tag().is_some();
-        let needs_data = command.tag().is_some() && !matches!(command, Publish(..));
+        let needs_data = command.tag().is_some() && !matches!(command, Publish(..))
+            || matches!(command, DataCommand::Score(_) | DataCommand::Lifetime(_));
         // A plain write is let through at `maxmemory`, so that there are still writes to lose.
         let needs_memory = is_queued || matches!(command, Subscribe(_));
         Some(match command {
@@ -353,6 +378,11 @@ impl Serving<'_> {
                 write!(self.out, "*2\r\n+pong\r\n:{number}\r\n").unwrap();
             }
             _ => write!(self.out, ":{number}\r\n").unwrap(),
+        }
+        if let Some(key) = command.written_key() {
+            let now = self.env.now();
+            self.env.ledger.freshness.note_write(key, number, node, now);
+            self.nodes.callers.announce_change(self.env, node, key);
         }
         if let (DataCommand::Publish(_, channel), Some(write)) = (command, write) {
             (self.nodes.callers).publish_message(

@@ -11,12 +11,14 @@ mod full_master;
 mod impact;
 mod lifecycle;
 mod logins;
+mod members;
 mod monitoring;
 mod observer_logins;
 pub mod pki;
 mod runbooks;
 mod start_up;
 mod tls;
+mod top;
 mod unix_sockets;
 pub mod upgrades;
 

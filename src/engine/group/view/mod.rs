@@ -119,6 +119,12 @@ impl View {
         (self.last_saved).is_on_disk(context, &Fact::commitments(&self.saved(context)))
     }
 
+    pub fn is_configured(&self, node: &Node) -> bool {
+        self.configured_nodes
+            .iter()
+            .any(|address| node.is_at(address))
+    }
+
     pub fn is_in_sync_saved(&self, context: &Context) -> bool {
         let fact = Fact::InSync(self.master().address().clone(), self.in_sync.record());
         self.last_saved.is_on_disk(context, &fact)

@@ -7,18 +7,21 @@ use crate::apps::Found;
 use crate::metrics::proxy::{Closure, Limit};
 use crate::proxy::command::{Kind, is_caught_mark};
 use crate::proxy::session::action::{Confirmation, LinkRequest, Ticket};
+use crate::proxy::session::aftermath::note_answer;
 use crate::proxy::session::context::{Context, Failure, LinkId, LinkLoss, LinkPhase, Time};
 use crate::proxy::session::departure::Intake;
 use crate::proxy::session::listening::FeedOutcome;
+use crate::proxy::session::lookup::Cached;
 use crate::proxy::session::pipeline::Mode;
 use crate::proxy::session::replies::{self, Frame};
+use crate::proxy::session::request::Form;
 use crate::resp::{MalformedReply, ReplyScanner, RequestLimits, view};
 
 /// From the client.
 impl Session {
     /// Takes requests from the front of `input`, for as long as there is room.
     #[inline]
-    pub fn handle_requests(&mut self, input: &mut BytesMut, cx: &Context) {
+    pub fn handle_requests(&mut self, input: &mut BytesMut, cx: &mut Context) {
         if input.is_empty() {
             return;
         }
@@ -28,10 +31,14 @@ impl Session {
             false => RequestLimits::Unauthenticated,
         };
         while self.overview().has_room(cx) {
-            let Some(request) = self.input.next(input, &commands, limits) else {
+            let Some(mut request) = self.input.next(input, &commands, limits) else {
                 return;
             };
             self.input.note(&request);
+            if let Some(trace) = &mut cx.counters.trace {
+                request.read_at =
+                    Some(trace.note_read(&request.bytes, request.form == Form::Piece));
+            }
             self.pipeline.push(request);
         }
         if self.pipeline.in_flight() == 0 && self.hold.is_held() && !self.input.is_halted() {
@@ -115,7 +122,14 @@ impl Session {
                 if request.kind == Kind::Write {
                     self.binding.note_write();
                 }
-                (cx.counters).note_answer(request.kind, request.timed, cx.metrics);
+                // A transaction's replies all count as its EXEC's.
+                let is_last = replies == 1 || request.kind == Kind::Exec;
+                note_answer(
+                    &request,
+                    if is_last { length } else { 0 },
+                    self.state.transaction(),
+                    cx,
+                );
             }
             (count, end) = (count + replies, end + length);
         }
@@ -135,7 +149,7 @@ impl Session {
         match replies::classify(&frame, &it, cx) {
             Frame::Reply => self.answer_oldest(&frame, cx),
             Frame::Remainder => {
-                self.outcomes.deliver(&frame, cx.output);
+                self.handle_reply_bytes(&frame, cx);
                 if let Some(request) = self.pipeline.end_streaming() {
                     let is_write = self.state.transaction().is_write(request.kind);
                     self.binding.observe_reply(request.kind, b"*", is_write);
@@ -174,6 +188,17 @@ impl Session {
 
     /// Takes bytes that the session has no need to understand.
     pub fn handle_reply_bytes(&mut self, bytes: &Bytes, cx: &mut Context) {
+        match (
+            self.pipeline.mode(),
+            &cx.settings.own_writes,
+            &mut cx.counters.trace,
+        ) {
+            (Mode::Relayed, Some(own_writes), _) => own_writes.note_relayed(),
+            (Mode::Plain | Mode::Transaction, _, Some(trace)) => {
+                trace.note_streamed_reply(bytes.len())
+            }
+            _ => {}
+        }
         if !self.is_closing() {
             self.outcomes.deliver(bytes, cx.output);
         }
@@ -306,6 +331,15 @@ impl Session {
 
     pub fn handle_handshake(&mut self, answer: Result<Bytes, Failure>) {
         self.handshake.note_answer(answer);
+    }
+
+    pub fn handle_cached(&mut self, ticket: Ticket, cached: Cached, cx: &mut Context) {
+        if let Some(reply) = self.lookup.note(ticket, cached, &mut self.pipeline)
+            && !self.is_closing()
+        {
+            self.hold.end(&mut self.pipeline);
+            self.answer_next(&reply, cx);
+        }
     }
 
     /// Says what has become of the writes whose replies await `ticket`.

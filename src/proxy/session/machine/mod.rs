@@ -8,6 +8,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::action::{Action, Lane};
+use super::aftermath::note_answer;
 use super::amendment::Amendment;
 use super::answer::{IN_DOUBT, LocalAnswer, OK};
 use super::binding::{Binding, Restoration};
@@ -20,6 +21,7 @@ use super::handshake::{Conclusion, Handshake};
 use super::hold::Hold;
 use super::input::Input;
 use super::listening::{Drain, Listening};
+use super::lookup::Lookup;
 use super::outcomes::{Outcomes, count_attempt};
 use super::overview::Overview;
 use super::pipeline::{Mode, Pipeline, Upload};
@@ -51,6 +53,8 @@ pub(crate) struct Session {
     handshake: Handshake,
     #[serde(skip)]
     amendment: Amendment,
+    #[serde(skip)]
+    lookup: Lookup,
     hold: Hold,
     departure: Departure,
     #[serde(skip)]
@@ -88,6 +92,7 @@ impl Session {
             blocking: &self.blocking,
             handshake: &self.handshake,
             amendment: &self.amendment,
+            lookup: &self.lookup,
             hold: &self.hold,
             departure: &self.departure,
             timer: &self.timer,
@@ -572,6 +577,7 @@ impl Session {
             "its handshake's answer would go to a later request"
         );
         let kind = request.kind;
+        note_answer(request, reply.len(), self.state.transaction(), cx);
         let bytes = (request.form != Form::LastPiece).then_some(&request.bytes);
         (self.state).observe(kind, bytes, reply, &mut |effect| match effect {
             Effect::Pin => self.binding.pin(),
@@ -582,9 +588,9 @@ impl Session {
         (self.actions).extend(self.listening.observe(kind, reply, self.state.identity()));
         self.actions
             .extend(self.binding.observe_answer(kind, reply));
-        cx.counters.note_answer(kind, request.timed, cx.metrics);
         if view::is_error(reply) {
             cx.metrics.note_error(kind.class(), reply);
+            cx.metrics.commands.of(request.command).errors.inc();
         }
         if kind == Kind::Blocking {
             self.blocking.end();
@@ -653,8 +659,9 @@ impl Session {
         was_doubted
     }
 
-    /// Gives up what was asked of a handshake connection or a feed for the next request.
+    /// Gives up what was asked of a handshake connection, a feed or the cache for the next request.
     fn cancel_question(&mut self) {
+        self.lookup.cancel(&mut self.pipeline);
         self.listening.cancel_request();
         self.actions.extend(self.handshake.cancel());
     }

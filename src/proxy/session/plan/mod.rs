@@ -150,6 +150,7 @@ fn send(it: &Overview, cx: &Context) -> Step {
             true => Step::FollowCursor(tag),
             false => Step::Rest,
         },
+        Placement::Shared | Placement::Own if let Some(step) = look_up(it, cx) => step,
         Placement::Shared => shared::send(it, cx),
         Placement::Own => own::send(it, cx),
         Placement::Handshake if it.handshake.is_answered() => Step::ConcludeHandshake,
@@ -159,6 +160,18 @@ fn send(it: &Overview, cx: &Context) -> Step {
         Placement::Feed if cx.node.embargo.subscriptions => Step::Rest,
         Placement::Feed if it.overflows(cx) => Step::Overflow,
         Placement::Feed => Step::AskFeed,
+    }
+}
+
+/// `None` if the next request is not for the near cache.
+#[inline]
+fn look_up(it: &Overview, cx: &Context) -> Option<Step> {
+    cx.settings.own_writes.as_ref()?;
+    match it.lookup.is_awaited() {
+        true => Some(Step::Rest),
+        false => {
+            (it.may_look_up(it.pipeline.next_unsent()?, cx)).then_some(Step::Ask(Action::LookUp))
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use bytes::{Bytes, BytesMut};
 use prometheus::Registry;
 
 use super::notation::{drain, replies, requests, show_reply, show_request};
-use crate::config::MasterConfig;
+use crate::config::{CacheConfig, MasterConfig};
 use crate::metrics::proxy::{ProxyFamilies, ProxyMetrics};
 use crate::proxy::buffer::Outbox;
 use crate::proxy::command::CommandTable;
@@ -15,10 +15,11 @@ use crate::proxy::counters::Counters;
 use crate::proxy::identity::{Labels, Locality};
 use crate::proxy::receipts::{Batch, BatchNumber, Receipt};
 use crate::proxy::session::{
-    Action, Alternative, Confirmation, Context, Embargo, Failure, Intake, LinkId, LinkLoss,
+    Action, Alternative, Cached, Confirmation, Context, Embargo, Failure, Intake, LinkId, LinkLoss,
     LinkPhase, LinkRequest, LinkView, NodeStatus, NodeView, PoolView, Session, Settings,
     SideEffect, Ticket, Tier, Time,
 };
+use crate::proxy::versions::OwnWrites;
 use crate::resp::ReplyScanner;
 use crate::route::HoldReason;
 
@@ -53,6 +54,7 @@ pub(super) struct Driver {
     /// What `Confirm` and `Judge` have asked, oldest first.
     tickets: VecDeque<(Ticket, Option<Receipt>)>,
     feed_serial: u32,
+    lookup: Ticket,
     said: Vec<String>,
 }
 
@@ -102,7 +104,10 @@ impl Driver {
             hold_reason: HoldReason::Unreachable,
         };
         let around = Surroundings {
-            settings: Settings::new(&MasterConfig::new("m", Vec::new(), Time::from_secs(3))),
+            settings: Settings::new(
+                &MasterConfig::new("m", Vec::new(), Time::from_secs(3)),
+                &Default::default(),
+            ),
             commands: ArcSwap::from_pointee(CommandTable::from_reply(COMMANDS)),
             metrics: ProxyFamilies::register(&Registry::new())
                 .unwrap()
@@ -119,6 +124,7 @@ impl Driver {
             batches: 0,
             tickets: VecDeque::new(),
             feed_serial: 0,
+            lookup: Ticket::default(),
             said: Vec::new(),
         };
         for input in ["client PING", "handshake +PONG", "redis +PONG"] {
@@ -134,8 +140,23 @@ impl Driver {
         match input.split_once(' ').unwrap_or((input, "")) {
             ("client", "connects") => *session = Session::new(Locality::Local),
             ("client", "leaves") => session.handle_end_of_input(),
-            ("client", line) => session.handle_requests(&mut requests(line), &around.context()),
+            ("client", line) => session.handle_requests(&mut requests(line), &mut around.context()),
             ("redis", line) => self.receive(replies(line).into()),
+            ("cache", word) => {
+                let cached = match word {
+                    "declines" => Cached::Declined,
+                    reply => Cached::Reply(replies(reply)),
+                };
+                session.handle_cached(self.lookup, cached, &mut around.context());
+            }
+            ("set", "cache.keys=*") => {
+                let keys = vec!["*".to_owned()];
+                let config = CacheConfig {
+                    keys,
+                    ..CacheConfig::default()
+                };
+                around.settings.own_writes = OwnWrites::new(&config, &Default::default());
+            }
             ("link", "breaks") => self.lose_link(),
             ("handshake", line) => session.handle_handshake(Ok(replies(line))),
             ("feed", "breaks") => {
@@ -347,6 +368,14 @@ impl Driver {
                 self.feed_serial = question.serial;
                 session.handle_feed(LinkId::default());
                 format!("to the shared feed: {}", show(&question.commands))
+            }
+            Action::LookUp => {
+                let reads = session.overview().reads();
+                let words = format!("to the cache: {}", show_request(reads.first));
+                self.lookup = reads.ticket;
+                drop(reads);
+                session.handle_cached(self.lookup, Cached::Awaited, &mut around.context());
+                words
             }
             Action::CancelHandshake => "cancel the handshake".to_owned(),
             Action::LeaveFeed(_) => "leave the shared feed".to_owned(),

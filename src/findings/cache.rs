@@ -1,0 +1,31 @@
+//! What keeps reads out of the near cache.
+
+use super::finding::{Finding, Kind, shell_word};
+
+/// `error` is Redis's. It is not quoted, since it can name a key.
+pub(crate) fn refused(user: &str, error: &[u8]) -> Finding {
+    let user = shell_word(user.replace(char::is_control, " "));
+    let (cause, remedy) = match error.starts_with(b"-NOPERM") {
+        true => (
+            "it may not track keys, or not ask when they expire",
+            format!("Run on every node: `ACL SETUSER {user} '+client|tracking' +pttl`. Where hash fields can expire, add `+hpttl +hkeys`."),
+        ),
+        false => (
+            "Redis will not track keys, or not say when they expire",
+            "Let the nodes run CLIENT TRACKING and PTTL under those names, or remove [master.cache].".to_owned(),
+        ),
+    };
+    let message = format!("the reads of user {user} are not cached, because {cause}");
+    Finding::new(Kind::CacheUnused, message, remedy).about(user)
+}
+
+pub(crate) fn too_many_identities(limit: usize) -> Finding {
+    let message = format!(
+        "the cache serves {limit} combinations of login, database and protocol, and takes no more"
+    );
+    Finding::new(
+        Kind::CacheUnused,
+        message,
+        "Have the apps that read cached keys share logins.",
+    )
+}
