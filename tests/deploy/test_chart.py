@@ -32,6 +32,7 @@ EVERYTHING = {
             "durability": "replicated",
             "min_acks": 2,
             "list_apps": False,
+            "cache": {"keys": ["a&b:*"], "memory": "8MiB"},
             "intended": ["writable_replica"],
         }
     },
@@ -74,12 +75,14 @@ class Rendering(unittest.TestCase):
         passwords = {"INTERNAL_PASSWORD": "one", "OBSERVER_PASSWORD": "another"}
         for name, key in [("ConfigMap", "proxy.toml"), ("ConfigMap-observer", "observer.toml")]:
             path.write_text(objects[name]["data"][key])
+            members = path.with_name("members")
+            members.write_text(objects[name]["data"]["members"])
             binary = REPOSITORY / "target/debug/standfast"
-            run(binary, "check", "--offline", "--config", path, env=passwords)
+            run(binary, "check", "--offline", "--config", path, "--members", members, env=passwords)
             [master] = tomllib.loads(path.read_text())["master"]
             self.assertEqual(
-                (master["name"], master["quorum"], len(master["nodes"])),
-                (EVERYTHING["masterName"], 3, 5),
+                (master["name"], master["cache"]["keys"], len(members.read_text().split())),
+                (EVERYTHING["masterName"], ["a&b:*"], 5),
             )
 
     def test_the_alerts_and_the_dashboard_are_the_repositorys(self) -> None:
@@ -119,6 +122,7 @@ class Rendering(unittest.TestCase):
 
         usual = pod({})
         self.assertEqual(pod({"monitoring": {"alerts": True}}), usual)
+        self.assertEqual(pod({"replicas": 5}), usual)
         self.assertNotEqual(pod({"redis": {"config": "maxmemory 1gb"}}), usual)
         self.assertNotEqual(pod({"standfast": {"master": {"down_after": "9s"}}}), usual)
 
@@ -151,6 +155,8 @@ class StartScript(unittest.TestCase):
     def setUp(self) -> None:
         self.directory = Path(self.enterContext(tempfile.TemporaryDirectory()))
         (self.directory / "data").mkdir()
+        (self.directory / "live").mkdir()
+        (self.directory / "live/members").write_text("first\n")
         for source in (CHART_SOURCE / "files/redis").iterdir():
             (self.directory / source.name).symlink_to(source)
 
@@ -159,7 +165,7 @@ class StartScript(unittest.TestCase):
         (self.directory / "redis.conf").write_text(
             f"port 0\nunixsocket socket\nlogfile log\n{setting}\n"
         )
-        variables = {"PATH": os.environ["PATH"], "NODE": "first", "NODES": "first"}
+        variables = {"PATH": os.environ["PATH"], "NODE": "first"}
         variables |= {"OBSERVER_PASSWORD": "observers", **passwords}
         process = subprocess.Popen(
             ["sh", self.directory / "start.sh"], cwd=self.directory / "data", env=variables
@@ -233,7 +239,7 @@ class StartScript(unittest.TestCase):
         client = self.enterContext(eventually("it listens", lambda: Client(port)))
         (self.directory / "redis.conf").write_text("port 0\n")
         variables = dict.fromkeys(["REDIS_PASSWORD", "OBSERVER_PASSWORD", "INTERNAL_PASSWORD"], "p")
-        variables |= {"PATH": os.environ["PATH"], "NODE": "first", "NODES": "first"}
+        variables |= {"PATH": os.environ["PATH"], "NODE": "first"}
         with subprocess.Popen(
             ["sh", self.directory / "start.sh"],
             cwd=self.directory / "data",
@@ -259,7 +265,7 @@ class StartScript(unittest.TestCase):
             "sh",
             self.directory / "start.sh",
             cwd=self.directory / "data",
-            env=variables | {"NODES": "first"},
+            env=variables,
         )
         self.assertIn("REDIS_PASSWORD: is empty in the Secret", done.stderr)
         self.assertFalse((self.directory / "data/redis.conf").exists())

@@ -1,6 +1,7 @@
 # docs/kubernetes.md explains these, and values.schema.json checks them.
 
 # Pods, each with one Redis node and one voter. At least three, and best an odd number.
+# An upgrade may change it by two at a time.
 replicas: 3
 
 # The name in metrics, alerts and on the Sentinel port. Default: NAMESPACE.FULLNAME.
@@ -99,6 +100,8 @@ monitoring:
 # A new pod has a new address. Until DNS caches have dropped the old one, other pods cannot reach
 # it, so it is not ready sooner than this. Keep it at or above your cluster DNS's TTL.
 readyAfterSeconds: 30
+# The longest that a pod which is to stop goes on running while another is unready. It adds to the next.
+waitForOthersSeconds: 3600
 # Enough for a switchover, which gets 20 s, and then for Redis to save its data.
 terminationGracePeriodSeconds: 120
 

@@ -6,11 +6,13 @@ import tempfile
 import unittest
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
 from ..rig.client import Client, Refused
 from ..rig.commands import attempt, eventually, run
+from ..rig.kubelet import Pod
 from ..rig.load import Faults, Load
 from ..rig.release import NAME, NAMESPACE, PREVIOUS, Release, kubectl
 
@@ -301,10 +303,6 @@ class MovingIn(InCluster):
             release.standfast("switchover", "--from", f"{self.OLD_MASTER}:6379")
             self.assertRaisesRegex(Refused, "READONLY", old_master.call, "SET", "late", "1")
             kubectl("delete", "pods", "old-0", "old-1", "old-2")
-            status = json.loads(release.standfast("status", "--json", exits_with=1))["masters"][0]
-            for address in [it["address"] for it in status["replicas"]]:
-                if not address.startswith(NAME):
-                    release.standfast("forget", address)
             release.apply(moveFrom="")
         self.assert_every_node_has_the_data()
         self.assertEqual(self.on_each_node("GET", "by-an-app-that-has-not-moved"), ["1"] * 3)
@@ -315,23 +313,83 @@ class Scaling(InCluster):
     @classmethod
     def setUpClass(cls) -> None:
         super().setUpClass()
-        cls.release.apply(standfast={"master": {"fence": False}})
+        cls.release.apply()
         cls.release.add_app()
 
-    def test_it_grows_to_five_pods_and_shrinks_again(self) -> None:
+    def wait_for_members(self, count: int) -> None:
+        def knows_them(pod: Pod) -> bool:
+            shown = pod.containers["standfast"].execute("standfast", "status", "--json").stdout
+            status = json.loads(shown)["masters"][0]
+            counts = (len(status["replicas"]) + 1, status["voters"], status["voters_usable"])
+            return counts == (count,) * 3 and not status["findings"]
+
+        for pod in [*map(self.release.node, range(count)), self.release.app()]:
+            eventually(f"{pod.name} knows {count} members", partial(knows_them, pod))
+
+    def test_one_upgrade_grows_it_and_one_shrinks_it_and_nothing_restarts(self) -> None:
+        release = self.release
+        staying = [*map(release.node, range(3)), release.app()]
         with self.unnoticed_by_the_app("growing to five"):
-            self.release.apply(replicas=5)
-        status = self.release.status()
-        self.assertEqual((len(status["replicas"]), status["voters_usable"]), (4, 5))
-        self.release.restart_app()
-        self.release.move_master_to(0)
-        with self.unnoticed_by_the_app("shrinking to three"):
-            self.release.apply(replicas=3)
-        for ordinal in [3, 4]:
-            node = f"{NAME}-{ordinal}.{NAME}-nodes.{NAMESPACE}.svc.cluster.local:6379"
-            self.release.standfast("forget", node)
-        status = self.release.status()
-        self.assertEqual((len(status["replicas"]), status["voters"]), (2, 3))
+            release.apply(replicas=5)
+            self.wait_for_members(5)
+        release.move_master_to(4)
+        with self.unnoticed_by_the_app("shrinking to three, with the master on the last pod"):
+            release.apply(replicas=3)
+            self.wait_for_members(3)
+        self.assertEqual([*map(release.node, range(3)), release.app()], staying)
+        with self.unnoticed_by_the_app("update after shrinking"), self.only_switchovers():
+            release.restart_nodes()
+        with self.unnoticed_by_the_app("growing again, onto the old volumes"):
+            release.apply(replicas=5)
+            self.wait_for_members(5)
+        self.assert_every_node_has_the_data()
+
+    def test_a_step_that_would_cost_the_majority_is_refused(self) -> None:
+        with self.assertRaisesRegex(AssertionError, "two at a time"):
+            self.release.begin(replicas=9)
+
+
+class GuardedUpdate(InCluster):
+    @classmethod
+    def setUpClass(cls) -> None:
+        super().setUpClass()
+        cls.release.apply()
+        cls.release.add_app()
+
+    def test_an_update_takes_no_pod_down_while_another_is_unready(self) -> None:
+        release = self.release
+        release.move_master_to(2)
+        first, last = release.node(0), release.node(2)
+        with self.unnoticed_by_the_app("update with a pod missing"):
+            release.kubelet.withheld.add(first.name)
+            first.cut_power()
+            release.begin(podAnnotations={"round": "2"})
+            self.wait_until_it_waits(last)
+            # Two nodes and two voters still serve, for longer than the fence would allow one.
+            with release.connect() as client:
+                client.call("SET", "guard", "1", "PX", "10000")
+                eventually("the key expires", lambda: client.call("EXISTS", "guard") == 0)
+            self.assertTrue(all(it.is_running for it in last.containers.values()))
+            release.kubelet.withheld.clear()
+            release.wait_until_ready()
+        self.assertFalse(last.thread.is_alive())
+        self.assert_every_node_has_the_data()
+
+    def test_uninstalling_ends_the_wait(self) -> None:
+        release = self.release
+        first, last = release.node(0), release.node(2)
+        release.kubelet.withheld.add(first.name)
+        first.cut_power()
+        kubectl("rollout", "restart", f"statefulset/{NAME}")
+        self.wait_until_it_waits(last)
+        run("helm", "uninstall", "cache", "--namespace", NAMESPACE)
+        # The rig's name server does not follow Services.
+        release.kubelet.network.withdraw_names()
+        eventually("the pod stops", lambda: not last.thread.is_alive())
+
+    def wait_until_it_waits(self, pod: Pod) -> None:
+        log = pod.containers["redis"].log
+        eventually("the pod waits", lambda: f"stops once {NAME}-0." in log.read_text())
 
 
 @unittest.skipUnless(PREVIOUS.exists(), "run scripts/build-previous first")

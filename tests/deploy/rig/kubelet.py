@@ -1,5 +1,6 @@
 """Stands in for a scheduler and a kubelet: runs each pod that the API server has, and reports on it."""
 
+import random
 import threading
 import time
 import traceback
@@ -16,6 +17,8 @@ from .network import Network
 from .pod_inputs import PodInputs
 
 TICK = 0.2
+# A real kubelet takes up to a minute and a half, and each at its own moment.
+SYNC_PERIOD = 6
 
 
 class Kubelet:
@@ -49,6 +52,7 @@ class Kubelet:
                 if pod := self.pods.get(metadata["uid"]):
                     if "deletionTimestamp" in metadata:
                         pod.deleted.set()
+                    pod.sync_if_due()
                 elif metadata["name"] not in self.withheld:
                     self.pods = self.pods | {metadata["uid"]: Pod(self, found)}
 
@@ -73,6 +77,7 @@ class Pod:
         self._spec = manifest["spec"]
         self._path = f"/api/v1/namespaces/{self.namespace}/pods/{self.name}"
         self._has_power = True
+        self._synced_at = time.monotonic() - random.uniform(0, SYNC_PERIOD)
         directory = kubelet.directory / metadata["uid"]
         directory.mkdir()
         self._inputs = PodInputs(kubelet.api, manifest, directory, kubelet.directory / "claims")
@@ -84,6 +89,11 @@ class Pod:
         self.containers = {it.spec["name"]: it for it in self._sidecars + self._main}
         self.thread = threading.Thread(target=self._live)
         self.thread.start()
+
+    def sync_if_due(self) -> None:
+        if time.monotonic() >= self._synced_at + SYNC_PERIOD:
+            self._synced_at += SYNC_PERIOD
+            self._inputs.refresh_config_maps()
 
     def cut_power(self) -> None:
         """No hook runs and nothing is saved. The pod is then deleted."""

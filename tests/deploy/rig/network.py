@@ -4,6 +4,7 @@ import itertools
 import signal
 import subprocess
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -92,12 +93,13 @@ class Network:
         return host
 
     def publish(self, name: str, address: str) -> None:
-        def update() -> None:
-            with self._records_lock:
-                self._records[name] = address
-                self._hosts_file.write_text(
-                    "".join(f"{at} {it}\n" for it, at in self._records.items())
-                )
-                self._dns.send_signal(signal.SIGHUP)
+        threading.Timer(DNS_TTL, self._change, [lambda: self._records.update({name: address})]).start()
 
-        threading.Timer(DNS_TTL, update).start()
+    def withdraw_names(self) -> None:
+        self._change(self._records.clear)
+
+    def _change(self, change: Callable[[], None]) -> None:
+        with self._records_lock:
+            change()
+            self._hosts_file.write_text("".join(f"{at} {it}\n" for it, at in self._records.items()))
+            self._dns.send_signal(signal.SIGHUP)

@@ -47,6 +47,18 @@ class PodInputs:
             mounts[mount["mountPath"]] = source
         return mounts
 
+    def refresh_config_maps(self) -> None:
+        """Each file is replaced by another, so a mount with subPath keeps the old one."""
+        for volume in self._pod["spec"].get("volumes", []):
+            if "configMap" in volume:
+                listed = self._api.get(f"{self._namespace}/configmaps")["items"]
+                found = [it for it in listed if it["metadata"]["name"] == volume["configMap"]["name"]]
+                for name, text in (found[0]["data"] if found else {}).items():
+                    path = self._volumes[volume["name"]] / name
+                    if not path.exists() or path.read_text() != text:
+                        path.with_name("..new").write_text(text)
+                        path.with_name("..new").replace(path)
+
     def write_name_files(self, host: Host, host_name: str) -> None:
         (self._directory / "hosts").write_text(
             f"127.0.0.1 localhost\n::1 localhost\n{host.address} {host_name}\n"

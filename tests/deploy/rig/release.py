@@ -74,23 +74,28 @@ class Release:
 
     def apply(self, **values: Any) -> None:
         """Installs or upgrades, with these values on top of the earlier ones."""
-        self._values |= values
+        self.begin(**values)
+        self.wait_until_ready()
+
+    def begin(self, **values: Any) -> None:
+        """Like `apply`, but does not wait for the pods."""
         chart = CHART_SOURCE if UNPACKAGED else built("standfast-*.tgz")
-        self._install(chart, "standfast")
+        self._install(chart, "standfast", self._values | values)
 
     def install_previous(self) -> None:
         """The chart and the binary of the commit that scripts/build-previous names."""
         commit, archive = (PREVIOUS / "release").read_text().strip(), self._directory / "source.tar"
         run("git", "archive", "--output", archive, commit, "deploy", "dashboards", cwd=REPOSITORY)
         run("tar", "--extract", "--file", archive, cwd=self._directory)
-        self._install(self._directory / CHART_SOURCE.relative_to(REPOSITORY), "previous")
+        self._install(self._directory / CHART_SOURCE.relative_to(REPOSITORY), "previous", self._values)
+        self.wait_until_ready()
 
-    def _install(self, chart: Path, image: str) -> None:
+    def _install(self, chart: Path, image: str, values: dict[str, Any]) -> None:
         options = ["--namespace", NAMESPACE, "--set", f"image.repository={image}", "--values", "-"]
         run(
-            "helm", "upgrade", "--install", "cache", chart, *options, stdin=json.dumps(self._values)
+            "helm", "upgrade", "--install", "cache", chart, *options, stdin=json.dumps(values)
         )
-        self.wait_until_ready()
+        self._values = values
 
     def add_app(self) -> None:
         patch = observer_patch()

@@ -21,6 +21,10 @@
 {{- .Values.auth.observerPasswordKey | default "observer-password" -}}
 {{- end }}
 
+{{- define "standfast.waitForOthers" -}}
+{{- dig "waitForOthersSeconds" 3600 .Values.AsMap | int -}}
+{{- end }}
+
 {{- define "standfast.observerTlsSecretName" -}}
 {{- $name := .Values.tls.observerSecret | default (printf "%s-observer-tls" (include "standfast.fullname" .)) -}}
 {{- if eq $name .Values.tls.existingSecret -}}
@@ -44,6 +48,11 @@
 {{ if $ordinal }} {{ end }}{{ include "standfast.fullname" $ }}-{{ $ordinal }}.{{ include "standfast.domain" $ }}
 {{- end -}}
 {{- end }}
+
+{{/* The file that running pods follow. */}}
+{{- define "standfast.members" -}}
+{{ include "standfast.hosts" . | replace " " "\n" }}
+{{ end }}
 
 {{- define "standfast.image" -}}
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}

@@ -24,6 +24,7 @@ spec:
             {{- toYaml .Values.observer.resources | nindent 12 }}
           volumeMounts:
             - { name: standfast-config, mountPath: /etc/standfast/proxy.toml, subPath: observer.toml }
+            - { name: standfast-config, mountPath: /etc/standfast/live }
             {{- if .Values.tls.existingSecret }}
             - { name: standfast-tls, mountPath: /etc/standfast/tls }
             {{- end }}

@@ -1,6 +1,7 @@
 {{/*
 proxy.toml. Takes the root context and the role. JSON's strings and lists are TOML's too.
 INTERNAL_PASSWORD is the proxy's own password, which for an observer is the observers'.
+A voter's file does not depend on `replicas`, so that scaling restarts no pod: the members' file has the rest.
 */}}
 {{- define "standfast.proxyToml" -}}
 {{- $root := first . -}}
@@ -8,7 +9,8 @@ INTERNAL_PASSWORD is the proxy's own password, which for an observer is the obse
 {{- $values := $root.Values -}}
 {{- $hosts := include "standfast.hosts" $root | splitList " " -}}
 {{- $master := deepCopy $values.standfast.master -}}
-{{- $_ := set $master "quorum" ($master.quorum | default (add1 (div $values.replicas 2))) -}}
+{{- $cache := $master.cache -}}
+{{- $_ := unset $master "cache" -}}
 {{- if gt (int $master.quorum) (int $values.replicas) -}}
   {{- fail "standfast.master.quorum is more than replicas, so no failover could start" -}}
 {{- end -}}
@@ -29,8 +31,8 @@ workers = {{ int $values.observer.workers }}
 [sentinel]
 role = "observer"
 username = "observer"
-{{- end }}
 peers = {{ toJson $hosts }}
+{{- end }}
 password_env = "INTERNAL_PASSWORD"
 previous_password_env = "INTERNAL_PASSWORD_EXTRA"
 {{- if $voter }}
@@ -56,11 +58,18 @@ listen = "[::]:9379"
 [[master]]
 name = {{ include "standfast.masterName" $root | toRawJson }}
 listen = {{ ternary "[::]:6378" "127.0.0.1:6379" $voter | toJson }}
-nodes = {{ prepend $hosts $values.moveFrom | compact | toJson }}
+nodes = {{ prepend (slice $hosts 0 3) $values.moveFrom | compact | toJson }}
 username = {{ ternary "standfast" "observer" $voter | toJson }}
 password_env = "INTERNAL_PASSWORD"
 {{- range $key, $value := $master }}
 {{ $key }} = {{ toJson $value }}
+{{- end }}
+{{- with $cache }}
+
+[master.cache]
+{{- range $key, $value := . }}
+{{ $key }} = {{ toRawJson $value }}
+{{- end }}
 {{- end }}
 {{- if $values.tls.existingSecret }}
 
@@ -100,6 +109,7 @@ readinessProbe:
   timeoutSeconds: 5
 env:
   - { name: STANDFAST_CONFIG, value: /etc/standfast/proxy.toml }
+  - { name: STANDFAST_MEMBERS, value: /etc/standfast/live/members }
   - { name: STANDFAST_LOG_FORMAT, value: {{ .Values.standfast.logFormat }} }
   - { name: STANDFAST_LOG_LEVEL, value: {{ .Values.standfast.logLevel }} }
 {{- end }}

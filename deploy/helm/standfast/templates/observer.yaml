@@ -1,5 +1,5 @@
 {{- $name := printf "%s-observer" (include "standfast.fullname" .) }}
-{{- $data := dict "observer.toml" (printf "%s\n" (include "standfast.proxyToml" (list . "observer"))) "patch" (printf "%s\n" (include "standfast.observerPatch" .)) }}
+{{- $data := dict "observer.toml" (printf "%s\n" (include "standfast.proxyToml" (list . "observer"))) "members" (include "standfast.members" .) "patch" (printf "%s\n" (include "standfast.observerPatch" .)) }}
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,6 +1,12 @@
 {{- $name := include "standfast.fullname" . }}
 {{- $host := printf "$(POD_NAME).%s" (include "standfast.domain" .) }}
 {{- $files := include "standfast.podFiles" . }}
+{{- with (lookup "apps/v1" "StatefulSet" .Release.Namespace $name).spec }}
+  {{- $change := sub $.Values.replicas .replicas }}
+  {{- if and .replicas (or (gt $change 2) (lt $change -2)) }}
+    {{- fail (printf "replicas is %v now, and may change by two at a time, so that the pods which stay are a majority" .replicas) }}
+  {{- end }}
+{{- end }}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -8,7 +14,8 @@ metadata:
 spec:
   serviceName: {{ $name }}-nodes
   replicas: {{ int .Values.replicas }}
-  # No pod is ready without the others. Updates still go one pod at a time.
+  # No pod is ready without the others. An update then waits only for the pods that it has already
+  # replaced, so each pod's preStop hook waits for the rest.
   podManagementPolicy: Parallel
   selector:
     matchLabels:
@@ -23,7 +30,7 @@ spec:
       automountServiceAccountToken: false
       # A Service named standfast would otherwise set variables that begin with STANDFAST_.
       enableServiceLinks: false
-      terminationGracePeriodSeconds: {{ int .Values.terminationGracePeriodSeconds }}
+      terminationGracePeriodSeconds: {{ add .Values.terminationGracePeriodSeconds (include "standfast.waitForOthers" .) }}
       {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "topologySpreadConstraints" "affinity" }}
       {{- with get $.Values $key }}
       {{- dict $key . | toYaml | nindent 6 }}
@@ -65,6 +72,7 @@ spec:
             - { name: data, mountPath: /var/lib/standfast, subPath: standfast }
             # With subPath, an upgrade does not change the files under the old pods' hooks.
             - { name: config, mountPath: /etc/standfast/proxy.toml, subPath: proxy.toml }
+            - { name: config, mountPath: /etc/standfast/live }
             {{- if .Values.tls.existingSecret }}
             - { name: tls, mountPath: /etc/standfast/tls }
             {{- end }}
@@ -80,7 +88,7 @@ spec:
             - name: POD_NAME
               valueFrom: { fieldRef: { fieldPath: metadata.name } }
             - { name: NODE, value: {{ quote $host }} }
-            - { name: NODES, value: {{ include "standfast.hosts" . | quote }} }
+            - { name: WAIT_FOR_OTHERS_SECONDS, value: {{ include "standfast.waitForOthers" . | quote }} }
             {{- with .Values.moveFrom }}
             - { name: OLD_HOST, value: {{ regexReplaceAll `^\[|\]?:[0-9]+$` . "" | quote }} }
             - { name: OLD_PORT, value: {{ splitList ":" . | last | quote }} }
@@ -103,11 +111,12 @@ spec:
           lifecycle:
             preStop:
               exec:
-                command: [sh, /etc/standfast/wait-for-switchover.sh]
+                command: [sh, /etc/standfast/pre-stop.sh]
           resources:
             {{- toYaml .Values.redis.resources | nindent 12 }}
           volumeMounts:
             - { name: data, mountPath: /data, subPath: redis }
+            - { name: config, mountPath: /etc/standfast/live }
             {{- range $file, $_ := omit (fromYaml $files) "proxy.toml" }}
             - { name: config, mountPath: /etc/standfast/{{ $file }}, subPath: {{ $file }} }
             {{- end }}

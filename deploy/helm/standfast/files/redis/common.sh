@@ -18,3 +18,8 @@ info() {
 field() {
     printf '%s\n' "$2" | sed -n "s/^$1://p"
 }
+
+# Prints each pod's host name, as of now. Kubernetes changes the file under a running pod.
+members() {
+    cat "$(dirname "$0")/live/members"
+}

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Succeeds if this node is the master that the voters serve, or has finished copying it. Its own
+# Usage: ready.sh [HOST]
+# Succeeds if the node is the master that the voters serve, or has finished copying it. Its own
 # word is not enough: an empty node and a replaced master say role:master too.
 set -eu
 # shellcheck source=deploy/helm/standfast/files/redis/common.sh
@@ -14,9 +15,9 @@ same() {
     [ "$(field "$1" "$own")" = "$(field "$1" "$served")" ]
 }
 
-own=$(info 127.0.0.1 6379)
+own=$(info "${1:-127.0.0.1}" 6379)
 [ -n "$own" ] || refuse "Redis does not answer."
-served=$(info 127.0.0.1 6378)
+served=$(info "${1:-127.0.0.1}" 6378)
 [ -n "$served" ] || refuse "The voter serves no master."
 
 if [ "$(field role "$own")" = master ]; then

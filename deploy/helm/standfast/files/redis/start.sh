@@ -7,7 +7,7 @@ here=$(dirname "$0")
 . "$here/common.sh"
 
 config=$PWD/redis.conf
-first=${NODES%% *}
+first=$(members | head -n 1)
 
 # Gives the master that is being moved in the users that voters, observers and replicas log in as.
 # It gets only hashes of their passwords. Fails until it is ready to be copied.
@@ -31,7 +31,7 @@ prepare_old_master() {
 # first master. Fails while that cannot be told.
 find_source() {
     holder='' silent=''
-    for other in $NODES; do
+    for other in $(members); do
         [ "$other" != "$NODE" ] || continue
         answer=$(info "$other" 6379)
         if [ -z "$answer" ]; then
