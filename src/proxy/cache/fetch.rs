@@ -128,9 +128,15 @@ impl Fetch {
         Progress::AwaitsReply
     }
 
-    /// The value, for those who have waited for it.
-    pub fn reply(&self) -> Option<&Bytes> {
-        self.entry.reply.as_ref()
+    pub fn sent_at(&self) -> Time {
+        self.sent_at
+    }
+
+    /// The value for a read that has waited since `came_at`, unless it may have expired by then.
+    pub fn reply_for(&self, came_at: Time) -> Option<Bytes> {
+        let is_alive =
+            came_at <= self.sent_at || came_at < self.entry.expires_at && self.error.is_none();
+        self.entry.reply.clone().filter(|_| is_alive)
     }
 
     /// Why the read has worked, but its lifetime could not be asked.

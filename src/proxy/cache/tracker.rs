@@ -74,8 +74,8 @@ struct Question {
     sent: Moment,
     /// `None` for a heartbeat.
     fetch: Option<Box<Fetch>>,
-    /// Those that get the fetch's reply.
-    readers: Vec<Reader>,
+    /// Those that wait for the fetch's reply, each with when it came.
+    readers: Vec<(Reader, Time)>,
     /// Those whose entry is there, and waits for this question to vouch for it. Each with its request.
     doubters: Vec<(Reader, Bytes)>,
 }
@@ -193,7 +193,9 @@ impl Tracker {
             self.ask(Some(Box::new(fetch)), &commands, around);
             index
         });
-        self.questions[index].readers.extend(reader);
+        self.questions[index]
+            .readers
+            .extend(reader.map(|it| (it, now.at)));
     }
 
     /// Has `reader` wait for the fetch that its pipeline has begun, if that is still under way.
@@ -207,7 +209,7 @@ impl Tracker {
         };
         self.questions[(number - self.answered) as usize]
             .readers
-            .push(reader);
+            .push((reader, now));
         Cached::Awaited
     }
 
@@ -215,13 +217,8 @@ impl Tracker {
     pub fn release_readers(&mut self, answers: &mut Answers) {
         for question in &mut self.questions {
             let doubters = question.doubters.drain(..).map(|(reader, _)| reader);
-            answers.extend(
-                question
-                    .readers
-                    .drain(..)
-                    .chain(doubters)
-                    .map(|it| (it, None)),
-            );
+            let readers = question.readers.drain(..).map(|(reader, _)| reader);
+            answers.extend(readers.chain(doubters).map(|it| (it, None)));
         }
     }
 
@@ -292,39 +289,60 @@ impl Tracker {
             readers,
             doubters,
         } = self.questions.pop_front().expect("just seen");
-        let (number, reply) = (self.answered, fetch.as_ref().and_then(|it| it.reply()));
-        (self.answered, self.heard) = (number + 1, Some(sent));
-        around
-            .answers
-            .extend(readers.into_iter().map(|it| (it, reply.cloned())));
+        (self.answered, self.heard) = (self.answered + 1, Some(sent));
         let recalled = doubters
             .into_iter()
             .map(|(reader, request)| (reader, recall(around.entries, &request)));
         around.answers.extend(recalled);
-        let Some(fetch) = fetch else {
-            return Ok(());
-        };
-        if self.fetching.get(fetch.request()) == Some(&number) {
+        fetch.map_or(Ok(()), |fetch| {
+            self.conclude(fetch, progress, readers, around)
+        })
+    }
+
+    /// The fetch has its value, and has just left the front of the questions.
+    fn conclude(
+        &mut self,
+        fetch: Box<Fetch>,
+        progress: Progress,
+        mut readers: Vec<(Reader, Time)>,
+        around: &mut Surroundings,
+    ) -> Result<(), Unfit> {
+        if self.fetching.get(fetch.request()) == Some(&(self.answered - 1)) {
             self.fetching.remove(fetch.request());
         }
-        match (progress, fetch.refusal()) {
-            (_, Some(error)) => return Err(Unfit::Refused(error.clone())),
-            (Progress::Continues(command), _) => self.ask(Some(fetch), &[command], around),
-            _ => around
-                .entries
-                .insert(self.link, &fetch.request().clone(), fetch.into_entry()),
+        let refusal = fetch.refusal().cloned();
+        let follow_up = match progress {
+            Progress::Continues(command) if refusal.is_none() => Some(command),
+            _ => None,
+        };
+        // Those that came after it was sent may have come after the value expired.
+        let is_settled =
+            |(_, came_at): &mut (_, Time)| follow_up.is_none() || *came_at <= fetch.sent_at();
+        let settled = readers.extract_if(.., is_settled);
+        (around.answers)
+            .extend(settled.map(|(reader, came_at)| (reader, fetch.reply_for(came_at))));
+        match (refusal, follow_up) {
+            (Some(error), _) => return Err(Unfit::Refused(error)),
+            (None, Some(command)) => self.ask(Some(fetch), &[command], around).readers = readers,
+            (None, None) => {
+                (around.entries).insert(self.link, &fetch.request().clone(), fetch.into_entry())
+            }
         }
         Ok(())
     }
 
-    fn ask(&mut self, fetch: Option<Box<Fetch>>, commands: &[Bytes], around: &mut Surroundings) {
-        let (sent, readers, doubters) = (Moment::of(around), Vec::new(), Vec::new());
-        self.questions.push_back(Question {
-            sent,
-            fetch,
-            readers,
-            doubters,
-        });
+    fn ask(
+        &mut self,
+        fetch: Option<Box<Fetch>>,
+        commands: &[Bytes],
+        around: &mut Surroundings,
+    ) -> &mut Question {
         around.links.send(self.link, commands);
+        self.questions.push_back_mut(Question {
+            sent: Moment::of(around),
+            fetch,
+            readers: Vec::new(),
+            doubters: Vec::new(),
+        })
     }
 }
