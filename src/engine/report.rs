@@ -80,6 +80,18 @@ pub(crate) struct VoterState {
     /// The nodes that an operator has had it forget.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub retired: Vec<RetiredNode>,
+    /// Only with `--members`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub members: Option<ListLengths>,
+}
+
+/// Each voter learns of a changed list of members at its own moment.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ListLengths {
+    /// The length of its own list.
+    pub listed: usize,
+    /// Of the shortest list that it or one of its peers was last known to have.
+    pub shortest: usize,
 }
 
 impl VoterState {

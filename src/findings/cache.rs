@@ -4,7 +4,7 @@ use super::finding::{Finding, Kind, shell_word};
 
 /// `error` is Redis's. It is not quoted, since it can name a key.
 pub(crate) fn refused(user: &str, error: &[u8]) -> Finding {
-    let user = shell_word(user.replace(char::is_control, " "));
+    let user = shown(user);
     let (cause, remedy) = match error.starts_with(b"-NOPERM") {
         true => (
             "it may not track keys, or not ask when they expire",
@@ -15,6 +15,23 @@ pub(crate) fn refused(user: &str, error: &[u8]) -> Finding {
             "Let the nodes run CLIENT TRACKING and PTTL under those names, or remove [master.cache].".to_owned(),
         ),
     };
+    unused(user, cause, remedy)
+}
+
+pub(crate) fn no_login(user: &str) -> Finding {
+    let remedy = "Let the nodes run HELLO under that name. If the user's password has changed, restart its apps.";
+    unused(
+        shown(user),
+        "the cache's connection could not log in",
+        remedy.to_owned(),
+    )
+}
+
+fn shown(user: &str) -> String {
+    shell_word(user.replace(char::is_control, " "))
+}
+
+fn unused(user: String, cause: &str, remedy: String) -> Finding {
     let message = format!("the reads of user {user} are not cached, because {cause}");
     Finding::new(Kind::CacheUnused, message, remedy).about(user)
 }

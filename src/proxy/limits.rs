@@ -68,6 +68,8 @@ pub(super) const CACHED_REPLY_BYTES_MAX: usize = 256 * KIB;
 pub(super) const CACHE_IDENTITIES_MAX: usize = 64;
 /// Past this many fetches under way on one connection, misses go to Redis the ordinary way.
 pub(super) const CACHE_QUESTIONS_MAX: usize = 1024;
+/// Past this many bytes of hashes that wait on one connection for their fields' lifetimes, no more are kept.
+pub(super) const CACHE_HELD_BYTES_MAX: usize = 4 << 20;
 /// The cache answers only while Redis has answered a question that is younger than this.
 pub(crate) const CACHE_LEASE: Duration = Duration::from_millis(500);
 

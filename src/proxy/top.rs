@@ -19,8 +19,6 @@ const LEASE: Duration = Duration::from_secs(3);
 const VIEWERS_MAX: usize = 8;
 /// After each look, so many requests are all counted. That makes light traffic exact.
 const COUNTED_FIRST: u32 = 100;
-/// Of the later ones, one in so many is.
-const RARITY: u32 = 128;
 /// Of one request.
 const KEYS_MAX: usize = 256;
 const NAME_BYTES_MAX: usize = 100;
@@ -47,8 +45,6 @@ pub(crate) struct Sampler {
     /// What has happened since anyone last looked.
     fresh: Report,
     exact_left: u32,
-    /// How many requests pass before the next sample. It is random, so that it follows no pattern of theirs.
-    skips_left: u32,
     /// By command, for time and for bytes. Every request is compared with these, so no outlier is missed.
     records: Vec<(Records, Records)>,
     random: Rng,
@@ -68,7 +64,6 @@ impl Sampler {
             viewers: Vec::new(),
             fresh: Report::default(),
             exact_left: 0,
-            skips_left: 0,
             records: Vec::new(),
             random: Rng::with_seed(seed),
         }
@@ -106,6 +101,13 @@ impl Sampler {
         }
     }
 
+    /// Tells a client's trace the time, and begins it if there is none.
+    #[inline]
+    pub fn begin_turn(&mut self, trace: &mut Option<Box<Trace>>, now: ReadAt) {
+        let trace = trace.get_or_insert_with(|| Box::new(Trace::new(now, self.random.fork())));
+        trace.begin_turn(now, self.exact_left > 0);
+    }
+
     /// Takes in the requests that a client has had answered.
     #[inline]
     pub fn take_in(&mut self, trace: &mut Trace, setting: &Setting) {
@@ -123,36 +125,14 @@ impl Sampler {
         let (times, sizes) = &mut self.records[it.command.index()];
         let stands_out = times.is_broken_by(waited_us)
             | sizes.is_broken_by(it.bytes.try_into().unwrap_or(u32::MAX));
-        let weight = self.next_weight();
-        if stands_out || weight > 0 {
-            self.record(it, waited_us.into(), weight.into(), stands_out, setting);
-        }
-    }
-
-    /// For how many requests the next one stands.
-    #[inline]
-    fn next_weight(&mut self) -> u32 {
-        if self.exact_left > 0 {
-            self.exact_left -= 1;
-            1
-        } else if self.skips_left > 0 {
-            self.skips_left -= 1;
-            0
-        } else {
-            self.skips_left = self.random.u32(..2 * RARITY - 1);
-            RARITY
+        if stands_out || it.weight > 0 {
+            self.exact_left = self.exact_left.saturating_sub(it.weight);
+            self.record(it, waited_us.into(), stands_out, setting);
         }
     }
 
     #[cold]
-    fn record(
-        &mut self,
-        it: &Traced,
-        waited_us: u64,
-        weight: u64,
-        stands_out: bool,
-        setting: &Setting,
-    ) {
+    fn record(&mut self, it: &Traced, waited_us: u64, stands_out: bool, setting: &Setting) {
         let commands = setting.shared.commands.load();
         let command = commands.find(&it.request);
         let keys = Vec::from_iter(
@@ -175,6 +155,7 @@ impl Sampler {
                 waited_us,
             });
         }
+        let weight = u64::from(it.weight);
         if weight == 0 {
             return;
         }

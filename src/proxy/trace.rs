@@ -1,15 +1,19 @@
 //! One client's requests since its last turn, kept only while someone runs `standfast top`.
 
+use std::collections::VecDeque;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
 use bytes::Bytes;
+use fastrand::Rng;
 
 use super::command::Kind;
 use crate::metrics::commands::CommandId;
 
 /// So much of a request that streams through is kept, for the sake of its keys.
 const HEAD_BYTES_MAX: usize = 1024;
+/// Under heavy traffic, one request in so many is a sample. They are drawn at random, so that they follow no pattern of the app's.
+const RARITY: u32 = 128;
 
 /// A time in microseconds. It wraps after 71 minutes, so that it takes little room in a request.
 #[derive(Clone, Copy, Debug)]
@@ -47,42 +51,53 @@ pub(crate) struct Traced {
     pub read_at: Option<ReadAt>,
     /// Of the request and the reply together.
     pub bytes: usize,
+    /// For how many requests it stands. Zero if it is no sample, but may be an outlier.
+    pub weight: u32,
 }
 
 pub(crate) struct Trace {
     now: ReadAt,
+    /// Whether every request is a sample.
+    is_exact: bool,
+    random: Rng,
     answered: Vec<Traced>,
-    /// The beginning of the request that is streaming through, and the length of its pieces so far.
-    upload: Option<(Bytes, usize)>,
+    /// The beginning of each request that streams through, and the length of its pieces so far.
+    /// Only a true beginning is kept: the middle of a value could look like a request, and be shown as its keys.
+    uploads: VecDeque<(Bytes, usize)>,
     streamed_reply_bytes: usize,
 }
 
 impl Trace {
-    pub fn new(now: ReadAt) -> Self {
+    pub fn new(now: ReadAt, random: Rng) -> Self {
         Self {
             now,
+            is_exact: false,
+            random,
             answered: Vec::new(),
-            upload: None,
+            uploads: VecDeque::new(),
             streamed_reply_bytes: 0,
         }
     }
 
-    pub fn begin_turn(&mut self, now: ReadAt) {
-        self.now = now;
+    #[inline]
+    pub fn begin_turn(&mut self, now: ReadAt, is_exact: bool) {
+        (self.now, self.is_exact) = (now, is_exact);
     }
 
     #[inline]
-    pub fn note_read(&mut self, bytes: &[u8], is_piece: bool) -> ReadAt {
-        if is_piece {
-            let head = || {
-                (
-                    Bytes::copy_from_slice(&bytes[..bytes.len().min(HEAD_BYTES_MAX)]),
-                    0,
-                )
-            };
-            self.upload.get_or_insert_with(head).1 += bytes.len();
-        }
+    pub fn now(&self) -> ReadAt {
         self.now
+    }
+
+    #[cold]
+    pub fn note_piece(&mut self, piece: &[u8], is_first: bool) {
+        if is_first {
+            let head = Bytes::copy_from_slice(&piece[..piece.len().min(HEAD_BYTES_MAX)]);
+            self.uploads.push_back((head, 0));
+        }
+        if let Some((_, length)) = self.uploads.back_mut() {
+            *length += piece.len();
+        }
     }
 
     pub fn note_streamed_reply(&mut self, length: usize) {
@@ -91,24 +106,68 @@ impl Trace {
 
     #[inline]
     pub fn note_answer(&mut self, it: Answered) {
-        // The middle of a value could look like a request, and must not be shown as its keys.
-        let (request, earlier_bytes) = match it.is_whole {
-            true => (it.request.clone(), 0),
-            false => self.upload.take().unwrap_or_default(),
+        let weight = match self.is_exact {
+            true => 1,
+            false => RARITY * u32::from(self.random.u32(..).is_multiple_of(RARITY)),
         };
-        let streamed = earlier_bytes + std::mem::take(&mut self.streamed_reply_bytes);
+        let streamed = std::mem::take(&mut self.streamed_reply_bytes);
+        let bytes = it.request.len() + it.reply_bytes + streamed;
+        // An earlier request has waited at least as long.
+        let is_outdone = |last: &Traced| last.command == it.command && last.bytes >= bytes;
+        if weight == 0 && it.is_whole && self.answered.last().is_some_and(is_outdone) {
+            return;
+        }
+        let (request, uploaded) = match it.is_whole {
+            true => (it.request.clone(), 0),
+            false => self.uploads.pop_front().unwrap_or_default(),
+        };
         self.answered.push(Traced {
             request,
             kind: it.kind,
             command: it.command,
             read_at: it.read_at,
-            bytes: it.request.len() + it.reply_bytes + streamed,
+            bytes: bytes + uploaded,
+            weight,
         });
+    }
+
+    #[inline]
+    pub fn has_answers(&self) -> bool {
+        !self.answered.is_empty()
     }
 
     #[inline]
     pub fn take(&mut self, mut each: impl FnMut(&Traced, ReadAt)) {
         self.answered.iter().for_each(|it| each(it, self.now));
         self.answered.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_true_beginning_of_an_upload_is_kept() {
+        let mut trace = Trace::new(ReadAt::new(Duration::ZERO), Rng::with_seed(0));
+        let mut beginnings = Vec::new();
+        let mut answer = |trace: &mut Trace| {
+            trace.note_answer(Answered {
+                request: &Bytes::from_static(b"end"),
+                is_whole: false,
+                kind: Kind::Write,
+                command: CommandId::default(),
+                is_timed: false,
+                read_at: None,
+                reply_bytes: 0,
+            });
+            trace.take(|it, _| beginnings.push(it.request.clone()));
+        };
+        trace.note_piece(b"middle of a secret", false);
+        answer(&mut trace);
+        trace.note_piece(b"first", true);
+        trace.note_piece(b"second", true);
+        (0..2).for_each(|_| answer(&mut trace));
+        assert_eq!(beginnings, ["", "first", "second"]);
     }
 }

@@ -22,7 +22,7 @@ impl<'a> Quorum<'a> {
     }
 
     pub fn majority(self, context: &Context) -> usize {
-        self.view.voters().count(context) / 2 + 1
+        self.view.voters().majority(context)
     }
 
     pub fn votes_needed(self, context: &Context) -> usize {

@@ -14,7 +14,7 @@ use crate::engine::id::Id;
 use crate::engine::limits::{HELLO_PERIOD, PEERS_MAX};
 use crate::engine::link::Upkeep;
 use crate::engine::peer::Peer;
-use crate::engine::report::Report;
+use crate::engine::report::{ListLengths, Report};
 use crate::engine::time::Time;
 use crate::findings::Complaint;
 
@@ -70,8 +70,31 @@ impl Voters {
 
     /// All known voters, this one and dead ones included.
     pub fn count(&self, context: &Context) -> usize {
-        let own = usize::from(!context.membership.observer);
-        self.reported.max(self.peers.len() + own)
+        // A peer that has fallen silent may still go by a longer list.
+        let lists = self.iter().filter_map(list_of).map(|it| it.listed);
+        lists.fold(self.reported.max(self.count_own(context)), usize::max)
+    }
+
+    /// The fewest voters that have a member in common with every other majority, also with one of
+    /// voters that have yet to hear of new members.
+    pub fn majority(&self, context: &Context) -> usize {
+        let own = self.list_lengths(context);
+        let relayed = self.living().filter_map(list_of).map(|it| it.shortest);
+        let shortest = relayed.fold(own.shortest, usize::min);
+        (own.listed - shortest / 2).max(self.count(context) / 2 + 1)
+    }
+
+    pub fn list_lengths(&self, context: &Context) -> ListLengths {
+        let listed = self.count_own(context);
+        let lists = self.iter().filter_map(list_of).map(|it| it.listed);
+        ListLengths {
+            listed,
+            shortest: lists.fold(listed, usize::min),
+        }
+    }
+
+    fn count_own(&self, context: &Context) -> usize {
+        self.peers.len() + usize::from(!context.membership.observer)
     }
 
     /// Like `count`, without those that `peers` lists and that have never answered.
@@ -288,6 +311,10 @@ impl Voters {
         self.iter_mut().for_each(|peer| peer.close(context));
         self.applicants.close(context);
     }
+}
+
+fn list_of(peer: &Peer) -> Option<ListLengths> {
+    peer.state()?.members
 }
 
 /// A voter of another deployment may use the same master's name, but not the same nodes.

@@ -128,6 +128,11 @@ impl Fetch {
         Progress::AwaitsReply
     }
 
+    /// Of its value, once that has come.
+    pub fn held_bytes(&self) -> usize {
+        self.entry.reply.as_ref().map_or(0, Bytes::len)
+    }
+
     pub fn sent_at(&self) -> Time {
         self.sent_at
     }

@@ -23,7 +23,7 @@ use self::tracker::{Answers, Surroundings, Unfit};
 use self::trackers::Trackers;
 use super::backend::{BackendId, ClientId, Links, Nodes};
 use super::limits::CACHE_QUESTIONS_MAX;
-use super::session::{Cached, LinkId, Reads, Time};
+use super::session::{Cached, Failure, LinkId, LinkLoss, Reads, Time};
 use super::shared::SharedState;
 use crate::config::CacheConfig;
 use crate::findings::Finding;
@@ -182,8 +182,12 @@ impl NearCache {
     }
 
     /// Changes may have gone unannounced, so nothing that came on the link is kept.
-    pub fn handle_loss(&mut self, link: LinkId, links: &mut Links) {
-        self.close(link, Some(Unfit::Broken), links);
+    pub fn handle_loss(&mut self, loss: &LinkLoss, links: &mut Links) {
+        let cause = match loss.failure {
+            Failure::Credentials => Unfit::NoLogin,
+            _ => Unfit::Broken,
+        };
+        self.close(loss.link, Some(cause), links);
     }
 
     /// The reply for a reader that has waited, or `None` if it must ask Redis itself.

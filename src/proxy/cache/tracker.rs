@@ -13,7 +13,9 @@ use super::fetch::{Fetch, Progress};
 use super::read::CachedRead;
 use crate::proxy::backend::{ClientId, Links};
 use crate::proxy::identity::Identity;
-use crate::proxy::limits::{CACHE_LEASE, CACHE_QUESTIONS_MAX, CACHED_REPLY_BYTES_MAX};
+use crate::proxy::limits::{
+    CACHE_HELD_BYTES_MAX, CACHE_LEASE, CACHE_QUESTIONS_MAX, CACHED_REPLY_BYTES_MAX,
+};
 use crate::proxy::session::{Cached, LinkId, Ticket, Time};
 use crate::proxy::shared::SharedState;
 use crate::resp::{ReplyScanner, view};
@@ -36,6 +38,7 @@ pub(super) type Answers = VecDeque<(Reader, Option<Bytes>)>;
 /// Why the connection is of no further use.
 pub(super) enum Unfit {
     Broken,
+    NoLogin,
     /// Redis has given this error to a command without which nothing can be cached.
     Refused(Bytes),
 }
@@ -74,6 +77,8 @@ struct Question {
     sent: Moment,
     /// `None` for a heartbeat.
     fetch: Option<Box<Fetch>>,
+    /// When the fetch's value was asked for. That is earlier than `sent` if only its lifetime is asked now.
+    value_asked: Moment,
     /// Those that wait for the fetch's reply, each with when it came.
     readers: Vec<(Reader, Time)>,
     /// Those whose entry is there, and waits for this question to vouch for it. Each with its request.
@@ -89,6 +94,8 @@ pub(super) struct Tracker {
     answered: u64,
     /// For each request that is being fetched, the number of the newest question that does so.
     fetching: HashMap<Bytes, u64>,
+    /// Of the values that wait in `questions` for their lifetimes.
+    held_bytes: usize,
     /// That of the newest question that was answered. `None` until tracking is on.
     heard: Option<Moment>,
     scanner: ReplyScanner,
@@ -104,6 +111,7 @@ impl Tracker {
             questions: VecDeque::new(),
             answered: 0,
             fetching: HashMap::new(),
+            held_bytes: 0,
             heard: None,
             scanner: ReplyScanner::default(),
             is_skipping: false,
@@ -172,19 +180,8 @@ impl Tracker {
         around: &mut Surroundings,
     ) {
         let now = Moment::of(around);
-        let will_do = |index: &usize| {
-            let question = &self.questions[*index];
-            question.sent.vouches_for(now)
-                && question
-                    .fetch
-                    .as_ref()
-                    .is_some_and(|it| it.stamp() == read.stamp)
-        };
-        let under_way = self
-            .fetching
-            .get(read.request)
-            .map(|it| (it - self.answered) as usize);
-        let index = under_way.filter(will_do).unwrap_or_else(|| {
+        let is_recent = |index: &usize| self.questions[*index].value_asked.vouches_for(now);
+        let index = self.under_way(read).filter(is_recent).unwrap_or_else(|| {
             let (fetch, commands) =
                 Fetch::begin(read, &around.shared.commands.load(), now.at, max_age);
             let index = self.questions.len();
@@ -200,17 +197,17 @@ impl Tracker {
 
     /// Has `reader` wait for the fetch that its pipeline has begun, if that is still under way.
     pub fn join(&mut self, read: CachedRead, reader: Reader, now: Time) -> Cached {
-        let Some(number) = self
-            .fetching
-            .get(read.request)
-            .filter(|_| self.is_responsive(now))
-        else {
+        let Some(index) = self.under_way(read).filter(|_| self.is_responsive(now)) else {
             return Cached::Declined;
         };
-        self.questions[(number - self.answered) as usize]
-            .readers
-            .push((reader, now));
+        self.questions[index].readers.push((reader, now));
         Cached::Awaited
+    }
+
+    /// The place among the questions of a fetch for `read`, unless a key has changed since it began.
+    fn under_way(&self, read: CachedRead) -> Option<usize> {
+        let index = (self.fetching.get(read.request)? - self.answered) as usize;
+        (self.questions[index].fetch.as_ref()?.stamp() == read.stamp).then_some(index)
     }
 
     /// Sends everyone who waits to Redis.
@@ -270,6 +267,7 @@ impl Tracker {
         around: &mut Surroundings,
     ) -> Result<(), Unfit> {
         let oldest = self.questions.front_mut().ok_or(Unfit::Broken)?;
+        self.held_bytes -= oldest.fetch.as_ref().map_or(0, |it| it.held_bytes());
         let progress = match (&mut oldest.fetch, reply) {
             (_, Some(error)) if view::is_temporary_error(error) => return Err(Unfit::Broken),
             (Some(fetch), _) => fetch.handle_reply(reply, self.identity.protocol),
@@ -286,6 +284,7 @@ impl Tracker {
         let Question {
             sent,
             fetch,
+            value_asked,
             readers,
             doubters,
         } = self.questions.pop_front().expect("just seen");
@@ -295,7 +294,7 @@ impl Tracker {
             .map(|(reader, request)| (reader, recall(around.entries, &request)));
         around.answers.extend(recalled);
         fetch.map_or(Ok(()), |fetch| {
-            self.conclude(fetch, progress, readers, around)
+            self.conclude(fetch, value_asked, progress, readers, around)
         })
     }
 
@@ -303,11 +302,13 @@ impl Tracker {
     fn conclude(
         &mut self,
         fetch: Box<Fetch>,
+        value_asked: Moment,
         progress: Progress,
         mut readers: Vec<(Reader, Time)>,
         around: &mut Surroundings,
     ) -> Result<(), Unfit> {
-        if self.fetching.get(fetch.request()) == Some(&(self.answered - 1)) {
+        let is_newest = self.fetching.get(fetch.request()) == Some(&(self.answered - 1));
+        if is_newest {
             self.fetching.remove(fetch.request());
         }
         let refusal = fetch.refusal().cloned();
@@ -323,7 +324,18 @@ impl Tracker {
             .extend(settled.map(|(reader, came_at)| (reader, fetch.reply_for(came_at))));
         match (refusal, follow_up) {
             (Some(error), _) => return Err(Unfit::Refused(error)),
-            (None, Some(command)) => self.ask(Some(fetch), &[command], around).readers = readers,
+            (None, Some(_)) if self.held_bytes >= CACHE_HELD_BYTES_MAX => {
+                (around.answers).extend(readers.into_iter().map(|(reader, _)| (reader, None)));
+            }
+            (None, Some(command)) => {
+                self.held_bytes += fetch.held_bytes();
+                if is_newest {
+                    let number = self.answered + self.questions.len() as u64;
+                    self.fetching.insert(fetch.request().clone(), number);
+                }
+                let question = self.ask(Some(fetch), &[command], around);
+                (question.value_asked, question.readers) = (value_asked, readers);
+            }
             (None, None) => {
                 (around.entries).insert(self.link, &fetch.request().clone(), fetch.into_entry())
             }
@@ -341,6 +353,7 @@ impl Tracker {
         self.questions.push_back_mut(Question {
             sent: Moment::of(around),
             fetch,
+            value_asked: Moment::of(around),
             readers: Vec::new(),
             doubters: Vec::new(),
         })

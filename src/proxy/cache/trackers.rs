@@ -70,11 +70,12 @@ impl Trackers {
         tracker.release_readers(answers);
         links.close(link, Failure::Lost);
         let identity = tracker.identity().clone();
+        let user = String::from_utf8_lossy(identity.credentials.user());
         let (sweeps_left, finding) = match cause {
             Some(Unfit::Refused(error)) => {
-                let user = String::from_utf8_lossy(identity.credentials.user());
                 (SWEEPS_AFTER_REFUSAL, Some(cache::refused(&user, &error)))
             }
+            Some(Unfit::NoLogin) => (SWEEPS_AFTER_REFUSAL, Some(cache::no_login(&user))),
             // One that never worked would be opened again with every read.
             Some(Unfit::Broken) if tracker.heard_at().is_none() => (1, None),
             _ => return true,

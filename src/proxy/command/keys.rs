@@ -53,6 +53,8 @@ impl KeySpecs {
         let specs = Vec::from_iter(of_keys().filter_map(KeySpec::parse));
         let is_complete = !specs.is_empty()
             && specs.len() == of_keys().count()
+            // A keyword may stand twice, and then the server goes by the last.
+            && specs.iter().all(|spec| matches!(spec.begin, Begin::At(_)))
             && !of_keys().any(|spec| has_flag(spec, b"incomplete"));
         Self { specs, is_complete }
     }
@@ -207,7 +209,7 @@ mod tests {
             ("index 2", counted, "EVAL s -1 secret", ""),
         ] {
             let specs = specs(search, keys);
-            assert!(specs.is_complete());
+            assert_eq!(specs.is_complete(), search.starts_with("index"));
             assert_eq!(found(&specs, line), expected, "{line}");
         }
     }

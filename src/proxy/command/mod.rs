@@ -7,6 +7,7 @@ mod cursor;
 mod keys;
 mod kind;
 mod modules;
+mod names;
 mod noop;
 mod pops;
 mod pure_reads;

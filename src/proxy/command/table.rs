@@ -1,6 +1,5 @@
 //! Classifies requests from the server's `COMMAND` output, corrected by a short table of our own.
 
-use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::blocking::BlockingCall;
@@ -8,12 +7,10 @@ use super::cost;
 use super::keys::KeySpecs;
 use super::kind::{Channels, Kind};
 use super::modules;
+use super::names::Names;
 use super::pure_reads::PureRead;
 use crate::metrics::commands::{CommandId, CommandMetrics};
 use crate::resp::{Arguments, view};
-
-/// A longer name is treated as unlisted.
-const NAME_BYTES_MAX: usize = 64;
 
 /// Where the server's flags mislead or say nothing. `a|b` is a subcommand, and a bare container
 /// stands for its subcommands that nobody lists.
@@ -91,10 +88,8 @@ pub(crate) struct Command {
     is_from_module: bool,
     pub keys: KeySpecs,
     pub pure_read: Option<PureRead>,
-    subcommands: Commands,
+    subcommands: Names<Command>,
 }
-
-type Commands = FxHashMap<Box<[u8]>, Command>;
 
 impl Command {
     fn unlisted() -> Self {
@@ -105,8 +100,13 @@ impl Command {
             is_from_module: false,
             keys: KeySpecs::default(),
             pure_read: None,
-            subcommands: Commands::default(),
+            subcommands: Names::default(),
         }
+    }
+
+    #[inline(never)]
+    fn subcommand(&self, word: Option<&[u8]>) -> Option<&Self> {
+        self.subcommands.get(word?)
     }
 
     /// Whether it touches no other keys than `keys` finds. A module may touch any.
@@ -117,7 +117,7 @@ impl Command {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct CommandTable {
-    commands: Commands,
+    commands: Names<Command>,
 }
 
 impl Default for CommandTable {
@@ -130,7 +130,7 @@ impl CommandTable {
     /// Reads the RESP2 reply to `COMMAND`.
     pub fn from_reply(reply: &[u8]) -> Self {
         let mut table = Self {
-            commands: FxHashMap::default(),
+            commands: Names::default(),
         };
         for description in view::elements(reply) {
             table.learn(description);
@@ -147,27 +147,27 @@ impl CommandTable {
 
     /// Gives each command the id under which it is counted.
     pub fn numbered(mut self, metrics: &CommandMetrics) -> Self {
-        for (name, command) in &mut self.commands {
+        for (name, command) in self.commands.iter_mut() {
             let name = name.escape_ascii();
             command.id = metrics.id_of(&name.to_string());
-            for (word, subcommand) in &mut command.subcommands {
+            for (word, subcommand) in command.subcommands.iter_mut() {
                 subcommand.id = metrics.id_of(&format!("{name}|{}", word.escape_ascii()));
             }
         }
         self
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, request: &[u8]) -> Option<&Command> {
         let mut words = Arguments::new(request);
-        let command = look_up(&self.commands, words.next())?;
+        let command = self.commands.get(words.next()?)?;
         Some(match command.subcommands.is_empty() {
             true => command,
-            false => look_up(&command.subcommands, words.next()).unwrap_or(command),
+            false => command.subcommand(words.next()).unwrap_or(command),
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn classify(&self, request: &[u8]) -> (Kind, CommandId) {
         let Some(command) = self.find(request) else {
             return (Kind::Unknown, CommandId::default());
@@ -185,12 +185,12 @@ impl CommandTable {
 
     /// Whether a hash's fields can expire on this server.
     pub fn has_field_expiry(&self) -> bool {
-        self.commands.contains_key(&b"hpttl"[..])
+        self.commands.get(b"hpttl").is_some()
     }
 
     /// Whether the request cannot be what keeps a server from answering.
     pub fn is_quick(&self, request: &[u8]) -> bool {
-        let entry = look_up(&self.commands, Arguments::new(request).next());
+        let entry = (Arguments::new(request).next()).and_then(|name| self.commands.get(name));
         cost::is_quick(request, entry.is_some_and(|entry| entry.is_fast))
     }
 
@@ -198,8 +198,8 @@ impl CommandTable {
     pub fn name_of(&self, request: &[u8]) -> Option<String> {
         let mut words = Arguments::new(request);
         let (command, next) = (words.next()?, words.next());
-        let entry = look_up(&self.commands, Some(command))?;
-        let subcommand = next.filter(|_| look_up(&entry.subcommands, next).is_some());
+        let entry = self.commands.get(command)?;
+        let subcommand = next.filter(|_| entry.subcommand(next).is_some());
         let name = Vec::from_iter([command].into_iter().chain(subcommand)).join(&b'|');
         Some(String::from_utf8_lossy(&name).to_lowercase())
     }
@@ -237,26 +237,13 @@ impl CommandTable {
 
     fn entry(&mut self, name: &[u8]) -> &mut Command {
         let mut parts = name.splitn(2, |byte| *byte == b'|');
-        let command = self.commands.entry(parts.next().unwrap_or_default().into());
-        let command = command.or_insert_with(Command::unlisted);
+        let container = parts.next().unwrap_or_default();
+        let command = (self.commands).get_or_insert_with(container, Command::unlisted);
         match parts.next() {
-            Some(word) => {
-                (command.subcommands.entry(word.into())).or_insert_with(Command::unlisted)
-            }
+            Some(word) => (command.subcommands).get_or_insert_with(word, Command::unlisted),
             None => command,
         }
     }
-}
-
-#[inline]
-fn look_up<'a>(names: &'a Commands, name: Option<&[u8]>) -> Option<&'a Command> {
-    let name = name?;
-    let mut buffer = [0; NAME_BYTES_MAX];
-    let lowercase = buffer.get_mut(..name.len())?;
-    for (lower, byte) in lowercase.iter_mut().zip(name) {
-        *lower = byte.to_ascii_lowercase();
-    }
-    names.get(&*lowercase)
 }
 
 /// A stream read blocks only when it is told to.

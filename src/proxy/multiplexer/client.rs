@@ -25,7 +25,7 @@ use crate::proxy::session::{
     LinkRequest, Pressure, Session, Ticket, Tier, Time,
 };
 use crate::proxy::top::Setting;
-use crate::proxy::trace::{ReadAt, Trace};
+use crate::proxy::trace::ReadAt;
 
 /// Boxed, because the table never shrinks.
 pub(super) type Clients = SlotMap<ClientId, Box<Client>>;
@@ -228,9 +228,8 @@ impl Client {
 
     #[inline]
     pub fn turn(&mut self, io: &mut impl ClientIo, resources: &mut Resources) -> Turn {
-        let is_traced = resources.sampler.is_on();
-        match is_traced {
-            true => self.report_trace(Some(ReadAt::new(io.now())), resources),
+        match resources.sampler.is_on() {
+            true => (resources.sampler).begin_turn(&mut self.counters.trace, ReadAt::new(io.now())),
             false => self.counters.trace = None,
         }
         // Reading comes first, so that a held request is not sent for a client that has left.
@@ -269,8 +268,8 @@ impl Client {
         if self.counters.is_sampling() {
             self.advance_sample(&|| io.now(), resources);
         }
-        if is_traced {
-            self.report_trace(None, resources);
+        if (self.counters.trace.as_ref()).is_some_and(|it| it.has_answers()) {
+            self.report_trace(resources);
         }
         self.publish(&mut resources.environment);
 
@@ -609,16 +608,9 @@ impl Client {
         sample.note_turn(it.awaited_tickets(), it.has_requests(), now, metrics);
     }
 
-    /// Passes the answered requests to `standfast top`. At the start of a turn, also tells the time.
+    /// Passes the answered requests to `standfast top`.
     #[inline(never)]
-    fn report_trace(&mut self, now: Option<ReadAt>, resources: &mut Resources) {
-        if let Some(now) = now {
-            (self
-                .counters
-                .trace
-                .get_or_insert_with(|| Box::new(Trace::new(now))))
-            .begin_turn(now);
-        }
+    fn report_trace(&mut self, resources: &mut Resources) {
         let setting = Setting {
             shared: &resources.environment.shared,
             cache: resources.cache.config(),

@@ -133,7 +133,7 @@ impl Multiplexer {
                 LinkEvent::Lost(loss, LinkUsers::Tracker) => {
                     self.resources
                         .cache
-                        .handle_loss(loss.link, &mut self.resources.links);
+                        .handle_loss(&loss, &mut self.resources.links);
                     self.deliver_cached();
                 }
                 LinkEvent::Lost(loss, users) => self.notify(loss.link, users, Some(&loss)),

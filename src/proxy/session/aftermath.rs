@@ -7,7 +7,7 @@ use crate::proxy::command::Kind;
 use crate::proxy::versions::OwnWrites;
 
 /// `open` is the client's transaction as it was before this answer.
-#[inline]
+#[inline(always)]
 pub(super) fn note_answer(
     request: &Request,
     reply_bytes: usize,

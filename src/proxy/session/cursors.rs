@@ -8,7 +8,7 @@ use super::transaction::Transaction;
 use crate::proxy::command::{CursorTag, Kind};
 
 /// The request as `process` is to get it, if that differs.
-#[inline]
+#[inline(always)]
 pub(super) fn untag(kind: Kind, request: &[u8], process: u64) -> Option<Bytes> {
     (kind == Kind::Scan).then(|| CursorTag::of(process).untag(request))?
 }

@@ -347,6 +347,8 @@ class Scaling(InCluster):
     def test_a_step_that_would_cost_the_majority_is_refused(self) -> None:
         with self.assertRaisesRegex(AssertionError, "two at a time"):
             self.release.begin(replicas=9)
+        with self.assertRaisesRegex(AssertionError, "an upgrade of its own"):
+            self.release.begin(replicas=4, podAnnotations={"round": "2"})
 
 
 class GuardedUpdate(InCluster):
@@ -360,11 +362,13 @@ class GuardedUpdate(InCluster):
         release = self.release
         release.move_master_to(2)
         first, last = release.node(0), release.node(2)
-        with self.unnoticed_by_the_app("update with a pod missing"):
+        with self.unnoticed_by_the_app("update with a pod missing"), self.only_switchovers():
             release.kubelet.withheld.add(first.name)
             first.cut_power()
             release.begin(podAnnotations={"round": "2"})
             self.wait_until_it_waits(last)
+            # The master may come back to a pod that waits, and must leave it again.
+            release.standfast("switchover", "--from", "localhost:6379", pod=release.node(1))
             # Two nodes and two voters still serve, for longer than the fence would allow one.
             with release.connect() as client:
                 client.call("SET", "guard", "1", "PX", "10000")

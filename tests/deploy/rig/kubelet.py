@@ -91,7 +91,8 @@ class Pod:
         self.thread.start()
 
     def sync_if_due(self) -> None:
-        if time.monotonic() >= self._synced_at + SYNC_PERIOD:
+        """A real kubelet leaves the volumes of a pod that is stopping as they are."""
+        if not self.deleted.is_set() and time.monotonic() >= self._synced_at + SYNC_PERIOD:
             self._synced_at += SYNC_PERIOD
             self._inputs.refresh_config_maps()
 

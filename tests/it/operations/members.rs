@@ -72,6 +72,37 @@ fn voters_nodes_and_the_quorum_follow_the_file_and_apps_notice_nothing() {
 }
 
 #[test]
+fn while_the_lists_differ_any_two_majorities_overlap() {
+    let master = Redis::start(&[]);
+    let config = |_| ProxyConfig::new(master.address).unset("master", "quorum");
+    let mut configs = Vec::from_iter((0..5).map(config));
+    let lines = configs
+        .iter()
+        .map(|it| format!("{} {}\n", it.sentinel, master.address));
+    let lines = Vec::from_iter(lines);
+    let files = [3, 3, 5].map(|length| {
+        let file = NamedTempFile::new().unwrap();
+        fs::write(&file, lines[..length].concat()).unwrap();
+        file
+    });
+    let mut proxies = Vec::from_iter(configs.drain(..3).zip(&files).map(|(config, file)| {
+        let mut command = standfast();
+        command.env("STANDFAST_MEMBERS", file.path());
+        config.start_with(command)
+    }));
+    let needs = |proxy: &Proxy, votes: usize| proxy.status()["votes_needed"] == votes;
+    eventually("the lists are known", || {
+        needs(&proxies[2], 4) && needs(&proxies[0], 3)
+    });
+    proxies.pop();
+    eventually("it is missed", || proxies[0].status()["voters_usable"] == 2);
+    assert!(
+        needs(&proxies[0], 3),
+        "the silent one may have two new voters beside it"
+    );
+}
+
+#[test]
 fn a_bad_line_is_named() {
     let file = NamedTempFile::new().unwrap();
     for (text, cause) in [

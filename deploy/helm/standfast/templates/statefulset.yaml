@@ -1,16 +1,21 @@
 {{- $name := include "standfast.fullname" . }}
 {{- $host := printf "$(POD_NAME).%s" (include "standfast.domain" .) }}
 {{- $files := include "standfast.podFiles" . }}
-{{- with (lookup "apps/v1" "StatefulSet" .Release.Namespace $name).spec }}
-  {{- $change := sub $.Values.replicas .replicas }}
-  {{- if and .replicas (or (gt $change 2) (lt $change -2)) }}
-    {{- fail (printf "replicas is %v now, and may change by two at a time, so that the pods which stay are a majority" .replicas) }}
+{{- $settings := list .Chart.Version (omit .Values.AsMap "replicas") | toJson | sha256sum }}
+{{- with lookup "apps/v1" "StatefulSet" .Release.Namespace $name }}
+  {{- $change := sub $.Values.replicas (.spec.replicas | default $.Values.replicas) }}
+  {{- if or (gt $change 2) (lt $change -2) }}
+    {{- fail (printf "replicas is %v now, and may change by two at a time, so that the pods which stay are a majority" .spec.replicas) }}
+  {{- else if and $change (ne $settings (dig "annotations" "checksum/settings" "" .metadata)) }}
+    {{- fail (printf "change replicas in an upgrade of its own, or pods would restart while the majority changes: first upgrade with replicas=%v" .spec.replicas) }}
   {{- end }}
 {{- end }}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
   {{- include "standfast.metadata" (list . "") | nindent 2 }}
+  annotations:
+    checksum/settings: {{ quote $settings }}
 spec:
   serviceName: {{ $name }}-nodes
   replicas: {{ int .Values.replicas }}
@@ -88,6 +93,7 @@ spec:
             - name: POD_NAME
               valueFrom: { fieldRef: { fieldPath: metadata.name } }
             - { name: NODE, value: {{ quote $host }} }
+            - { name: MASTER_NAME, value: {{ include "standfast.masterName" . | quote }} }
             - { name: WAIT_FOR_OTHERS_SECONDS, value: {{ include "standfast.waitForOthers" . | quote }} }
             {{- with .Values.moveFrom }}
             - { name: OLD_HOST, value: {{ regexReplaceAll `^\[|\]?:[0-9]+$` . "" | quote }} }

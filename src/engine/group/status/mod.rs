@@ -155,6 +155,8 @@ impl Overview<'_> {
             waits_for_replicas: view.settings().durability != Durability::Async,
             crash_after_ms: Some(milliseconds(view.settings().crash_after)),
             retired: view.nodes().retired().to_vec(),
+            members: (view.settings().lists_all_nodes)
+                .then(|| view.voters().list_lengths(self.context)),
         }
     }
 

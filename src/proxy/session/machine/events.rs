@@ -31,13 +31,16 @@ impl Session {
             false => RequestLimits::Unauthenticated,
         };
         while self.overview().has_room(cx) {
+            let was_streaming = self.input.is_streaming();
             let Some(mut request) = self.input.next(input, &commands, limits) else {
                 return;
             };
             self.input.note(&request);
             if let Some(trace) = &mut cx.counters.trace {
-                request.read_at =
-                    Some(trace.note_read(&request.bytes, request.form == Form::Piece));
+                request.read_at = Some(trace.now());
+                if request.form == Form::Piece {
+                    trace.note_piece(&request.bytes, !was_streaming);
+                }
             }
             self.pipeline.push(request);
         }

@@ -1,16 +1,26 @@
 #!/bin/sh
-# Keeps this pod running while another is unready, and then while the voter's own preStop hook moves
-# the master's role away. If that fails, Redis gets SIGTERM as a master, and the voters fail over.
+# Keeps this pod running while another is unready, and then while the master's role is moved away. If
+# that fails, Redis gets SIGTERM as a master, and the voters fail over.
 set -eu
 here=$(dirname "$0")
 # shellcheck source=deploy/helm/standfast/files/redis/common.sh
 . "$here/common.sh"
 
-# Prints a pod that is unready, of those that an update takes after this one.
+# Kubernetes updates no file of a pod that is stopping, so another voter says how many members are left.
+current_members() {
+    for voter in $(members | grep -vxF "$NODE"); do
+        listed=$(ask "$voter" 26379 SENTINEL MASTERS | sed -n 's/.*"listed":\([0-9]*\).*/\1/p')
+        [ -z "$listed" ] || break
+    done
+    members | sed "${listed:-\$}q"
+}
+
+# Prints another member that is unready, unless this pod has been scaled away.
 find_unready() {
-    for other in $(members); do
-        [ "$other" != "$NODE" ] || return 0
-        sh "$here/ready.sh" "$other" >/dev/null || { echo "$other" && return; }
+    current=$(current_members)
+    printf '%s\n' "$current" | grep -qxF "$NODE" || return 0
+    for other in $current; do
+        [ "$other" = "$NODE" ] || sh "$here/ready.sh" "$other" >/dev/null || { echo "$other" && return; }
     done
 }
 
@@ -23,9 +33,12 @@ is_in_service() {
     return 1
 }
 
-# A pod that is no member any more has been scaled away.
 deadline=$(($(date +%s) + WAIT_FOR_OTHERS_SECONDS))
-while [ "$(date +%s)" -lt "$deadline" ] && members | grep -qxF "$NODE"; do
+ready_at=$(date +%s)
+while [ "$(date +%s)" -lt "$deadline" ]; do
+    # A pod that stays unready itself keeps nothing going.
+    if sh "$here/ready.sh" >/dev/null; then ready_at=$(date +%s); fi
+    [ "$(date +%s)" -lt $((ready_at + 60)) ] || break
     unready=$(find_unready)
     if [ -z "$unready" ] || ! is_in_service; then break; fi
     if [ "$unready" != "${named:-}" ] && [ -w /proc/1/fd/1 ]; then
@@ -34,6 +47,11 @@ while [ "$(date +%s)" -lt "$deadline" ] && members | grep -qxF "$NODE"; do
     named=$unready
     sleep 1
 done
+
+# The voter's own hook asked for this when the wait began, but may have found no successor then.
+if [ -n "${named:-}" ]; then
+    ask 127.0.0.1 26379 SENTINEL FAILOVER "$MASTER_NAME" FROM "$NODE" 6379 COORDINATED >/dev/null
+fi
 
 deadline=$(($(date +%s) + 20))
 was_master=false
