@@ -17,7 +17,7 @@ use crate::top::{Load, OUTLIERS_PER_COMMAND, Outlier, Report, Viewer};
 /// Sampling ends this long after the last look.
 const LEASE: Duration = Duration::from_secs(3);
 const VIEWERS_MAX: usize = 8;
-/// After each look, so many requests are all counted. That makes light traffic exact.
+/// After each look, about so many requests are all counted. That makes light traffic exact.
 const COUNTED_FIRST: u32 = 100;
 /// Of one request.
 const KEYS_MAX: usize = 256;
@@ -105,7 +105,10 @@ impl Sampler {
     #[inline]
     pub fn begin_turn(&mut self, trace: &mut Option<Box<Trace>>, now: ReadAt) {
         let trace = trace.get_or_insert_with(|| Box::new(Trace::new(now, self.random.fork())));
-        trace.begin_turn(now, self.exact_left > 0);
+        let is_exact = self.exact_left > 0;
+        // The answers come later, and by then a whole crowd could have been told to count them all.
+        self.exact_left -= u32::from(is_exact && !trace.is_exact());
+        trace.begin_turn(now, is_exact);
     }
 
     /// Takes in the requests that a client has had answered.
@@ -132,6 +135,7 @@ impl Sampler {
     }
 
     #[cold]
+    #[inline(never)]
     fn record(&mut self, it: &Traced, waited_us: u64, stands_out: bool, setting: &Setting) {
         let commands = setting.shared.commands.load();
         let command = commands.find(&it.request);
@@ -177,7 +181,7 @@ impl Sampler {
             load.cached = weight * u64::from(setting.cache.covers(key));
             report.keys.add(&shown(key), &load);
             if let Some(prefix) = prefix_of(key) {
-                report.prefixes.add(&(shown(prefix) + "*"), &load);
+                report.prefixes.add(&[&shown(prefix), "*"].concat(), &load);
             }
         }
     }
@@ -185,7 +189,9 @@ impl Sampler {
 
 /// As redis-cli would show it, so that it can neither steer a terminal nor pass for another name.
 fn shown(name: &[u8]) -> String {
-    let mut text = String::from_iter(name.escape_ascii().map(char::from).take(NAME_BYTES_MAX + 1));
+    let mut text = name[..name.len().min(NAME_BYTES_MAX + 1)]
+        .escape_ascii()
+        .to_string();
     if text.len() > NAME_BYTES_MAX {
         text.replace_range(NAME_BYTES_MAX - 3.., "...");
     }

@@ -85,6 +85,11 @@ impl Trace {
     }
 
     #[inline]
+    pub fn is_exact(&self) -> bool {
+        self.is_exact
+    }
+
+    #[inline]
     pub fn now(&self) -> ReadAt {
         self.now
     }
@@ -104,7 +109,7 @@ impl Trace {
         self.streamed_reply_bytes += length;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn note_answer(&mut self, it: Answered) {
         let weight = match self.is_exact {
             true => 1,

@@ -230,7 +230,8 @@ impl Client {
     pub fn turn(&mut self, io: &mut impl ClientIo, resources: &mut Resources) -> Turn {
         match resources.sampler.is_on() {
             true => (resources.sampler).begin_turn(&mut self.counters.trace, ReadAt::new(io.now())),
-            false => self.counters.trace = None,
+            false if self.counters.trace.is_some() => self.counters.trace = None,
+            false => {}
         }
         // Reading comes first, so that a held request is not sent for a client that has left.
         let is_stalled = !self.session.is_closing() && !self.read(io, resources);
@@ -609,7 +610,7 @@ impl Client {
     }
 
     /// Passes the answered requests to `standfast top`.
-    #[inline(never)]
+    #[inline]
     fn report_trace(&mut self, resources: &mut Resources) {
         let setting = Setting {
             shared: &resources.environment.shared,

@@ -1,5 +1,6 @@
 //! Who a client is and how long it has been here, for an operator's list.
 
+use std::cell::OnceCell;
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
@@ -27,6 +28,9 @@ pub(super) struct Visit {
     arrival: Arrival,
     active_at: Time,
     requests_seen: u64,
+    /// As text, which takes longer to make than all else in a sample for `standfast top`.
+    #[serde(skip)]
+    host: OnceCell<Box<str>>,
 }
 
 /// Where and when a list is made.
@@ -45,6 +49,7 @@ impl Visit {
             arrival,
             active_at: arrival.at,
             requests_seen: 0,
+            host: OnceCell::new(),
         }
     }
 
@@ -56,10 +61,10 @@ impl Visit {
     pub fn app_name(&self, session: &Session) -> Vec<u8> {
         match &session.overview().labels().name[..] {
             [] => {
-                let host = self
-                    .arrival
-                    .from
-                    .map_or("unix".to_owned(), |it| it.ip().to_canonical().to_string());
+                let host = self.host.get_or_init(|| match self.arrival.from {
+                    Some(from) => from.ip().to_canonical().to_string().into(),
+                    None => "unix".into(),
+                });
                 [session.identity().credentials.user(), b"@", host.as_bytes()].concat()
             }
             name => name[..name.len().min(LABEL_BYTES_MAX)].to_vec(),
