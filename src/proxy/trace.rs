@@ -12,7 +12,7 @@ use crate::metrics::commands::CommandId;
 
 /// So much of a request that streams through is kept, for the sake of its keys.
 const HEAD_BYTES_MAX: usize = 1024;
-/// Under heavy traffic, one request in so many is a sample. They are drawn at random, so that they follow no pattern of the app's.
+/// Under heavy traffic, one small request in so many is a sample. They are drawn at random, so that they follow no pattern of the app's.
 const RARITY: u32 = 128;
 
 /// A time in microseconds. It wraps after 71 minutes, so that it takes little room in a request.
@@ -111,15 +111,16 @@ impl Trace {
 
     #[inline(always)]
     pub fn note_answer(&mut self, it: Answered) {
-        let weight = match self.is_exact {
-            true => 1,
-            false => RARITY * u32::from(self.random.u32(..).is_multiple_of(RARITY)),
-        };
         let streamed = std::mem::take(&mut self.streamed_reply_bytes);
         let bytes = it.request.len() + it.reply_bytes + streamed;
+        let rarity = match self.is_exact || !it.is_whole {
+            true => 1,
+            false => rarity_of(bytes),
+        };
+        let weight = rarity * u32::from(self.random.u32(..) & (rarity - 1) == 0);
         // An earlier request has waited at least as long.
         let is_outdone = |last: &Traced| last.command == it.command && last.bytes >= bytes;
-        if weight == 0 && it.is_whole && self.answered.last().is_some_and(is_outdone) {
+        if weight == 0 && self.answered.last().is_some_and(is_outdone) {
             return;
         }
         let (request, uploaded) = match it.is_whole {
@@ -148,9 +149,24 @@ impl Trace {
     }
 }
 
+/// A power of two. Larger requests are drawn more often, since a few of them can be most of the bytes.
+#[inline(always)]
+fn rarity_of(bytes: usize) -> u32 {
+    match bytes / 1024 {
+        ..2 => RARITY,
+        kibibytes => RARITY >> kibibytes.ilog2().min(RARITY.ilog2()),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_larger_request_is_drawn_more_often() {
+        let sizes = [0, 2047, 2048, 64 << 10, 128 << 10, usize::MAX];
+        assert_eq!(sizes.map(rarity_of), [128, 128, 64, 2, 1, 1]);
+    }
 
     #[test]
     fn only_the_true_beginning_of_an_upload_is_kept() {

@@ -389,7 +389,7 @@ class GuardedUpdate(InCluster):
         run("helm", "uninstall", "cache", "--namespace", NAMESPACE)
         # The rig's name server does not follow Services.
         release.kubelet.network.withdraw_names()
-        eventually("the pod stops", lambda: not last.thread.is_alive())
+        eventually("the pod stops", lambda: not any(it.is_running for it in last.containers.values()))
 
     def wait_until_it_waits(self, pod: Pod) -> None:
         log = pod.containers["redis"].log

@@ -24,10 +24,12 @@ find_unready() {
     done
 }
 
-# A node that no longer answers to its name has stopped, or the release is being uninstalled.
-is_in_service() {
+# With no other node left, waiting keeps nothing going. An uninstall takes their names away at once.
+has_company() {
     for _ in 1 2 3; do
-        [ -z "$(info "$NODE" 6379)" ] || return 0
+        for other in $(members | grep -vxF "$NODE"); do
+            [ -z "$(info "$other" 6379)" ] || return 0
+        done
         sleep 1
     done
     return 1
@@ -40,7 +42,7 @@ while [ "$(date +%s)" -lt "$deadline" ]; do
     if sh "$here/ready.sh" >/dev/null; then ready_at=$(date +%s); fi
     [ "$(date +%s)" -lt $((ready_at + 60)) ] || break
     unready=$(find_unready)
-    if [ -z "$unready" ] || ! is_in_service; then break; fi
+    if [ -z "$unready" ] || ! has_company; then break; fi
     if [ "$unready" != "${named:-}" ] && [ -w /proc/1/fd/1 ]; then
         echo "This pod stops once $unready is ready." >/proc/1/fd/1
     fi
