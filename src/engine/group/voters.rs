@@ -144,8 +144,9 @@ impl Voters {
     /// the master was away, there may have been no node to hear them on.
     pub fn found_everyone_at(&self, context: &mut Context, master_met_at: Time) -> Option<Time> {
         let since = self.listening_since?.max(master_met_at);
-        // Nobody answers an observer, so it waits for the voters' next hellos.
-        let wait = match context.membership.observer && self.peers.is_empty() {
+        // Nobody answers an observer, so it waits for the voters' next hellos. Listed voters that
+        // are all silent get as long: after a power cut, they and the replicas are still starting.
+        let wait = match context.membership.observer && self.met().next().is_none() {
             true => HELLO_PERIOD + DISCOVERY_TIME,
             false => DISCOVERY_TIME,
         };

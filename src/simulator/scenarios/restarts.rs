@@ -228,6 +228,24 @@ fn an_observer_that_starts_beside_an_empty_master_first_listens_for_the_voters()
 }
 
 #[test]
+fn an_observer_whose_listed_voters_are_still_starting_waits_for_them() {
+    let mut layout = Layout::new(3, 3);
+    (layout.observers, layout.lists_peers) = (1, true);
+    let mut world = running(layout).with(AOF);
+    let observer = world.inject(Fault::kill_proxy(3));
+    let emptied = (Exit::DiskLost, 0);
+    let nodes = world.stop_site([emptied, emptied, (Exit::Shutdown, 4000)]);
+    let voters = [0, 1, 2].map(|voter| world.inject(Fault::kill_proxy(voter)));
+    nodes.into_iter().for_each(|node| world.heal(node));
+    world.heal(observer);
+    world.run_for(ms(2000));
+    assert_eq!(world.serves(3), None);
+    voters.into_iter().for_each(|voter| world.heal(voter));
+    world.run_until("it serves", ms(15_000), |world| world.serves(3).is_some());
+    assert_eq!(world.serves(3), Some(2));
+}
+
+#[test]
 fn an_observer_that_first_met_a_restarted_master_finds_its_successor() {
     let mut layout = Layout::new(3, 3);
     layout.observers = 1;
