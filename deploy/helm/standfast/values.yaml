@@ -100,7 +100,8 @@ monitoring:
 # A new pod has a new address. Until DNS caches have dropped the old one, other pods cannot reach
 # it, so it is not ready sooner than this. Keep it at or above your cluster DNS's TTL.
 readyAfterSeconds: 30
-# The longest that a pod which is to stop goes on running while another is unready. It adds to the next.
+# The longest that a pod which is to stop goes on running while another is unready.
+# It is added to terminationGracePeriodSeconds.
 waitForOthersSeconds: 3600
 # Enough for a switchover, which gets 20 s, and then for Redis to save its data.
 terminationGracePeriodSeconds: 120
