@@ -93,7 +93,7 @@ fn the_last_of_many_writes_is_what_stays() {
             .unwrap();
         app.read();
         eventually("it is read", || {
-            app.call("GET hot:n").text() == last.integer().to_string()
+            app.call("GET hot:n") == last.integer().to_string().as_str()
         });
     }
 }
