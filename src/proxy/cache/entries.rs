@@ -34,6 +34,12 @@ pub(super) struct Entry {
     pub expires_at: Time,
 }
 
+impl Entry {
+    fn is_valid(&self, stamp: Stamp, now: Time) -> bool {
+        self.stamp == stamp && now < self.expires_at
+    }
+}
+
 #[derive(Clone)]
 struct Footprint;
 
@@ -68,8 +74,12 @@ impl Entries {
 
     /// The entry, if it has not expired and its keys still have this `stamp`.
     pub fn get(&self, link: LinkId, request: &[u8], stamp: Stamp, now: Time) -> Option<&Entry> {
-        (self.table.get(&NameRef(link, request)))
-            .filter(|it| it.stamp == stamp && now < it.expires_at)
+        (self.table.get(&NameRef(link, request))).filter(|it| it.is_valid(stamp, now))
+    }
+
+    /// Like `get`, but does not count as a use of the entry.
+    pub fn peek(&self, link: LinkId, request: &[u8], stamp: Stamp, now: Time) -> Option<&Entry> {
+        (self.table.peek(&NameRef(link, request))).filter(|it| it.is_valid(stamp, now))
     }
 
     pub fn insert(&mut self, link: LinkId, request: &[u8], entry: Entry) {

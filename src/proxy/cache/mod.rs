@@ -105,10 +105,14 @@ impl NearCache {
                 ticket: reads.ticket,
             },
         );
+        // A pipeline reads what was fetched for it. If that were a second use, a scan would look hot.
+        let find = if reads.is_repeated {
+            Entries::peek
+        } else {
+            Entries::get
+        };
         let entry_of = |read: &CachedRead, around: &Surroundings| {
-            let entry = around
-                .entries
-                .get(link, read.request, read.stamp, around.now);
+            let entry = find(around.entries, link, read.request, read.stamp, around.now);
             entry.map(|entry| entry.reply.clone())
         };
         let entry = entry_of(&read, around);
