@@ -115,6 +115,9 @@ pub(crate) struct MaintenanceRecord {
 pub(crate) struct NodeRecord {
     pub address: Address,
     pub was_master: bool,
+    /// See `SavedNode::intact`.
+    #[serde(default)]
+    pub intact: Option<Id>,
     pub sighting: Option<Sighting>,
     /// Only the voter that has changed the node's role can know it.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -102,10 +102,13 @@ fn note_holdings(view: &mut View, id: NodeId) {
             Some(earlier) => (earlier.behind, &earlier.judged_at),
             None => (!is_master && is_short, head),
         };
+        // What a deposed master has run since is no part of the history.
+        let has_forked = history.place(held).is_some_and(|at| at.offset() < held.end);
+        let keys_max = (earlier.filter(|_| has_forked)).map_or(u64::MAX, |seen| seen.keys);
         let sighting = Sighting {
             run_id: run_id.clone(),
             held: held.clone(),
-            keys: node.observed.keys(),
+            keys: node.observed.keys().min(keys_max),
             volatile_hashes: node.observed.volatile_hashes(),
             behind,
             judged_at: judged_at.clone(),

@@ -70,9 +70,8 @@ impl Voters {
 
     /// All known voters, this one and dead ones included.
     pub fn count(&self, context: &Context) -> usize {
-        // A peer that has fallen silent may still go by a longer list.
-        let lists = self.iter().filter_map(list_of).map(|it| it.listed);
-        lists.fold(self.reported.max(self.count_own(context)), usize::max)
+        let known = self.reported.max(self.count_own(context));
+        self.listed_by_peers().fold(known, usize::max)
     }
 
     /// The fewest voters that have a member in common with every other majority, also with one of
@@ -86,11 +85,13 @@ impl Voters {
 
     pub fn list_lengths(&self, context: &Context) -> ListLengths {
         let listed = self.count_own(context);
-        let lists = self.iter().filter_map(list_of).map(|it| it.listed);
-        ListLengths {
-            listed,
-            shortest: lists.fold(listed, usize::min),
-        }
+        let shortest = self.listed_by_peers().fold(listed, usize::min);
+        ListLengths { listed, shortest }
+    }
+
+    /// How many members each peer lists. One that has fallen silent may still go by its list.
+    fn listed_by_peers(&self) -> impl Iterator<Item = usize> {
+        self.iter().filter_map(list_of).map(|it| it.listed)
     }
 
     fn count_own(&self, context: &Context) -> usize {

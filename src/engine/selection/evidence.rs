@@ -18,6 +18,8 @@ pub(in crate::engine) struct Evidence {
     pub keys_dropped: u64,
     /// How many keys it had when a voter last compared it with the master.
     pub keys_seen: u64,
+    /// It was the master, and has not been seen to follow the last one.
+    pub deposed: bool,
     /// It lacked writes that the master had had for a while, when the two were last compared.
     pub behind: bool,
     /// It has lost no write that it acknowledged: it has neither started from a snapshot nor begun
@@ -126,6 +128,14 @@ impl Evidence {
     pub fn has_no_more_than(&self, other: &Self) -> bool {
         let proven = self.data.proven();
         self.data == Data::Nothing || proven.is_some() && proven <= other.data.proven()
+    }
+
+    /// Its keys, without those that it may have added since it was deposed.
+    pub fn keys_in_history(&self) -> u64 {
+        match self.deposed {
+            true => self.keys.min(self.keys_seen),
+            false => self.keys,
+        }
     }
 
     /// It has run through the failure, and kept up with the master until then.

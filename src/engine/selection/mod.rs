@@ -153,10 +153,7 @@ impl Selection<'_> {
         } else if let Ok(choice) = self.complete(proof) {
             return Ok(choice);
         }
-        let best = match proof.has_only_masters_disk() {
-            true => LAST_MASTER,
-            false => *self.ranking.ready().first().ok_or(NoMaster::NoCandidate)?,
-        };
+        let best = proof.best_guess().ok_or(NoMaster::NoCandidate)?;
         let choice = by_evidence.choice_with_data_of(best)?;
         let waits = proof.promise.without_proof == WithoutProof::Wait;
         match proof.awaited(choice, is_site_restart).filter(|_| waits) {

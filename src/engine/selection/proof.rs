@@ -69,13 +69,42 @@ impl Proof<'_> {
             || !is_doubtful && self.is_everyone_ready() && self.find_rival(source).is_none()
     }
 
+    /// The node that most likely has the most, where nothing proves it.
+    pub fn best_guess(&self) -> Option<usize> {
+        if self.has_only_masters_disk() {
+            return Some(LAST_MASTER);
+        }
+        let ready = self.ranking.ready();
+        let first = *ready.first()?;
+        let further = ready
+            .into_iter()
+            .filter(|&row| self.has_outgrown(row, first));
+        let fullest = further.max_by_key(|&row| self.table[row].keys);
+        Some(fullest.unwrap_or(first))
+    }
+
+    /// Whether a member is back from its AOF, and has grown past the keys of a running replica since
+    /// it was last seen. It may then be the only replica that the master's last writes reached.
+    fn has_outgrown(&self, row: usize, running: usize) -> bool {
+        let (node, running) = (&self.table[row], &self.table[running]);
+        let holds_nothing =
+            |record: &MemberRows| record.standings[row].is_none() || record.has_relieved(row);
+        matches!(node.data, Data::Aof(_))
+            && !node.behind
+            && running.is_live()
+            && (node.keys_seen..node.keys).contains(&running.keys)
+            && !self.promise.holds(holds_nothing)
+    }
+
     /// Whether the master is back from its disk after it was alone, with all that it had or with more
     /// keys than any other node. A replica that seemed level then shows nothing of how far it got.
-    pub fn has_only_masters_disk(&self) -> bool {
+    fn has_only_masters_disk(&self) -> bool {
         let (master, others) = (&self.table[LAST_MASTER], &self.table[LAST_MASTER + 1..]);
         let has_less = |other: &Evidence| match master.data {
             Data::Snapshot(at) => other.data.position() <= Some(at) && other.keys <= master.keys,
-            Data::Aof(_) | Data::Unverified(_) | Data::Reduced(_) => other.keys < master.keys,
+            Data::Aof(_) | Data::Unverified(_) | Data::Reduced(_) => {
+                other.keys_in_history() < master.keys
+            }
             Data::Live(_) | Data::Nothing | Data::Unknown => false,
         };
         let is_fullest = !master.is_live()

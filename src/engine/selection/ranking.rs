@@ -147,7 +147,7 @@ fn is_safer(other: &Evidence, doubtful: &Evidence) -> bool {
 fn is_fuller(other: &Evidence, reduced: &Evidence) -> bool {
     let is_whole = other.data.position().is_some() && !matches!(other.data, Data::Reduced(_));
     let is_here = matches!(other.presence, Presence::Ready | Presence::Loading);
-    is_here && is_whole && other.keys >= reduced.keys
+    is_here && is_whole && other.keys_in_history() >= reduced.keys
 }
 
 /// Whether an empty node's position may count against the keys of `other`. It may where the

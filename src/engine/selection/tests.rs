@@ -23,6 +23,7 @@ fn row(presence: Presence, data: Data, keys: u64, behind: bool) -> Evidence {
         keys,
         keys_dropped: 0,
         keys_seen: keys,
+        deposed: false,
         behind,
         unbroken: matches!(data, Live(_) | Aof(_)),
         listed: true,

@@ -134,6 +134,7 @@ impl Overview<'_> {
         let record = |node: &Node| NodeRecord {
             address: node.address().clone(),
             was_master: node.saved().was_master,
+            intact: node.saved().intact.clone(),
             sighting: node.saved().sighting.clone(),
             rewrite_error: node.orders.rewrite_error().map(str::to_owned),
         };
