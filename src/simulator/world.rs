@@ -117,9 +117,14 @@ impl World {
         self.env.data.writes().count_acknowledged()
     }
 
+    /// The acknowledged writes that a node lacks.
+    pub fn missing_on(&self, node: usize) -> Vec<usize> {
+        self.env.data.writes().missing_on(&self.nodes[node])
+    }
+
     #[track_caller]
     pub fn check_nothing_is_lost(&self, master: usize) {
-        let missing = self.env.data.writes().missing_on(&self.nodes[master]);
+        let missing = self.missing_on(master);
         assert!(
             missing.is_empty(),
             "node {master} is served without the acknowledged writes {missing:?}\n{}",

@@ -66,6 +66,12 @@ pub(super) fn merge(view: &mut View, report: &Report) {
         if is_newer && history.place(&theirs.held).is_some() {
             view[id].set_sighting(theirs.clone());
         }
+        // A replica shows again that it is intact by catching up. A deposed master cannot.
+        if let Some(run_id) = &record.intact
+            && view[id].is_deposed(view.history())
+        {
+            view[id].learn_intact(run_id);
+        }
     }
 }
 

@@ -125,6 +125,12 @@ impl Node {
         self.saved.member.as_ref() == self.run_id()
     }
 
+    /// Whether it has been the master, and was last seen on another stream than the present one.
+    pub fn is_deposed(&self, history: &History) -> bool {
+        let sighting = self.saved.sighting.as_ref();
+        self.saved.was_master && sighting.is_some_and(|seen| !history.is_on_stream(&seen.held.id))
+    }
+
     /// Whether its present process has been seen to catch up with the master.
     pub fn is_intact(&self) -> bool {
         self.saved.intact.as_ref() == self.run_id()
@@ -205,6 +211,13 @@ impl Node {
     /// Takes another voter's word that a process of ours has answered there.
     pub fn vouch_for(&mut self, run_id: Id) {
         self.saved.member.get_or_insert(run_id);
+    }
+
+    /// Takes another voter's word for the process that was last sighted, where we have none of our own.
+    pub fn learn_intact(&mut self, run_id: &Id) {
+        if (self.saved.sighting.as_ref()).is_some_and(|seen| seen.run_id == *run_id) {
+            self.saved.intact.get_or_insert_with(|| run_id.clone());
+        }
     }
 
     pub fn mark_intact(&mut self) {

@@ -26,15 +26,11 @@ impl Proof<'_> {
                 record.was_alone && choice.source() == LAST_MASTER && !record.counts(row)
             };
             let is_ahead = |row| self.ranking.is_known_ahead(row, choice.source());
-            // A master that is back with fewer keys than a lagging replica had has lost writes.
-            let has_more_keys = |row: usize| {
-                let master = &self.table[LAST_MASTER];
-                let kept = master.keys.saturating_add(master.keys_dropped);
-                !master.is_live() && kept < master.keys_seen.min(self.table[row].keys)
-            };
             let may_have_more = |&row: &usize| match self.table[row].remains {
                 _ if !self.is_away(row) || self.is_excused(record, row) => false,
-                _ if is_left_behind(row) && !is_ahead(row) && !has_more_keys(row) => false,
+                _ if is_left_behind(row) && !is_ahead(row) && !self.has_what_master_lost(row) => {
+                    false
+                }
                 Remains::Known => is_ahead(row),
                 Remains::Memory => true,
                 Remains::Disk => !is_site_restart || row == LAST_MASTER && record.was_alone,
@@ -52,11 +48,17 @@ impl Proof<'_> {
     /// write.
     pub fn has_everything(&self, choice: Choice) -> bool {
         let source = choice.source();
-        // While a replica runs that may have what the master's disk had yet to sync, a node that
-        // is away is worth waiting for. After a power cut, no node can know better than the master.
-        let has_kept_running = |node: &Evidence| !node.is_ready() && node.unbroken;
+        // A node that may still run has what the master's disk had yet to sync. After a power cut of
+        // the whole site no node knows better than the master, unless its keys show a loss.
+        let may_know_better = |row: usize| match self.table[row].remains {
+            _ if !self.is_away(row) => false,
+            _ if self.table[row].unbroken => true,
+            Remains::Memory => self.is_member(row),
+            Remains::Known | Remains::Disk => self.is_member(row) && self.has_what_master_lost(row),
+            Remains::Nothing => false,
+        };
         let is_site_restart = !self.table.iter().any(Evidence::is_live)
-            && !self.table[LAST_MASTER + 1..].iter().any(has_kept_running);
+            && !(LAST_MASTER + 1..self.table.len()).any(may_know_better);
         let is_master_back = source == LAST_MASTER && self.has_whole_aof(source);
         // One of ours that was promoted unseen and has restarted looks like a stranger.
         let had_keys =
@@ -87,13 +89,11 @@ impl Proof<'_> {
     /// it was last seen. It may then be the only replica that the master's last writes reached.
     fn has_outgrown(&self, row: usize, running: usize) -> bool {
         let (node, running) = (&self.table[row], &self.table[running]);
-        let holds_nothing =
-            |record: &MemberRows| record.standings[row].is_none() || record.has_relieved(row);
         matches!(node.data, Data::Aof(_))
             && !node.behind
             && running.is_live()
             && (node.keys_seen..node.keys).contains(&running.keys)
-            && !self.promise.holds(holds_nothing)
+            && self.is_member(row)
     }
 
     /// Whether the master is back from its disk after it was alone, with all that it had or with more
@@ -180,6 +180,20 @@ impl Proof<'_> {
             false => node.is_live(),
         };
         record.has_relieved(row) && !may_have_followed
+    }
+
+    /// Whether a replica may hold an acknowledged write that no other has.
+    fn is_member(&self, row: usize) -> bool {
+        let holds_none =
+            |record: &MemberRows| record.standings[row].is_none() || record.has_relieved(row);
+        !self.promise.holds(holds_none)
+    }
+
+    /// A master that is back with fewer keys than it had, and than a replica had, has lost writes.
+    fn has_what_master_lost(&self, row: usize) -> bool {
+        let master = &self.table[LAST_MASTER];
+        let kept = master.keys.saturating_add(master.keys_dropped);
+        !master.is_live() && kept < master.keys_seen.min(self.table[row].keys)
     }
 
     fn is_away(&self, row: usize) -> bool {

@@ -2,6 +2,7 @@
 //! all of them.
 
 mod clean_stop;
+mod disks;
 mod durability;
 mod elections;
 mod in_sync;

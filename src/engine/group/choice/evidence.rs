@@ -4,11 +4,10 @@ use super::eligibility::flaw_apart_from_data;
 use crate::config::Durability;
 use crate::engine::group::view::View;
 use crate::engine::history::Position;
-use crate::engine::id::Id;
-use crate::engine::in_sync::{InSyncRecord, Member, Standing};
+use crate::engine::in_sync::{InSyncRecord, Standing};
 use crate::engine::info::Info;
 use crate::engine::node::Node;
-use crate::engine::report::{NodeRecord, Report};
+use crate::engine::report::Report;
 use crate::engine::selection::{Data, Evidence, Presence, Remains, ReportedRole};
 use crate::engine::time::Time;
 
@@ -40,14 +39,12 @@ pub(super) fn on(now: Time, view: &View, node: &Node, has_answered: bool) -> Evi
         keys: info.map_or(keys_seen, |_| node.observed.keys()),
         keys_seen,
         keys_dropped: info.map_or(0, |_| keys_dropped(node)),
-        deposed: !is_master
-            && saved.was_master
-            && sighting.is_some_and(|seen| !view.history().is_on_stream(&seen.judged_at.id)),
+        deposed: !is_master && node.is_deposed(view.history()),
         behind: !is_master
             && (sighting.is_some_and(|seen| seen.is_behind(view.history()))
                 || has_dropped_out(view, node, data)),
         unbroken: holder.is_some() && holder == saved.intact.as_ref()
-            || matches!(data, Data::Live(_)) && is_unbroken_for_a_voter(view, node),
+            || matches!(data, Data::Live(_)) && is_counted_by_a_voter(view, node),
         listed: node.is_enrolled(),
         has_synced: sighting.is_some() || data.position().is_some(),
         role: role_of(view, node, data),
@@ -76,18 +73,11 @@ fn has_dropped_out(view: &View, node: &Node, data: Data) -> bool {
     view.acks().is_some() && node.saved().priority > 0 && falls_short && is_uncounted()
 }
 
-/// Another voter may have seen this process catch up a moment before we would have, or seen it as the
-/// master before we lost our state. A node takes no full copy while it is a master.
-fn is_unbroken_for_a_voter(view: &View, node: &Node) -> bool {
-    let is_this_process = |run_id: &Option<Id>| run_id.as_ref() == node.run_id();
-    let is_counted = |it: &Member| it.standing == Standing::Counted && is_this_process(&it.run_id);
-    let is_still_master = node.info().is_some_and(Info::is_master);
-    let has_led = |it: &NodeRecord| is_still_master && it.was_master && is_this_process(&it.intact);
-    let mut reports = view.voters().reports().filter(|it| view.is_named_by(it));
-    reports.any(|report| {
-        (report.in_sync()).is_some_and(|record| record.members.iter().any(is_counted))
-            || (report.voter_state.as_ref()).is_some_and(|state| state.nodes.iter().any(has_led))
-    })
+/// Another voter may have seen this process catch up, a moment before we would have.
+fn is_counted_by_a_voter(view: &View, node: &Node) -> bool {
+    let reports = view.voters().reports().filter(|it| view.is_named_by(it));
+    let mut members = (reports.filter_map(Report::in_sync)).flat_map(|it| &it.members);
+    members.any(|it| it.standing == Standing::Counted && it.run_id.as_ref() == node.run_id())
 }
 
 fn remains(node: &Node, presence: Presence, has_answered: bool) -> Remains {
