@@ -27,6 +27,14 @@ pub(crate) fn no_login(user: &str) -> Finding {
     )
 }
 
+pub(crate) fn no_commands() -> Finding {
+    Finding::new(
+        Kind::CacheUnused,
+        "no read is cached, because Redis refuses COMMAND, which says where the keys are",
+        "Give the proxy's user `+command`, or name the command in [master.rename_commands].",
+    )
+}
+
 fn shown(user: &str) -> String {
     shell_word(user.replace(char::is_control, " "))
 }

@@ -26,6 +26,7 @@ pub(crate) struct SharedState {
     /// When false, the next new connection asks for the server's commands.
     commands_known: AtomicBool,
     commands_stale: AtomicBool,
+    commands_refused: AtomicBool,
     /// The run id of the master whose commands those are.
     commands_of: Mutex<String>,
     /// The latest `notify-keyspace-events` that a client set, and who it was.
@@ -56,6 +57,7 @@ impl SharedState {
             metrics,
             commands_known: AtomicBool::new(false),
             commands_stale: AtomicBool::new(false),
+            commands_refused: AtomicBool::new(false),
             commands_of: Mutex::default(),
             keyspace_events: Mutex::default(),
             access_changes: AtomicU64::new(0),
@@ -86,8 +88,15 @@ impl SharedState {
         self.commands_known.load(Ordering::Relaxed)
     }
 
-    /// `None` if the server will not list them, in which case it is not asked again.
+    /// Whether the server will not list its commands, and no server has before.
+    pub fn is_denied_commands(&self) -> bool {
+        self.commands_refused.load(Ordering::Relaxed) && !self.commands.load().knows_keys()
+    }
+
+    /// `None` if the server will not list them.
     pub fn learn_commands(&self, commands: Option<CommandTable>) {
+        self.commands_refused
+            .store(commands.is_none(), Ordering::Relaxed);
         if let Some(commands) = commands {
             self.store_commands(commands);
         }

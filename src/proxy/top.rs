@@ -70,7 +70,7 @@ impl Sampler {
     }
 
     #[inline]
-    pub fn is_on(&self) -> bool {
+    fn is_on(&self) -> bool {
         !self.viewers.is_empty()
     }
 
@@ -101,9 +101,18 @@ impl Sampler {
         }
     }
 
-    /// Tells a client's trace the time, and begins it if there is none.
+    /// A client has a trace only while someone is looking.
     #[inline]
-    pub fn begin_turn(&mut self, trace: &mut Option<Box<Trace>>, now: ReadAt) {
+    pub fn begin_turn(&mut self, trace: &mut Option<Box<Trace>>, now: impl FnOnce() -> Time) {
+        if self.is_on() {
+            self.advance(trace, ReadAt::new(now()));
+        } else if trace.is_some() {
+            *trace = None;
+        }
+    }
+
+    #[inline]
+    fn advance(&mut self, trace: &mut Option<Box<Trace>>, now: ReadAt) {
         let trace = trace.get_or_insert_with(|| Box::new(Trace::new(now, self.random.fork())));
         let is_exact = self.exact_left > 0;
         // The answers come later, and by then a whole crowd could have been told to count them all.
@@ -113,7 +122,7 @@ impl Sampler {
 
     /// Takes in the requests that a client has had answered.
     #[inline]
-    pub fn take_in(&mut self, trace: &mut Trace, setting: &Setting) {
+    pub fn end_turn(&mut self, trace: &mut Trace, setting: &Setting) {
         trace.take(|request, now| self.consider(request, now, setting));
     }
 
@@ -159,10 +168,8 @@ impl Sampler {
                 waited_us,
             });
         }
-        let weight = u64::from(it.weight);
-        if weight == 0 {
-            return;
-        }
+        // An outlier is always seen, so it stands for no other request.
+        let weight = if stands_out { 1 } else { u64::from(it.weight) };
         let mut load = Load {
             requests: weight,
             bytes: weight * it.bytes as u64,

@@ -138,14 +138,11 @@ impl Trace {
     }
 
     #[inline]
-    pub fn has_answers(&self) -> bool {
-        !self.answered.is_empty()
-    }
-
-    #[inline]
     pub fn take(&mut self, mut each: impl FnMut(&Traced, ReadAt)) {
-        self.answered.iter().for_each(|it| each(it, self.now));
-        self.answered.clear();
+        if !self.answered.is_empty() {
+            self.answered.iter().for_each(|it| each(it, self.now));
+            self.answered.clear();
+        }
     }
 }
 

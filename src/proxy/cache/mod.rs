@@ -26,7 +26,7 @@ use super::limits::CACHE_QUESTIONS_MAX;
 use super::session::{Cached, Failure, LinkId, LinkLoss, Reads, Time};
 use super::shared::SharedState;
 use crate::config::CacheConfig;
-use crate::findings::Finding;
+use crate::findings::{Finding, cache};
 
 /// After any call but `look_up`, drain `poll_answer`.
 pub(crate) struct NearCache {
@@ -194,8 +194,12 @@ impl NearCache {
         self.close(loss.link, Some(cause), links);
     }
 
-    /// The reply for a reader that has waited, or `None` if it must ask Redis itself.
     #[inline]
+    pub fn has_answer(&self) -> bool {
+        !self.answers.is_empty()
+    }
+
+    /// The reply for a reader that has waited, or `None` if it must ask Redis itself.
     pub fn poll_answer(&mut self) -> Option<(Reader, Option<Bytes>)> {
         self.answers.pop_front()
     }
@@ -212,7 +216,8 @@ impl NearCache {
 
     /// What an operator should mend.
     pub fn findings(&self) -> impl Iterator<Item = Finding> {
-        self.trackers.findings()
+        let is_blind = self.config.is_on() && self.shared.is_denied_commands();
+        (self.trackers.findings()).chain(is_blind.then(cache::no_commands))
     }
 
     fn close_all(&mut self, links: &mut Links) {

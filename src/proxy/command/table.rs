@@ -183,6 +183,13 @@ impl CommandTable {
         (kind, command.id)
     }
 
+    /// Whether the server has said where its commands' keys are.
+    pub fn knows_keys(&self) -> bool {
+        self.commands
+            .get(b"get")
+            .is_some_and(Command::names_its_keys)
+    }
+
     /// Whether a hash's fields can expire on this server.
     pub fn has_field_expiry(&self) -> bool {
         self.commands.get(b"hpttl").is_some()

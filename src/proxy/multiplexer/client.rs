@@ -25,7 +25,6 @@ use crate::proxy::session::{
     LinkRequest, Pressure, Session, Ticket, Tier, Time,
 };
 use crate::proxy::top::Setting;
-use crate::proxy::trace::ReadAt;
 
 /// Boxed, because the table never shrinks.
 pub(super) type Clients = SlotMap<ClientId, Box<Client>>;
@@ -228,11 +227,7 @@ impl Client {
 
     #[inline]
     pub fn turn(&mut self, io: &mut impl ClientIo, resources: &mut Resources) -> Turn {
-        match resources.sampler.is_on() {
-            true => (resources.sampler).begin_turn(&mut self.counters.trace, ReadAt::new(io.now())),
-            false if self.counters.trace.is_some() => self.counters.trace = None,
-            false => {}
-        }
+        (resources.sampler).begin_turn(&mut self.counters.trace, || io.now());
         // Reading comes first, so that a held request is not sent for a client that has left.
         let is_stalled = !self.session.is_closing() && !self.read(io, resources);
         let mut handshake = None;
@@ -269,8 +264,13 @@ impl Client {
         if self.counters.is_sampling() {
             self.advance_sample(&|| io.now(), resources);
         }
-        if (self.counters.trace.as_ref()).is_some_and(|it| it.has_answers()) {
-            self.report_trace(resources);
+        if let Some(trace) = &mut self.counters.trace {
+            let setting = Setting {
+                shared: &resources.environment.shared,
+                cache: resources.cache.config(),
+                app: &|| self.visit.app_name(&self.session),
+            };
+            resources.sampler.end_turn(trace, &setting);
         }
         self.publish(&mut resources.environment);
 
@@ -607,18 +607,6 @@ impl Client {
         }
         let metrics = &resources.environment.shared.metrics;
         sample.note_turn(it.awaited_tickets(), it.has_requests(), now, metrics);
-    }
-
-    /// Passes the answered requests to `standfast top`.
-    #[inline]
-    fn report_trace(&mut self, resources: &mut Resources) {
-        let setting = Setting {
-            shared: &resources.environment.shared,
-            cache: resources.cache.config(),
-            app: &|| self.visit.app_name(&self.session),
-        };
-        (self.counters.trace.iter_mut())
-            .for_each(|trace| resources.sampler.take_in(trace, &setting));
     }
 
     #[inline]

@@ -13,6 +13,7 @@ mod client;
 mod delivery;
 mod fanout;
 mod handshakes;
+mod notices;
 mod parcel;
 mod resources;
 mod search;

@@ -1,7 +1,7 @@
 //! The multiplexer's interface: events in, wakes and tasks out.
 
 use std::cell::LazyCell;
-use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
@@ -10,9 +10,9 @@ use super::bypass::Bypass;
 use super::client::{Client, Clients};
 use super::delivery::{Broken, ReplyReader};
 use super::fanout::Fanout;
-use super::handshakes::Handshakes;
+use super::notices::Notices;
 use super::parcel::{Parcel, SocketOf, UnreadReplies};
-use super::resources::{Environment, Resources, Task};
+use super::resources::{Resources, Task, Usage};
 use super::search;
 use super::suspension::{self, Obstacle};
 use super::turn::{ClientIo, Turn};
@@ -20,21 +20,15 @@ use super::visit::{Arrival, Listing};
 use crate::apps::{Found, Query};
 use crate::config::MasterConfig;
 use crate::findings::Finding;
-use crate::metrics::proxy::Resolution;
 use crate::proxy::backend::{
-    Backend, BackendId, ClientId, Feeds, Link, LinkEvent, LinkUsers, Links, Nodes, Pools, Recipient,
+    Backend, BackendId, ClientId, Link, LinkEvent, LinkUsers, Nodes, Recipient,
 };
 use crate::proxy::buffer::Outbox;
-use crate::proxy::cache::{NearCache, Reader};
-use crate::proxy::durability::{Confirmer, Ruling};
 use crate::proxy::exchanges::{ExchangeId, ExchangeOwner, Exchanges};
 use crate::proxy::identity::Locality;
-use crate::proxy::roll_call::{Roll, RollCall, Rolls};
-use crate::proxy::session::{
-    Cached, Failure, LinkId, LinkLoss, NodeStatus, Pressure, Session, Settings, Tier, Time,
-};
+use crate::proxy::roll_call::{Roll, Rolls};
+use crate::proxy::session::{Failure, LinkId, LinkLoss, Pressure, Session, Tier, Time};
 use crate::proxy::shared::SharedState;
-use crate::proxy::top::Sampler;
 use crate::route::{Route, Target};
 use crate::top::{Report, Viewer};
 
@@ -63,46 +57,18 @@ impl Multiplexer {
     pub fn new(config: &MasterConfig, shared: Arc<SharedState>, seed: u64) -> Self {
         Self {
             clients: Clients::with_key(),
-            resources: Resources {
-                links: Links::new(Arc::clone(&shared)),
-                cache: NearCache::new(&config.cache, Arc::clone(&shared)),
-                sampler: Sampler::new(seed),
-                environment: Environment {
-                    settings: Settings::new(config, &shared.versions),
-                    shared,
-                    waiting_bytes: 0,
-                    unread_bytes: 0,
-                },
-                nodes: Nodes::default(),
-                pools: Pools::default(),
-                feeds: Feeds::default(),
-                handshakes: Handshakes::default(),
-                confirmer: Confirmer::new(config, seed),
-                roll_call: RollCall::default(),
-                tasks: VecDeque::new(),
-            },
+            resources: Resources::new(config, shared, seed),
             woken: VecDeque::new(),
         }
     }
 
     pub fn configure(&mut self, config: &MasterConfig) {
-        let Resources {
-            environment,
-            cache,
-            links,
-            ..
-        } = &mut self.resources;
-        environment.settings = Settings::new(config, &environment.shared.versions);
-        cache.configure(&config.cache, links);
-        (self.resources.confirmer).configure(config, &self.resources.nodes);
+        self.resources.configure(config);
     }
 
     /// What an operator should mend.
     pub fn findings(&self) -> Vec<Finding> {
-        let mut findings = self.resources.confirmer.findings();
-        findings.extend(self.resources.roll_call.finding());
-        findings.extend(self.resources.cache.findings());
-        findings
+        self.resources.findings()
     }
 
     /// What has happened since `viewer` last looked. `None` if too many are looking.
@@ -121,23 +87,17 @@ impl Multiplexer {
     #[inline]
     pub fn poll_wake(&mut self) -> Option<Wake> {
         if self.resources.confirmer.has_event() {
-            self.carry_out_rulings();
+            self.notices().carry_out_rulings();
         }
         while let Some(event) = self.resources.links.poll_event() {
             match event {
                 LinkEvent::Due(link) => return Some(Wake::Link(link)),
-                LinkEvent::Connected(link, users) => self.notify(link, users, None),
-                LinkEvent::Lost(loss, LinkUsers::Feed) => {
-                    self.fanout(loss.link).handle_loss(&loss.failure)
-                }
-                LinkEvent::Lost(loss, LinkUsers::Tracker) => {
-                    self.resources
-                        .cache
-                        .handle_loss(&loss, &mut self.resources.links);
-                    self.deliver_cached();
-                }
-                LinkEvent::Lost(loss, users) => self.notify(loss.link, users, Some(&loss)),
+                LinkEvent::Connected(link, users) => self.notices().note_link(link, users, None),
+                LinkEvent::Lost(loss, users) => self.handle_loss(&loss, users),
             }
+        }
+        if self.resources.cache.has_answer() {
+            self.notices().deliver_cached();
         }
         let Resources {
             confirmer,
@@ -152,35 +112,12 @@ impl Multiplexer {
 
     #[inline]
     pub fn poll_task(&mut self) -> Option<Task> {
-        let Resources {
-            links,
-            confirmer,
-            roll_call,
-            tasks,
-            ..
-        } = &mut self.resources;
-        (links.poll_connect().map(Task::Connect))
-            .or_else(|| confirmer.exchanges().poll_dial().map(Task::Dial))
-            .or_else(|| roll_call.exchanges().poll_dial().map(Task::Dial))
-            .or_else(|| tasks.pop_front())
+        self.resources.poll_task()
     }
 
     /// When to call `handle_timeout`. Ask again after that, and at `Wake::Timer`.
     pub fn poll_timeout(&self) -> Option<Time> {
-        let Resources {
-            nodes,
-            confirmer,
-            roll_call,
-            ..
-        } = &self.resources;
-        [
-            nodes.timeout(),
-            confirmer.poll_timeout(),
-            roll_call.poll_timeout(),
-        ]
-        .into_iter()
-        .flatten()
-        .min()
+        self.resources.poll_timeout()
     }
 
     pub fn handle_timeout(&mut self, now: Time) {
@@ -211,31 +148,7 @@ impl Multiplexer {
     }
 
     pub fn handle_route(&mut self, route: &Route, now: Time) {
-        let Resources {
-            nodes,
-            links,
-            pools,
-            confirmer,
-            roll_call,
-            cache,
-            ..
-        } = &mut self.resources;
-        let previous = nodes.master();
-        let concerns_clients = nodes.follow(route, now, links);
-        confirmer.handle_route(nodes);
-        roll_call.handle_route(route);
-        if let Some(replaced) = previous
-            .and_then(|id| nodes.get(id))
-            .filter(|it| it.is_replaced())
-        {
-            roll_call.begin(replaced.status() == NodeStatus::Draining, now);
-            nodes.set_embargo(roll_call.embargo());
-        }
-        if let Some(master) = nodes.master() {
-            (pools.users_of(master)).for_each(|user| confirmer.expect_writes(master, user, nodes));
-        }
-        cache.handle_route(nodes, links);
-        if concerns_clients {
+        if self.resources.follow(route, now) {
             self.wake_clients();
         }
     }
@@ -260,56 +173,16 @@ impl Multiplexer {
 
     /// Housekeeping, about once a second.
     pub fn sweep(&mut self, now: Time) {
-        let Resources {
-            environment,
-            nodes,
-            pools,
-            links,
-            feeds,
-            handshakes,
-            confirmer,
-            roll_call,
-            cache,
-            sampler,
-            ..
-        } = &mut self.resources;
-        let (mut backends_in_use, mut pools_in_use) = (HashSet::new(), HashSet::new());
-        let mut rolls = Rolls::new();
+        let mut usage = Usage::default();
         for client in self.clients.values_mut() {
-            client.sweep(pools, now);
-            rolls.extend(client.rolls());
-            backends_in_use.extend(client.assignment().backend());
-            pools_in_use.extend(client.assignment().pool());
+            client.sweep(&mut self.resources.pools, now);
+            usage.rolls.extend(client.rolls());
+            usage.backends.extend(client.assignment().backend());
+            usage.pools.extend(client.assignment().pool());
         }
-        nodes.sweep(
-            &backends_in_use,
-            environment.settings.hold_timeout,
-            now,
-            links,
-        );
-        let is_serving = |backend| nodes.is_serving(backend);
-        pools.sweep(
-            &pools_in_use,
-            is_serving,
-            now,
-            links,
-            &environment.shared.metrics,
-        );
-        confirmer.sweep(nodes);
-        if let Some(master) = nodes
-            .master()
-            .filter(|it| is_serving(*it))
-            .and_then(|it| nodes.get(it))
-        {
-            roll_call.sweep(rolls, master.replicas());
-        }
-        feeds.sweep(links);
-        handshakes.sweep(now, environment.settings.handshake_cache);
-        cache.sweep(links, now);
-        sampler.sweep(now);
-        links.trim();
-        self.deliver_cached();
-        for pool in pools_in_use.into_iter().collect::<BTreeSet<_>>() {
+        let pools = BTreeSet::from_iter(usage.pools.iter().copied());
+        self.resources.sweep(usage, now);
+        for pool in pools {
             self.bypass().handle_stuck(pool);
         }
     }
@@ -334,59 +207,13 @@ impl Multiplexer {
         self.resources.roll_call.abandon();
     }
 
-    #[inline(never)]
-    fn carry_out_rulings(&mut self) {
-        while let Some(ruling) = self.resources.confirmer.poll_event() {
-            self.carry_out(ruling);
-        }
-    }
-
-    fn carry_out(&mut self, event: Ruling) {
-        let Resources {
-            environment, nodes, ..
-        } = &self.resources;
-        match event {
-            Ruling::Decided(waiter, confirmation) => {
-                if let Some(client) = self.clients.get_mut(waiter.client) {
-                    (client.session()).handle_confirmation(waiter.ticket, confirmation);
-                    self.woken.push_back(waiter.client);
-                }
-            }
-            Ruling::Judged(waiter, is_absent) => {
-                if let Some(client) = self.clients.get_mut(waiter.client) {
-                    let (session, cx) = client.enter(environment, nodes);
-                    session.handle_verdict(waiter.ticket, is_absent, &cx);
-                    self.woken.push_back(waiter.client);
-                }
-            }
-            Ruling::Inherited => (environment.shared.metrics.resolved(Resolution::Delivered)).inc(),
-            // A round could now confirm a write that is gone, so every reply that is withheld or
-            // unread is in doubt.
-            Ruling::HistoryLost(backend) => {
-                self.resources.links.close_all(backend);
-                for client in self.clients.values_mut() {
-                    client.session().handle_history_lost();
-                }
-                self.wake_clients();
-            }
-        }
-    }
-
-    /// Closing a tracker's link comes back as an event, which also leads here.
-    #[inline(never)]
-    fn deliver_cached(&mut self) {
-        while let Some((Reader { client: id, ticket }, reply)) = self.resources.cache.poll_answer()
-        {
-            if let Some(client) = self.clients.get_mut(id) {
-                let (session, mut cx) =
-                    client.enter(&self.resources.environment, &self.resources.nodes);
-                session.handle_cached(
-                    ticket,
-                    reply.map_or(Cached::Declined, Cached::Reply),
-                    &mut cx,
-                );
-                self.woken.push_back(id);
-            }
+    #[cold]
+    fn handle_loss(&mut self, loss: &LinkLoss, users: LinkUsers) {
+        let Resources { cache, links, .. } = &mut self.resources;
+        match users {
+            LinkUsers::Feed => self.fanout(loss.link).handle_loss(&loss.failure),
+            LinkUsers::Tracker => cache.handle_loss(loss, links),
+            users => self.notices().note_link(loss.link, users, Some(loss)),
         }
     }
 
@@ -403,47 +230,20 @@ impl Multiplexer {
         }
     }
 
-    fn fanout(&mut self, feed: LinkId) -> Fanout<'_> {
-        Fanout {
-            feed,
+    fn notices(&mut self) -> Notices<'_> {
+        Notices {
             clients: &mut self.clients,
             resources: &mut self.resources,
             woken: &mut self.woken,
         }
     }
 
-    /// Wakes the clients that are bound to a link which has connected or was lost.
-    #[cold]
-    fn notify(&mut self, link: LinkId, users: LinkUsers, loss: Option<&LinkLoss>) {
-        let refused = match (users, loss) {
-            (LinkUsers::Pool(pool), Some(loss)) if loss.failure == Failure::Credentials => {
-                Some(pool)
-            }
-            _ => None,
-        };
-        if let Some(pool) = refused {
-            self.resources.pools.refuse(pool);
-        }
-        let mut visit = |id, client: &mut Client| {
-            let is_bound = client.link() == Some(link);
-            if let Some(loss) = loss.filter(|_| is_bound) {
-                client.note_loss(loss);
-            }
-            if is_bound || refused.is_some() && client.assignment().pool() == refused {
-                self.woken.push_back(id);
-            }
-        };
-        match users {
-            LinkUsers::None | LinkUsers::Feed | LinkUsers::Tracker => {}
-            LinkUsers::Owner(id) => self
-                .clients
-                .get_mut(id)
-                .into_iter()
-                .for_each(|client| visit(id, client)),
-            LinkUsers::Pool(_) => self
-                .clients
-                .iter_mut()
-                .for_each(|(id, client)| visit(id, client)),
+    fn fanout(&mut self, feed: LinkId) -> Fanout<'_> {
+        Fanout {
+            feed,
+            clients: &mut self.clients,
+            resources: &mut self.resources,
+            woken: &mut self.woken,
         }
     }
 }
@@ -717,7 +517,6 @@ impl Multiplexer {
             return self.fanout(id).handle_input(reader, input);
         } else if link.is_tracker() {
             cache.handle_input(id, input, links, *now);
-            self.deliver_cached();
             return Ok(());
         }
         link.set_stuck(false);

@@ -23,6 +23,20 @@ pub(super) fn note_answer(
     }
 }
 
+/// A part of a large reply has passed, ahead of its `note_answer`.
+pub(super) fn note_streamed(reply_bytes: usize, cx: &mut Context) {
+    if let Some(trace) = &mut cx.counters.trace {
+        trace.note_streamed_reply(reply_bytes);
+    }
+}
+
+/// Replies have passed whose requests the session no longer reads, so any key may have changed.
+pub(super) fn note_relayed(cx: &Context) {
+    if let Some(own_writes) = &cx.settings.own_writes {
+        own_writes.note_relayed();
+    }
+}
+
 #[inline(never)]
 fn note_writes(request: &Request, open: &Transaction, own_writes: &OwnWrites, cx: &Context) {
     let commands = cx.commands.load();

@@ -52,3 +52,24 @@ fn a_value_that_is_too_large_is_neither_kept_nor_fetched_again() {
     assert_eq!(cached(proxy, &mut app, "STRLEN hot:large"), 3 * MIB as i64);
     assert!(proxy.metric("standfast_cache_bytes") < 1000.0);
 }
+
+#[test]
+fn only_so_many_hashes_wait_for_their_fields_lifetimes_and_the_rest_come_from_redis() {
+    let cluster = site(1, 1).start();
+    let (proxy, redis, mut app) = (&cluster.proxies[0], cluster.master(), cluster.client());
+    if redis.call("HPTTL hot:h FIELDS 1 a").is_error("ERR unknown") {
+        return;
+    }
+    let value = "x".repeat(MIB / 5);
+    let reads = Vec::from_iter((0..100).map(|it| format!("HVALS hot:{it}")));
+    for index in 0..reads.len() {
+        app.send_raw(&encode(&["HSET", &format!("hot:{index}"), "field", &value]));
+        app.read();
+    }
+    cached(proxy, &mut app, "STRLEN hot:none");
+    let before = calls(redis, "hpttl");
+    let replies = app.pipeline(&Vec::from_iter(reads.iter().map(String::as_str)));
+    assert!(replies.iter().all(|it| it.texts() == [value.as_str()]));
+    let kept = calls(redis, "hpttl") - before;
+    assert!((20..100).contains(&kept), "{kept}");
+}

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{behind_relay, cached, calls, site, trackers};
-use crate::rig::{Client, Reply, eventually};
+use crate::rig::{Client, Proxy, Redis, Relay, Reply, eventually};
 use crate::voters::{operate, printed};
 
 /// Each sets `hot:k` to `new`, or removes it.
@@ -156,15 +156,21 @@ fn no_entry_outlives_its_key_or_its_field_though_redis_deletes_them_late() {
     }
 }
 
+/// Returns an app that has had `hot:k` cached as "old". Nothing more reaches the cache from Redis.
+fn cache_and_fall_silent(redis: &Redis, relay: &Relay, proxy: &Proxy) -> Client {
+    let mut app = proxy.client();
+    redis.call("SET hot:k old");
+    cached(proxy, &mut app, "GET hot:k");
+    trackers(redis)
+        .iter()
+        .for_each(|address| relay.mute(address));
+    app
+}
+
 #[test]
 fn a_connection_that_has_fallen_silent_gives_no_hit_after_its_lease() {
     let (redis, relay, proxy) = behind_relay(|config| config);
-    let mut app = proxy.client();
-    redis.call("SET hot:k old");
-    cached(&proxy, &mut app, "GET hot:k");
-    trackers(&redis)
-        .iter()
-        .for_each(|address| relay.mute(address));
+    let mut app = cache_and_fall_silent(&redis, &relay, &proxy);
     redis.call("SET hot:k new");
     assert_gone_by(
         Instant::now() + Duration::from_millis(500),
@@ -229,15 +235,33 @@ fn equal_misses_share_one_fetch() {
     assert!(calls(&redis, "get") <= 3, "{}", calls(&redis, "get"));
 }
 
+/// The lifetimes of a whole hash's fields take a second round trip, which a late read may join.
+#[test]
+fn a_read_that_joins_a_fetch_never_gets_a_field_that_has_expired_since() {
+    let (redis, relay, proxy) = behind_relay(|config| config.set("master.down_after", "20s"));
+    if redis.call("HPTTL hot:h FIELDS 1 a").is_error("ERR unknown") {
+        return;
+    }
+    let mut apps = [proxy.client(), proxy.client(), proxy.client()];
+    apps.iter_mut()
+        .for_each(|app| drop(cached(&proxy, app, "STRLEN hot:k")));
+    redis.call("HSET hot:h mortal 1 other 1");
+    relay.delay(Duration::from_millis(100));
+    apps[0].send("HKEYS hot:h");
+    eventually("the fetch has its value", || calls(&redis, "hkeys") == 1);
+    redis.call("HPEXPIRE hot:h 1 FIELDS 1 mortal");
+    eventually("the field has expired", || {
+        redis.call("HEXISTS hot:h mortal") == 0
+    });
+    apps[1..].iter_mut().for_each(|app| app.send("HKEYS hot:h"));
+    let counts = apps.map(|mut app| app.read().items().len());
+    assert_eq!(counts, [2, 1, 1]);
+}
+
 #[test]
 fn an_upgrade_begins_with_an_empty_cache_and_answers_those_who_wait() {
     let (redis, relay, proxy) = behind_relay(|config| config);
-    let mut app = proxy.client();
-    redis.call("SET hot:k old");
-    cached(&proxy, &mut app, "GET hot:k");
-    trackers(&redis)
-        .iter()
-        .for_each(|address| relay.mute(address));
+    let mut app = cache_and_fall_silent(&redis, &relay, &proxy);
     redis.call("MSET hot:k new hot:awaited value");
     app.send("GET hot:awaited");
     printed(&operate(&proxy, &["upgrade"]), 0);

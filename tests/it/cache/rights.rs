@@ -84,6 +84,7 @@ fn a_user_or_a_server_that_cannot_track_gets_a_finding_and_no_error() {
         ("user app on >secret ~* +get +set +client|tracking", "+pttl"),
         ("rename-command PTTL ''", "PTTL"),
         ("rename-command HELLO ''", "HELLO"),
+        ("rename-command COMMAND ''", "+command"),
     ] {
         let cluster = site(1, 1).redis(setting).start();
         if !setting.starts_with("user") {

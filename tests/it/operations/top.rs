@@ -137,6 +137,13 @@ fn heavy_traffic_is_estimated_and_one_slow_or_large_request_in_it_is_never_misse
         }
         let mut report = look(&mut port);
         requests += report["commands"]["get"]["requests"].as_u64().unwrap();
+        if round == 5 {
+            let script = &report["commands"]["eval"];
+            assert!(
+                script["requests"] == 1 && script["waited_us"].as_u64() >= Some(10_000),
+                "{report}"
+            );
+        }
         slowest.append(report["slowest"].as_array_mut().unwrap());
         largest.append(report["largest"].as_array_mut().unwrap());
     }

@@ -7,7 +7,7 @@ use crate::apps::Found;
 use crate::metrics::proxy::{Closure, Limit};
 use crate::proxy::command::{Kind, is_caught_mark};
 use crate::proxy::session::action::{Confirmation, LinkRequest, Ticket};
-use crate::proxy::session::aftermath::note_answer;
+use crate::proxy::session::aftermath::{note_answer, note_relayed, note_streamed};
 use crate::proxy::session::context::{Context, Failure, LinkId, LinkLoss, LinkPhase, Time};
 use crate::proxy::session::departure::Intake;
 use crate::proxy::session::listening::FeedOutcome;
@@ -191,16 +191,9 @@ impl Session {
 
     /// Takes bytes that the session has no need to understand.
     pub fn handle_reply_bytes(&mut self, bytes: &Bytes, cx: &mut Context) {
-        match (
-            self.pipeline.mode(),
-            &cx.settings.own_writes,
-            &mut cx.counters.trace,
-        ) {
-            (Mode::Relayed, Some(own_writes), _) => own_writes.note_relayed(),
-            (Mode::Plain | Mode::Transaction, _, Some(trace)) => {
-                trace.note_streamed_reply(bytes.len())
-            }
-            _ => {}
+        match self.pipeline.mode() {
+            Mode::Relayed => note_relayed(cx),
+            Mode::Plain | Mode::Transaction => note_streamed(bytes.len(), cx),
         }
         if !self.is_closing() {
             self.outcomes.deliver(bytes, cx.output);
