@@ -71,5 +71,5 @@ fn only_so_many_hashes_wait_for_their_fields_lifetimes_and_the_rest_come_from_re
     let replies = app.pipeline(&Vec::from_iter(reads.iter().map(String::as_str)));
     assert!(replies.iter().all(|it| it.texts() == [value.as_str()]));
     let kept = calls(redis, "hpttl") - before;
-    assert!((20..100).contains(&kept), "{kept}");
+    assert!((10..50).contains(&kept), "{kept}");
 }
