@@ -64,13 +64,16 @@ pub(super) fn merge(view: &mut View, report: &Report) {
         let is_newer = (view[id].saved().sighting.as_ref())
             .is_none_or(|ours| !is_watching && theirs.recency(history) > ours.recency(history));
         if is_newer && history.place(&theirs.held).is_some() {
+            // A replica shows again that it is intact by catching up. A deposed master cannot.
+            let is_first = view[id].saved().sighting.is_none();
+            if let Some(run_id) = record
+                .intact
+                .clone()
+                .filter(|_| is_first && record.was_master)
+            {
+                view[id].learn_intact(run_id);
+            }
             view[id].set_sighting(theirs.clone());
-        }
-        // A replica shows again that it is intact by catching up. A deposed master cannot.
-        if let Some(run_id) = &record.intact
-            && view[id].is_deposed(view.history())
-        {
-            view[id].learn_intact(run_id);
         }
     }
 }

@@ -47,6 +47,8 @@ pub(super) struct Node {
     stranded_at: Option<Time>,
     /// Its present process has said that it saves no snapshots.
     saves_nothing: bool,
+    /// The last process that was seen to end while its host stayed up.
+    exited: Option<Id>,
     pub connection: CommandLink,
     pub hellos: HelloChannel,
     pub observed: Observation,
@@ -65,6 +67,7 @@ impl Node {
             foreign: false,
             stranded_at: None,
             saves_nothing: false,
+            exited: None,
             connection: CommandLink::default(),
             hellos: HelloChannel::default(),
             observed: Observation::default(),
@@ -125,15 +128,13 @@ impl Node {
         self.saved.member.as_ref() == self.run_id()
     }
 
-    /// Whether it has been the master, and was last seen on another stream than the present one.
-    pub fn is_deposed(&self, history: &History) -> bool {
-        let sighting = self.saved.sighting.as_ref();
-        self.saved.was_master && sighting.is_some_and(|seen| !history.is_on_stream(&seen.held.id))
-    }
-
     /// Whether its present process has been seen to catch up with the master.
     pub fn is_intact(&self) -> bool {
         self.saved.intact.as_ref() == self.run_id()
+    }
+
+    pub fn exited(&self) -> Option<&Id> {
+        self.exited.as_ref()
     }
 
     pub fn is_foreign(&self) -> bool {
@@ -213,11 +214,9 @@ impl Node {
         self.saved.member.get_or_insert(run_id);
     }
 
-    /// Takes another voter's word for the process that was last sighted, where we have none of our own.
-    pub fn learn_intact(&mut self, run_id: &Id) {
-        if (self.saved.sighting.as_ref()).is_some_and(|seen| seen.run_id == *run_id) {
-            self.saved.intact.get_or_insert_with(|| run_id.clone());
-        }
+    /// Takes another voter's word for which process is intact.
+    pub fn learn_intact(&mut self, run_id: Id) {
+        self.saved.intact.get_or_insert(run_id);
     }
 
     pub fn mark_intact(&mut self) {
@@ -324,6 +323,10 @@ impl Node {
                 self.has_moved = self.resolved.replace(remote) != self.resolved;
             }
             Input::Closed(loss) => {
+                // A host that reboots refuses connections too, but is silent first.
+                if loss == Loss::Refused && self.health().is_responsive(context) {
+                    self.exited = self.run_id().cloned();
+                }
                 self.connection.handle_closed_by_node(&loss);
                 self.handle_loss(context.now, &loss);
             }

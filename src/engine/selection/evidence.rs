@@ -12,6 +12,8 @@ pub(in crate::engine) struct Evidence {
     /// It accepts connections, and answers nothing.
     pub mute: bool,
     pub remains: Remains,
+    /// The process that was last seen with the data ended while its host stayed up.
+    pub saw_exit: bool,
     pub data: Data,
     pub keys: u64,
     /// Keys that it has expired or evicted since it started. A replica without a link keeps them.
@@ -56,7 +58,7 @@ pub(in crate::engine) enum Remains {
     Known,
     /// The process that was last seen there may still run.
     Memory,
-    /// That process has ended, or has not been seen since this voter started.
+    /// That process has ended, or this voter has seen neither it nor the master since it started.
     Disk,
     /// It has ended, and kept no disk.
     Nothing,

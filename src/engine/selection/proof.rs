@@ -26,11 +26,15 @@ impl Proof<'_> {
                 record.was_alone && choice.source() == LAST_MASTER && !record.counts(row)
             };
             let is_ahead = |row| self.ranking.is_known_ahead(row, choice.source());
+            // A master that is back with fewer keys than a lagging replica had has lost writes.
+            let has_more_keys = |row: usize| {
+                let master = &self.table[LAST_MASTER];
+                let kept = master.keys.saturating_add(master.keys_dropped);
+                !master.is_live() && kept < master.keys_seen.min(self.table[row].keys)
+            };
             let may_have_more = |&row: &usize| match self.table[row].remains {
                 _ if !self.is_away(row) || self.is_excused(record, row) => false,
-                _ if is_left_behind(row) && !is_ahead(row) && !self.has_what_master_lost(row) => {
-                    false
-                }
+                _ if is_left_behind(row) && !is_ahead(row) && !has_more_keys(row) => false,
                 Remains::Known => is_ahead(row),
                 Remains::Memory => true,
                 Remains::Disk => !is_site_restart || row == LAST_MASTER && record.was_alone,
@@ -48,17 +52,15 @@ impl Proof<'_> {
     /// write.
     pub fn has_everything(&self, choice: Choice) -> bool {
         let source = choice.source();
-        // A node that may still run has what the master's disk had yet to sync. After a power cut of
-        // the whole site no node knows better than the master, unless its keys show a loss.
-        let may_know_better = |row: usize| match self.table[row].remains {
-            _ if !self.is_away(row) => false,
-            _ if self.table[row].unbroken => true,
-            Remains::Memory => self.is_member(row),
-            Remains::Known | Remains::Disk => self.is_member(row) && self.has_what_master_lost(row),
-            Remains::Nothing => false,
+        // While a replica may run that has what the master's disk had yet to sync, it is worth
+        // waiting for. After a power cut, no node can know better than the master.
+        let may_still_run = |row: usize| {
+            let node = &self.table[row];
+            !node.is_ready() && node.unbroken
+                || node.remains == Remains::Memory && self.is_member(row)
         };
         let is_site_restart = !self.table.iter().any(Evidence::is_live)
-            && !(LAST_MASTER + 1..self.table.len()).any(may_know_better);
+            && !(LAST_MASTER + 1..self.table.len()).any(may_still_run);
         let is_master_back = source == LAST_MASTER && self.has_whole_aof(source);
         // One of ours that was promoted unseen and has restarted looks like a stranger.
         let had_keys =
@@ -85,11 +87,13 @@ impl Proof<'_> {
         Some(fullest.unwrap_or(first))
     }
 
-    /// Whether a member is back from its AOF, and has grown past the keys of a running replica since
-    /// it was last seen. It may then be the only replica that the master's last writes reached.
+    /// Whether a member may be the only replica that the master's last writes reached: its AOF has grown
+    /// past the keys of a running replica. Keys also go away, so that counts only if it exited together
+    /// with the master. Had it exited earlier, it would have been relieved.
     fn has_outgrown(&self, row: usize, running: usize) -> bool {
         let (node, running) = (&self.table[row], &self.table[running]);
         matches!(node.data, Data::Aof(_))
+            && node.saw_exit
             && !node.behind
             && running.is_live()
             && (node.keys_seen..node.keys).contains(&running.keys)
@@ -187,13 +191,6 @@ impl Proof<'_> {
         let holds_none =
             |record: &MemberRows| record.standings[row].is_none() || record.has_relieved(row);
         !self.promise.holds(holds_none)
-    }
-
-    /// A master that is back with fewer keys than it had, and than a replica had, has lost writes.
-    fn has_what_master_lost(&self, row: usize) -> bool {
-        let master = &self.table[LAST_MASTER];
-        let kept = master.keys.saturating_add(master.keys_dropped);
-        !master.is_live() && kept < master.keys_seen.min(self.table[row].keys)
     }
 
     fn is_away(&self, row: usize) -> bool {

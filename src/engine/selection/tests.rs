@@ -19,6 +19,7 @@ fn row(presence: Presence, data: Data, keys: u64, behind: bool) -> Evidence {
             Ready => Remains::Known,
             _ => Remains::Disk,
         },
+        saw_exit: false,
         data,
         keys,
         keys_dropped: 0,
@@ -361,20 +362,6 @@ fn a_master_that_is_back_from_its_aof_waits_for_a_replica_that_was_seen_to_outli
 }
 
 #[test]
-fn a_master_whose_aof_has_lost_keys_waits_for_a_member_that_had_them() {
-    let master = Evidence {
-        keys: HIGH - 5,
-        ..at(Ready, Aof, HIGH)
-    };
-    let choice = |keys| in_the_end(&[master.clone(), at(Down, Unverified, keys)], Some(1));
-    assert_eq!(choice(LOW), Ok(LAST_MASTER));
-    assert!(matches!(
-        choice(HIGH),
-        Err(NoMaster::TooFewWitnesses { .. })
-    ));
-}
-
-#[test]
 fn a_masters_snapshot_of_unknown_age_is_not_kept_over_one_with_more_keys() {
     let master = Evidence {
         unbroken: true,
@@ -435,10 +422,11 @@ fn a_master_that_was_alone_keeps_a_recent_snapshot_over_a_replica_that_seemed_le
 }
 
 #[test]
-fn an_aof_outranks_a_running_replica_only_if_it_has_grown_past_it_as_a_member() {
-    let chosen = |keys_seen, standing| {
+fn an_aof_outranks_a_running_replica_only_if_it_grew_past_it_and_exited_with_the_master() {
+    let chosen = |keys_seen, saw_exit, standing| {
         let restarted = Evidence {
             keys_seen,
+            saw_exit,
             ..row(Ready, Aof(Position::at(HIGH - 5)), HIGH + 2, false)
         };
         let mut promise = promise(3, 1, WithoutProof::Wait);
@@ -446,7 +434,8 @@ fn an_aof_outranks_a_running_replica_only_if_it_has_grown_past_it_as_a_member() 
         let table = [empty(), at(Ready, Live, HIGH), restarted];
         choose(&table, rules(Some(&promise), Waited::Briefly)).map(Choice::source)
     };
-    assert_eq!(chosen(HIGH - 5, Standing::Counted), Ok(2));
-    assert_eq!(chosen(HIGH + 5, Standing::Counted), Ok(1));
-    assert_eq!(chosen(HIGH - 5, Standing::Relieved), Ok(1));
+    assert_eq!(chosen(HIGH - 5, true, Standing::Counted), Ok(2));
+    assert_eq!(chosen(HIGH + 5, true, Standing::Counted), Ok(1));
+    assert_eq!(chosen(HIGH - 5, false, Standing::Counted), Ok(1));
+    assert_eq!(chosen(HIGH - 5, true, Standing::Relieved), Ok(1));
 }

@@ -86,13 +86,20 @@ fn a_member_that_stopped_with_the_master_brings_back_what_a_running_replica_lack
 
 #[test]
 fn a_master_that_is_back_from_its_aof_waits_for_a_member_that_may_still_run() {
-    for mut world in [in_sync(2), replicated(2)].map(|it| it.with(UNSYNCED_AOF)) {
-        let cut = world.inject(Fault::partition([1]));
-        let power_cut = world.cut_power_before_sync(0);
-        world.heal(power_cut);
-        world.run_for(ms(10_000));
-        assert_eq!(world.serves(0), None);
-        assert_eq!(world.recover_from([cut]), 1);
-        world.check_nothing_is_lost(1);
+    for voters_restart in [false, true] {
+        for mut world in [in_sync(2), replicated(2)].map(|it| it.with(UNSYNCED_AOF)) {
+            let cut = world.inject(Fault::partition([1]));
+            for proxy in (0..3).filter(|_| voters_restart) {
+                let kill = world.inject(Fault::kill_proxy(proxy));
+                world.heal(kill);
+                world.run_for(ms(50));
+            }
+            let power_cut = world.cut_power_before_sync(0);
+            world.heal(power_cut);
+            world.run_for(ms(10_000));
+            assert_eq!(world.serves(0), None);
+            assert_eq!(world.recover_from([cut]), 1);
+            world.check_nothing_is_lost(1);
+        }
     }
 }

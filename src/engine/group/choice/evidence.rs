@@ -34,12 +34,15 @@ pub(super) fn on(now: Time, view: &View, node: &Node, has_answered: bool) -> Evi
     Evidence {
         presence,
         mute: node.connection.is_mute() && presence != Presence::Ready,
-        remains: remains(node, presence, has_answered),
+        remains: remains(view, node, presence, has_answered),
+        saw_exit: sighting.is_some_and(|seen| node.exited() == Some(&seen.run_id)),
         data,
         keys: info.map_or(keys_seen, |_| node.observed.keys()),
         keys_seen,
         keys_dropped: info.map_or(0, |_| keys_dropped(node)),
-        deposed: !is_master && node.is_deposed(view.history()),
+        deposed: !is_master
+            && saved.was_master
+            && sighting.is_some_and(|seen| !view.history().is_on_stream(&seen.held.id)),
         behind: !is_master
             && (sighting.is_some_and(|seen| seen.is_behind(view.history()))
                 || has_dropped_out(view, node, data)),
@@ -80,11 +83,12 @@ fn is_counted_by_a_voter(view: &View, node: &Node) -> bool {
     members.any(|it| it.standing == Standing::Counted && it.run_id.as_ref() == node.run_id())
 }
 
-fn remains(node: &Node, presence: Presence, has_answered: bool) -> Remains {
+fn remains(view: &View, node: &Node, presence: Presence, has_answered: bool) -> Remains {
+    // A voter that has seen the master run did not lose its power together with it.
+    let may_be_site_restart = node.info().is_none() && view.config().master_seen_at.is_none();
     if node.health().is_refusing() && !node.may_keep_disk() {
         Remains::Nothing
-    } else if node.connection.has_exited() || presence == Presence::Loading || node.info().is_none()
-    {
+    } else if node.connection.has_exited() || presence == Presence::Loading || may_be_site_restart {
         Remains::Disk
     } else if has_answered && !node.observed.is_loading() {
         Remains::Known
