@@ -54,13 +54,6 @@ impl Listener {
 
     /// Like `bind`, but `::` leaves IPv4 to another socket. `None` if it is optional, and this host lacks it.
     pub fn bind_beside(wanted: PortSocket) -> io::Result<Option<Self>> {
-        const LACKING: [Errno; 3] = [
-            Errno::ADDRNOTAVAIL,
-            Errno::AFNOSUPPORT,
-            Errno::PROTONOSUPPORT,
-        ];
-        let is_lacking =
-            |error: &_| Errno::from_io_error(error).is_some_and(|it| LACKING.contains(&it));
         match bind_tcp(wanted.address, wanted.address.is_ipv6()) {
             Err(error) if wanted.is_optional && is_lacking(&error) => Ok(None),
             socket => Self::bound(&Listen::Tcp(wanted.address), socket).map(Some),
@@ -185,11 +178,18 @@ impl Drop for Listener {
     }
 }
 
+/// Whether the host has no such address, or none of its family.
+fn is_lacking(error: &io::Error) -> bool {
+    matches!(
+        Errno::from_io_error(error),
+        Some(Errno::ADDRNOTAVAIL | Errno::AFNOSUPPORT | Errno::PROTONOSUPPORT)
+    )
+}
+
 /// `[::]` means every address that the host has, so that one configuration fits any network.
 fn bind_either_family(address: SocketAddr) -> io::Result<Socket> {
-    let lacks_v6 = |error: &_| Errno::from_io_error(error) == Some(Errno::AFNOSUPPORT);
     match bind_tcp(address, false) {
-        Err(error) if address.ip().is_unspecified() && lacks_v6(&error) => {
+        Err(error) if address.ip().is_unspecified() && is_lacking(&error) => {
             bind_tcp((Ipv4Addr::UNSPECIFIED, address.port()).into(), false)
         }
         socket => socket,

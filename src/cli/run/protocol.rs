@@ -42,3 +42,17 @@ pub(super) struct Bequest {
     pub legacy: Legacy,
     pub lessons: HashMap<String, Lessons>,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// From a real upgrade, with all but a few commands taken out of the lessons.
+    #[test]
+    fn the_messages_of_this_format_stay_readable() {
+        let (offer, bequest): (Offer, Bequest) =
+            rmp_serde::from_slice(include_bytes!("format-1.msgpack")).unwrap();
+        assert_eq!(offer.format, FORMAT);
+        assert_eq!(Vec::from_iter(bequest.lessons.into_keys()), offer.masters);
+    }
+}

@@ -119,3 +119,18 @@ pub(super) fn receive(
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The clients of the test `every_client_keeps_its_socket_and_its_state`, as they were sent.
+    #[test]
+    fn a_shipment_of_this_format_stays_readable() {
+        let shipment: Shipment = rmp_serde::from_slice(include_bytes!("format-1.msgpack")).unwrap();
+        assert_eq!(
+            (&*shipment.master, shipment.carriers.len()),
+            ("mymaster", 17)
+        );
+    }
+}
