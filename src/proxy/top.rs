@@ -29,8 +29,13 @@ struct Records([u32; OUTLIERS_PER_COMMAND]);
 
 impl Records {
     #[inline]
+    fn least(&self) -> u32 {
+        self.0[0]
+    }
+
+    #[inline]
     fn is_broken_by(&mut self, value: u32) -> bool {
-        let is_broken = value > self.0[0];
+        let is_broken = value > self.least();
         if is_broken {
             self.0[0] = value;
             self.0.sort_unstable();
@@ -135,17 +140,30 @@ impl Sampler {
                 .resize(it.command.index() + 1, Default::default());
         }
         let (times, sizes) = &mut self.records[it.command.index()];
+        // A sample could miss a rare slow request, or take it for many. So it counts as itself.
+        let weight = if waited_us / 2 > times.least() {
+            1
+        } else {
+            it.weight
+        };
         let stands_out = times.is_broken_by(waited_us)
             | sizes.is_broken_by(it.bytes.try_into().unwrap_or(u32::MAX));
-        if stands_out || it.weight > 0 {
+        if stands_out || weight > 0 {
             self.exact_left = self.exact_left.saturating_sub(it.weight);
-            self.record(it, waited_us.into(), stands_out, setting);
+            self.record(it, waited_us.into(), weight.into(), stands_out, setting);
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn record(&mut self, it: &Traced, waited_us: u64, stands_out: bool, setting: &Setting) {
+    fn record(
+        &mut self,
+        it: &Traced,
+        waited_us: u64,
+        weight: u64,
+        stands_out: bool,
+        setting: &Setting,
+    ) {
         let commands = setting.shared.commands.load();
         let command = commands.find(&it.request);
         let keys = Vec::from_iter(
@@ -168,8 +186,9 @@ impl Sampler {
                 waited_us,
             });
         }
-        // An outlier is always seen, so it stands for no other request.
-        let weight = if stands_out { 1 } else { u64::from(it.weight) };
+        if weight == 0 {
+            return;
+        }
         let mut load = Load {
             requests: weight,
             bytes: weight * it.bytes as u64,
